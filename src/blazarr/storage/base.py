@@ -1,0 +1,226 @@
+"""The store contract: keys to bytes. It is private; users bring their own storage through the adapters.
+
+A key is a `/`-separated path below the store's root. A prefix is a key without a trailing `/`, or "" for
+the root. Every method may be called from many threads at once.
+"""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, Self, TypeAlias
+
+from blazarr.config import Settings
+
+# Flat and of single bytes, so that `len` is the size.
+Buffer: TypeAlias = bytes | bytearray | memoryview
+
+
+class Missing(Exception):
+    """No object has the key."""
+
+
+class Conflict(Exception):
+    """Another writer replaced the object: the caller starts its read or update again.
+
+    `uncertain` says that the caller's own commit may have been applied before the other writer's.
+    """
+
+    def __init__(self, key: str, *, uncertain: bool = False) -> None:
+        super().__init__(key)
+        self.uncertain = uncertain
+
+
+class Reader(ABC):
+    """One version of one object. Threads may share it. Ranges are cut short at the object's end.
+
+    A remote reader sends nothing until it is read, so any read may raise `Missing`. Its first answer fixes
+    the version, and a later read that finds another raises `Conflict`.
+    """
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The object's length. It costs a request only before the first read."""
+
+    @property
+    def version(self) -> Hashable | None:
+        """Equal for two readers only if their bytes are. None if unknown (yet); never costs a request."""
+        return None
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Buffer: ...
+
+    def read_into(self, start: int, out: memoryview) -> int:
+        """Fill `out` from `start` on; return how many bytes there were."""
+        data = self.read(start, start + len(out))
+        out[: len(data)] = data
+        return len(data)
+
+    def read_tail(self, length: int) -> Buffer:
+        """The last `length` bytes, in one request where the store can."""
+        return self.read(max(self.size - length, 0), self.size)
+
+    def read_all(self) -> Buffer:
+        """The whole object, in one request where the store can."""
+        return self.read(0, self.size)
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the reader holds."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class BufferReader(Reader):
+    """An object that is already in memory."""
+
+    __slots__ = ("_data", "_version")
+
+    def __init__(self, data: Buffer, version: Hashable | None = None) -> None:
+        self._data = memoryview(data)
+        self._version = version
+
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
+    @property
+    def version(self) -> Hashable | None:
+        return self._version
+
+    def read(self, start: int, stop: int) -> Buffer:
+        return self._data[start:stop]
+
+
+class Writer(ABC):
+    """The next version of one object. Nobody sees it before `commit`; leaving the `with` block aborts it.
+
+    Many may be open at once, and one may pass from thread to thread, but calls on it never overlap.
+    """
+
+    @abstractmethod
+    def previous(self) -> Reader:
+        """Open the version being replaced, as `Store.open` would; the caller closes it.
+
+        Called before the first `append`, or never. From here on no other writer comes between: either
+        the store keeps them out, or `commit` raises `Conflict`.
+        """
+
+    @abstractmethod
+    def append(self, buffers: Sequence[Buffer]) -> None:
+        """Add bytes at the end. The caller may reuse the buffers as soon as this returns."""
+
+    @abstractmethod
+    def commit(self, head: Buffer = b"") -> None:
+        """Replace the object atomically. `head` is its first bytes, of the length given to `Store.begin`."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Delete the object instead. After `previous`, only where `Store.removes_safely`."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Leave the object as it was. Does nothing after `commit`, `remove` or `abort`."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.abort()
+
+
+class Store(ABC):
+    """Where the objects of a hierarchy are kept. Callers check `read_only` before they change anything."""
+
+    read_only: bool = False
+    # Requests wait on a round trip: keep many in flight, and prefer few large ones.
+    remote: bool = False
+    # `Writer.remove` is as safe against other writers as `Writer.commit`.
+    removes_safely: bool = True
+    # Chunk keys are refused outside the shape that the stored metadata gives.
+    checks_bounds: bool = False
+
+    @abstractmethod
+    def url(self, key: str = "") -> str:
+        """Names the key in messages and caches: the same for two stores on the same data, and no secrets."""
+
+    @abstractmethod
+    def open(self, key: str, version: Hashable | None = None) -> Reader:
+        """Open the current version, or raise `Missing` (a remote store: at the first read).
+
+        A remote reader given `version` reports it as its own and reads only that, or raises `Conflict`.
+        Other stores ignore it, so callers compare `Reader.version`.
+        """
+
+    @abstractmethod
+    def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
+        """Start a new version, whose first `head` bytes are given last, to `commit`."""
+
+    @abstractmethod
+    def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
+        """The key, relative to `prefix`, and the size of each object below it, in any order."""
+
+    @abstractmethod
+    def children(self, prefix: str) -> Iterator[str]:
+        """The names of the objects and folders directly below `prefix`, in any order."""
+
+    def get(self, key: str, limit: int | None = None) -> Buffer | None:
+        """A whole object, or None if absent. One longer than `limit` may come cut to `limit + 1` bytes."""
+        try:
+            with self.open(key) as reader:
+                return reader.read_all() if limit is None or self.remote else reader.read(0, limit + 1)
+        except Missing:
+            return None
+
+    def get_many(self, keys: Sequence[str], limit: int | None = None) -> list[Buffer | None]:
+        """`get` for each key in turn, on the caller's thread."""
+        return [self.get(key, limit) for key in keys]
+
+    def put(self, key: str, buffers: Sequence[Buffer], settings: Settings) -> None:
+        """Replace an object, whatever it held."""
+        with self.begin(key, settings) as writer:
+            writer.append(buffers)
+            writer.commit()
+
+    def delete(self, key: str, settings: Settings) -> None:
+        """Remove an object if it is there."""
+        with self.begin(key, settings) as writer:
+            writer.remove()
+
+    def delete_below(self, prefix: str, settings: Settings) -> None:
+        """Remove everything below `prefix`."""
+        for key, _ in list(self.walk(prefix)):
+            self.delete(f"{prefix}/{key}" if prefix else key, settings)
+
+    @property
+    def origin(self) -> Any:
+        """What `Array.store` returns: the user's own object, where this store only adapts one."""
+        return self
+
+    def with_read_only(self, read_only: bool = False) -> Self:
+        """The same data, opened for reading only or for writing too."""
+        twin = copy.copy(self)
+        twin.read_only = read_only
+        return twin
+
+    def close(self) -> None:  # noqa: B027
+        """Finish pending work and release what the store holds."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __str__(self) -> str:
+        return self.url()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.url()!r})"
