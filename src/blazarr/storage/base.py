@@ -219,6 +219,12 @@ class Store(ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and type(other) is type(self) and other.url() == self.url()
+
+    def __hash__(self) -> int:
+        return hash(self.url())
+
     def __str__(self) -> str:
         return self.url()
 

@@ -1,0 +1,139 @@
+"""Reading and writing file descriptors in full, with a portable route where the vector calls are missing."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+
+from blazarr.storage.base import Buffer, Reader
+from blazarr.storage.locks import KeyLock
+
+BINARY: int = getattr(os, "O_BINARY", 0)
+READ_FLAGS = os.O_RDONLY | BINARY
+
+_IOV_MAX = 1024
+# macOS and Windows refuse 2 GiB in one call.
+_CALL_BYTES = 1 << 30
+_PORTABLE_PIECE = 1 << 20
+
+# File times come from a clock that ticks every 10 ms at worst, or in whole seconds (two on FAT).
+_FINE_CLOCK_NS = 20_000_000
+_COARSE_CLOCK_NS = 2_020_000_000
+
+
+def portable_pread(fd: int, length: int, start: int, /) -> bytes:
+    with KeyLock(fd):
+        os.lseek(fd, start, os.SEEK_SET)
+        return os.read(fd, length)
+
+
+def portable_preadv(fd: int, buffers: Sequence[memoryview], start: int, /) -> int:
+    data = pread(fd, min(len(buffers[0]), _PORTABLE_PIECE), start)
+    buffers[0][: len(data)] = data
+    return len(data)
+
+
+def portable_writev(fd: int, buffers: Sequence[Buffer], /) -> int:
+    return os.write(fd, buffers[0])
+
+
+pread = getattr(os, "pread", portable_pread)
+preadv = getattr(os, "preadv", portable_preadv)
+writev = getattr(os, "writev", portable_writev)
+
+
+def read_into(fd: int, start: int, out: memoryview) -> int:
+    """Fill `out`, or as much of it as the file has."""
+    done = 0
+    while done < len(out) and (count := preadv(fd, (out[done : done + _CALL_BYTES],), start + done)):
+        done += count
+    return done
+
+
+def read(fd: int, start: int, length: int) -> Buffer:
+    if length <= _CALL_BYTES:
+        data: bytes = pread(fd, length, start)
+        if len(data) == length:
+            return data
+    out = memoryview(bytearray(length))
+    return out[: read_into(fd, start, out)]
+
+
+def write(fd: int, buffers: Sequence[Buffer]) -> None:
+    """Write all of `buffers` at the descriptor's position."""
+    for first in range(0, len(buffers), _IOV_MAX):
+        group = buffers[first : first + _IOV_MAX]
+        total = sum(map(len, group))
+        done = writev(fd, group) if total <= _CALL_BYTES else 0
+        if done < total:
+            for buffer in group:
+                rest = memoryview(buffer)[done:]
+                done = max(done - len(buffer), 0)
+                while rest:
+                    rest = rest[os.write(fd, rest[:_CALL_BYTES]) :]
+
+
+def sync(fd: int) -> None:
+    """Wait until the file is on the disk."""
+    if os.name == "posix" and os.uname().sysname == "Darwin":
+        # There, fsync stops at the drive's cache. Not every filesystem has the stronger call.
+        import fcntl
+
+        with suppress(OSError, AttributeError):
+            fcntl.fcntl(fd, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009
+            return
+    os.fsync(fd)
+
+
+def sync_folder(folder: str) -> None:
+    if os.name != "nt":  # Windows cannot open a folder.
+        fd = os.open(folder, os.O_RDONLY)
+        try:
+            sync(fd)
+        finally:
+            os.close(fd)
+
+
+def identity(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_dev, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class FileReader(Reader):
+    """An open file, which stays the same version whatever is renamed over it."""
+
+    __slots__ = ("_fd", "_size")
+
+    def __init__(self, fd: int, size: int) -> None:
+        self._fd = fd
+        self._size = size
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    @property
+    def version(self) -> Hashable | None:
+        # Inode numbers are reused, so within one tick of the clock two files can look alike.
+        status = os.fstat(self._fd)
+        changed = status.st_ctime_ns
+        if time.time_ns() - changed < (_FINE_CLOCK_NS if changed % 1_000_000_000 else _COARSE_CLOCK_NS):
+            return None
+        return identity(status)
+
+    def read(self, start: int, stop: int) -> Buffer:
+        length = (stop if stop < self._size else self._size) - start
+        return read(self._fd, start, length) if length > 0 else b""
+
+    def read_into(self, start: int, out: memoryview) -> int:
+        length = len(out)
+        done: int = preadv(self._fd, (out,), start) if length <= _CALL_BYTES else 0
+        return done if done == length else done + read_into(self._fd, start + done, out[done:])
+
+    def close(self, *exception: object) -> None:
+        fd, self._fd = self._fd, -1
+        if fd >= 0:
+            os.close(fd)
+
+    __exit__ = close

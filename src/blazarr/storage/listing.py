@@ -1,0 +1,27 @@
+"""Folders, for stores that have only a flat set of keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+METADATA_NAMES = frozenset({"zarr.json", ".zarray", ".zgroup"})
+
+
+def join(prefix: str, name: str) -> str:
+    return f"{prefix}/{name}" if prefix and name else prefix or name
+
+
+def below(keys: Iterable[str], prefix: str) -> Iterator[str]:
+    """Those of `keys` that are below `prefix`, relative to it."""
+    folder = f"{prefix}/" if prefix else ""
+    return (key[len(folder) :] for key in keys if key.startswith(folder) and key != folder)
+
+
+def first_names(keys: Iterable[str]) -> Iterator[str]:
+    """The distinct first parts of `keys`."""
+    return iter({key.partition("/")[0]: None for key in keys})
+
+
+def stays_inside(key: str) -> bool:
+    """Whether a name that came from outside can be joined to a folder without leading out of it."""
+    return not {"", ".", ".."}.intersection(key.replace("\\", "/").split("/"))

@@ -1,0 +1,91 @@
+"""From what users pass as `store` to a store."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+from blazarr.errors import ReadOnlyError
+from blazarr.format import normalize_path
+from blazarr.storage.base import Store
+from blazarr.storage.listing import join
+from blazarr.storage.local import LocalStore, absolute
+from blazarr.storage.memory import MemoryStore
+from blazarr.storage.path import StorePath
+from blazarr.storage.zip import ZipStore
+
+_MODES = (None, "r", "r+", "a", "w", "w-")
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)(?:://|::(?=.*://))")
+
+
+def resolve(
+    store_like: Any,
+    path: str | None = None,
+    *,
+    mode: str | None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> StorePath:
+    """The place that `store_like` and `path` name. Nothing is created or deleted.
+
+    Mode "r" gives a read-only store, and None leaves a store as it is. The others need a writable one,
+    except "a", which may still find something to read.
+    """
+    if mode not in _MODES:
+        raise ValueError(f"mode must be 'r', 'r+', 'a', 'w' or 'w-', not {mode!r}")
+    path = normalize_path(path or "")
+    url = _URL.match(store_like) if isinstance(store_like, str) else None
+    if url and url[0].lower() != "file://":
+        store, root = _from_url(store_like, url[1].lower(), dict(storage_options or {})), ""
+    elif storage_options:
+        raise TypeError("'storage_options' was given, but it applies only to a store given as a remote URL")
+    else:
+        store, root = _from_object(_file_path(store_like) if url else store_like)
+    path = join(root, path)
+    if isinstance(store, ZipStore):
+        path = store._locate(path)
+    if mode == "r" and not store.read_only:
+        store = store.with_read_only(True)
+    elif store.read_only and mode in ("r+", "w", "w-"):
+        raise ReadOnlyError(f"{store.url()} is read-only, but mode is {mode!r}")
+    return StorePath(store, path)
+
+
+def _file_path(url: str) -> str:
+    from urllib.parse import unquote
+
+    path = url[len("file://") :]
+    if path.startswith("localhost/"):
+        path = path.removeprefix("localhost")
+    if os.name == "nt" and re.match("/[A-Za-z]:", path):
+        path = path[1:]
+    # `Path.as_uri` quotes, and an f-string does not.
+    return path if os.path.exists(path) else unquote(path)
+
+
+def _from_path(path: str | os.PathLike[str]) -> tuple[Store, str]:
+    text = absolute(path, "store")
+    for suffix in re.finditer(r"\.zip(?=/|$)", text, re.IGNORECASE):
+        archive, inside = text[: suffix.end()], text[suffix.end() + 1 :]
+        if os.path.isfile(archive) if inside else not os.path.isdir(archive):
+            return ZipStore(archive, mode="a"), inside
+    return LocalStore(text), ""
+
+
+def _from_object(source: Any) -> tuple[Store, str]:
+    if isinstance(source, Store):
+        return source, ""
+    if isinstance(source, StorePath):
+        return source.store, source.path
+    if isinstance(source, str | os.PathLike):
+        return _from_path(source)
+    if source is None or isinstance(source, MutableMapping):
+        return MemoryStore(source), ""
+    raise TypeError(
+        f"a store must be a path, a URL, a dict, None, a Store or a StorePath, not {type(source).__name__}"
+    )
+
+
+def _from_url(url: str, scheme: str, options: dict[str, Any]) -> Store:
+    raise ValueError(f"URLs that start with {scheme}:// are not supported")

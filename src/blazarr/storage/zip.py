@@ -1,0 +1,183 @@
+"""Objects as the entries of a zip file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterator
+from typing import IO, TYPE_CHECKING, Any, Literal, Self
+
+from blazarr import config
+from blazarr.config import Settings
+from blazarr.errors import ReadOnlyError, StorageError
+from blazarr.storage.base import Missing, Reader, Writer
+from blazarr.storage.listing import METADATA_NAMES, below, first_names, join
+from blazarr.storage.local import absolute
+from blazarr.storage.locks import KeyLock, WholeObjectStore
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from blazarr.storage.zip_archive import Archive, Handle
+    from blazarr.storage.zip_entries import Entry
+
+_RUN = os.urandom(8)
+
+
+def _this_process() -> tuple[bytes, int]:
+    return _RUN, os.getpid()
+
+
+class ZipStore(WholeObjectStore):
+    """Keeps objects in the zip file at `path`, or reads them from an open binary file.
+
+    `mode` is "r" to read, "a" to change, "w" to start empty and "x" to start a new file. Changes reach the
+    file, all at once, on `flush` or `close`, when the last store on it is dropped, or when Python exits.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | IO[bytes],
+        *,
+        mode: Literal["r", "w", "a", "x"] = "r",
+        read_only: bool | None = None,
+        compression: int = 0,
+        allowZip64: bool = True,
+    ) -> None:
+        import io
+        import zipfile
+
+        from blazarr.storage.zip_archive import Archive, Handle
+
+        if mode not in ("r", "w", "a", "x"):
+            raise ValueError(f"mode must be 'r', 'w', 'a' or 'x', not {mode!r}")
+        try:
+            zipfile.ZipFile(io.BytesIO(), "w", compression).close()
+        except NotImplementedError:
+            raise ValueError(f"compression must be one of zipfile's constants, not {compression!r}") from None
+        self.read_only = mode == "r" if read_only is None else read_only
+        self._options = compression, allowZip64
+        self._owner = _this_process()
+        self._settings: Settings | None = None
+        self._handle: Handle | None = None
+        self._is_file_object = hasattr(path, "read")
+        source: Any = path
+        if self._is_file_object:
+            if not self.read_only:
+                raise ValueError("a ZipStore on a file object can only be read; give a path to write")
+            self._path = f"<file {os.urandom(8).hex()}>"
+            self._handle = Handle(Archive(self._path, source))
+        else:
+            self._path = absolute(source, "path")
+            if mode == "x" and os.path.lexists(self._path):
+                raise FileExistsError(f"{self._path} exists, and mode is 'x'")
+        # The old entries go with the first write, so that a call that fails before it destroys nothing.
+        # It is a list so that `with_read_only` twins share it.
+        self._to_be_emptied = [True] if mode in ("w", "x") and not self.read_only else []
+
+    @property
+    def path(self) -> Path | None:
+        from pathlib import Path
+
+        return None if self._is_file_object else Path(self._path)
+
+    @property
+    def _archive(self) -> Archive:
+        if self._handle is None:
+            from blazarr.storage.zip_archive import handle_for
+
+            self._handle = handle_for(self._path)
+        return self._handle.archive
+
+    @property
+    def _entries(self) -> dict[str, Entry]:
+        return {} if self._to_be_emptied else self._archive.entries
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._is_file_object:
+            raise TypeError("a ZipStore on a file object cannot be pickled; open it by its path")
+        self.flush()
+        return self.__dict__ | {"_handle": None, "_to_be_emptied": [], "_settings": None}
+
+    def with_read_only(self, read_only: bool = False) -> Self:
+        if self._is_file_object and not read_only:
+            raise ReadOnlyError("a ZipStore on a file object can only be read")
+        return super().with_read_only(read_only)
+
+    def url(self, key: str = "") -> str:
+        return join(f"zip://{self._path}", key)
+
+    def open(self, key: str, version: Hashable | None = None) -> Reader:
+        entry = self._entries.get(key)
+        if entry is None:
+            raise Missing(key)
+        return entry.open(self.url(key))
+
+    def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
+        if self._owner != _this_process():
+            raise StorageError(
+                f"{self.url()} can be written only by the process that opened it; write to a directory from "
+                "several processes, and copy that to a zip afterwards"
+            )
+        self._settings = settings
+        return super().begin(key, settings, head)
+
+    def _lock(self, key: str) -> KeyLock:
+        self._archive.lock(self._settings or config.current())
+        return KeyLock((self._archive.path, key))
+
+    def _change(self, key: str, data: bytes | None) -> None:
+        archive, settings = self._archive, self._settings or config.current()
+        archive.compression, archive.allow_zip64 = self._options
+        if self._to_be_emptied:
+            with KeyLock((ZipStore, self._path)):
+                if self._to_be_emptied:
+                    archive.clear(settings)
+                    self._to_be_emptied.clear()
+        archive.set(key, data, settings)
+
+    _set = _change
+
+    def _discard(self, key: str) -> None:
+        if key in self._entries:
+            self._change(key, None)
+
+    def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
+        entries = self._entries.copy()
+        return ((name, entries[join(prefix, name)].size) for name in below(entries, prefix))
+
+    def children(self, prefix: str) -> Iterator[str]:
+        return first_names(below(list(self._entries), prefix))
+
+    def _locate(self, path: str) -> str:
+        """`path`, or the same below the only top folder, where the zip was made from outside the store."""
+        entries = self._entries
+
+        def is_node(folder: str) -> bool:
+            return any(join(folder, name) in entries for name in METADATA_NAMES)
+
+        if is_node("") or is_node(path):
+            return path
+        tops = set(self.children("")) - {"__MACOSX", ".DS_Store"}
+        if len(tops) != 1 or path.partition("/")[0] in tops:
+            return path
+        inside = join(tops.pop(), path)
+        return inside if is_node(inside) else path
+
+    def flush(self) -> None:
+        """Write the changes so far to the zip file. This rewrites all of it."""
+        if self._to_be_emptied and not os.path.lexists(self._path) and self._owner == _this_process():
+            self._change("", None)
+        if not self._is_file_object:
+            self._archive.save()
+
+    def close(self) -> None:
+        """Flush, and let go of the file. The store opens it again if it is used after this."""
+        if not self.read_only:
+            self.flush()
+        if not self._is_file_object:
+            self._handle = None

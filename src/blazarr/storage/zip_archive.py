@@ -1,0 +1,193 @@
+"""The state of one zip file, shared by all of this process's stores on it.
+
+Changes collect in an unnamed temporary file. `save` writes a whole new zip and renames it over the old one,
+which until then stays as it was. From the first change to the save, the zip is locked against other processes.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import time
+import weakref
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from blazarr.config import Settings
+from blazarr.errors import StorageError
+from blazarr.storage import files, local_writer
+from blazarr.storage.locks import KeyLock
+from blazarr.storage.zip_entries import PIECE, BorrowedSource, Entry, Source, read_directory
+
+# Replaced entries may take this much temporary space, or as much as the live ones.
+_WASTE_BYTES = 256 << 20
+
+
+class Archive:
+    def __init__(self, path: str, file: IO[bytes] | None = None) -> None:
+        self.path = path
+        self.compression, self.allow_zip64 = zipfile.ZIP_STORED, True
+        self._entries = None if file is None else read_directory(BorrowedSource(file), path)
+        self._identity: tuple[int, ...] | None = None
+        self._writer: local_writer.FileWriter | None = None
+        self._staging: Source | None = None
+        self._staged_bytes = self._wasted_bytes = 0
+        self._writing_process = 0
+
+    def _exclusive(self) -> KeyLock:
+        return KeyLock((Archive, self.path))
+
+    def _identity_on_disk(self) -> tuple[int, ...] | None:
+        try:
+            return files.identity(os.stat(self.path))[:4]
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        if (entries := self._entries) is not None:
+            return entries
+        with self._exclusive():
+            return self._load()
+
+    def _load(self) -> dict[str, Entry]:
+        if self._entries is None:
+            self._identity = self._identity_on_disk()
+            if self._identity is None or os.path.getsize(self.path) == 0:
+                self._entries = {}
+            else:
+                self._entries = read_directory(Source(open(self.path, "rb")), self.path)  # noqa: SIM115
+        return self._entries
+
+    def refresh(self) -> None:
+        """Start from the file again if something else has replaced or deleted it."""
+        with self._exclusive():
+            if self._identity != self._identity_on_disk():
+                self._forget()
+
+    def _forget(self) -> None:
+        if self._writer is not None:
+            self._writer.abort()
+        self._entries = self._writer = self._staging = None
+        self._staged_bytes = self._wasted_bytes = 0
+
+    def _start_changes(self, settings: Settings) -> None:
+        if self._writer is not None and self._writing_process == os.getpid():
+            return
+        writer = local_writer.begin(self.path, settings)
+        try:
+            writer.lock(wait=False)
+        except BlockingIOError:
+            raise StorageError(
+                f"another process is writing to {self.path}; a zip file takes one at a time, until it closes "
+                "its store"
+            ) from None
+        if self._writer is not None or self._identity != self._identity_on_disk():
+            self._forget()
+        self._staging = Source(tempfile.TemporaryFile(dir=os.path.dirname(self.path), buffering=0))  # noqa: SIM115
+        self._writer, self._writing_process = writer, os.getpid()
+
+    @contextmanager
+    def _changing(self, settings: Settings) -> Iterator[None]:
+        with self._exclusive():
+            self._start_changes(settings)
+            yield
+
+    def lock(self, settings: Settings) -> None:
+        """Keep other processes out from now on, and see what they have written."""
+        with self._exclusive():
+            self._start_changes(settings)
+
+    def clear(self, settings: Settings) -> None:
+        with self._changing(settings):
+            self._entries, self._identity = {}, self._identity_on_disk()
+
+    def set(self, key: str, data: bytes | None, settings: Settings) -> None:
+        """Replace or delete an entry."""
+        with self._changing(settings):
+            assert self._staging is not None
+            entries = self._load()
+            old = entries.get(key)
+            if data is None:
+                entries.pop(key, None)
+            else:
+                with KeyLock(fd := self._staging.file.fileno()):  # The portable route reads by seeking.
+                    os.lseek(fd, self._staged_bytes, os.SEEK_SET)
+                    files.write(fd, (data,))
+                entries[key] = Entry(self._staging, self._staged_bytes, len(data))
+                self._staged_bytes += len(data)
+            if old is not None and old.info is None:
+                self._wasted_bytes += old.size
+            # A new zip appears at once, as other new stores do.
+            if self._identity is None or self._wasted_bytes > max(
+                _WASTE_BYTES, self._staged_bytes // 2, self._identity[2]
+            ):
+                self._save()
+
+    def save(self) -> None:
+        with self._exclusive():
+            self._save()
+
+    def _save(self) -> None:
+        if self._writer is None or self._writing_process != os.getpid():
+            return
+        on_disk = self._identity_on_disk()
+        if self._entries is None or on_disk != self._identity:
+            changed = self._entries is not None
+            self._forget()
+            if changed and on_disk is not None:
+                raise StorageError(
+                    f"another program replaced {self.path}, so the changes to it were not saved"
+                )
+            return
+        fd = self._writer.lock()
+        os.ftruncate(fd, 0)  # An earlier save may have failed half way.
+        os.lseek(fd, 0, os.SEEK_SET)
+        with (
+            open(fd, "wb", closefd=False) as file,
+            zipfile.ZipFile(file, "w", allowZip64=self.allow_zip64) as target,
+        ):
+            for key, entry in self._entries.items():
+                self._copy(key, entry, target)
+        if os.name == "nt":  # There, an open file cannot be replaced.
+            self._entries = None
+        self._writer.commit()
+        self._forget()
+
+    def _copy(self, key: str, entry: Entry, target: zipfile.ZipFile) -> None:
+        info = zipfile.ZipInfo(key, entry.info.date_time if entry.info else time.localtime()[:6])
+        info.compress_type = entry.info.compress_type if entry.info else self.compression
+        info.file_size, info.external_attr = entry.size, 0o644 << 16
+        with entry.open(f"{self.path}/{key}") as reader, target.open(info, "w") as out:
+            for start in range(0, entry.size, PIECE):
+                out.write(reader.read(start, start + PIECE))
+        if entry.info and info.CRC != entry.info.CRC:
+            raise StorageError(
+                f"{self.path}/{key}: the zip entry does not match its CRC-32; rewrite or delete it"
+            )
+
+
+class Handle:
+    """Stores hold the archive through this: when the last one goes, or the process ends, it is saved."""
+
+    def __init__(self, archive: Archive) -> None:
+        self.archive = archive
+        weakref.finalize(self, archive.save)
+        if util := sys.modules.get("multiprocessing.util"):  # Its workers skip `atexit`.
+            util.Finalize(self, archive.save, exitpriority=0)
+
+
+_archives: weakref.WeakValueDictionary[str, Archive] = weakref.WeakValueDictionary()
+_handles: weakref.WeakValueDictionary[str, Handle] = weakref.WeakValueDictionary()
+
+
+def handle_for(path: str) -> Handle:
+    path = os.path.realpath(path).replace(os.sep, "/")
+    with KeyLock(Handle):
+        archive = _archives.setdefault(path, Archive(path))
+        handle = _handles.get(path) or _handles.setdefault(path, Handle(archive))
+    archive.refresh()
+    return handle

@@ -1,0 +1,176 @@
+"""Reading the entries of a zip file by position, so that threads and forked children share nothing."""
+
+from __future__ import annotations
+
+import io
+import os
+import struct
+import tempfile
+import threading
+import zipfile
+import zlib
+from collections.abc import Hashable
+from typing import IO, Any, NamedTuple
+
+from blazarr.errors import CorruptChunkError, StorageError
+from blazarr.storage import files
+from blazarr.storage.base import Buffer, Reader
+from blazarr.storage.listing import stays_inside
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+PIECE = 1 << 20
+_INFLATED_IN_MEMORY = 32 << 20
+# zipfile bounds the output of deflate alone. The others are fed so little that they cannot make much of it.
+_FEED = {zipfile.ZIP_DEFLATED: PIECE, zipfile.ZIP_LZMA: 4096}
+_SMALLEST_FEED = 64
+
+
+class Source:
+    """An open file, closed when its last entry is dropped."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self.name = os.urandom(8)
+
+    def read(self, start: int, length: int) -> Buffer:
+        return files.read(self.file.fileno(), start, length)
+
+    def __del__(self) -> None:
+        self.file.close()
+
+
+class BorrowedSource(Source):
+    """The user's file object, which may have no descriptor."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self._lock = threading.Lock()
+
+    def read(self, start: int, length: int) -> Buffer:
+        with self._lock:
+            self.file.seek(start)
+            return self.file.read(length)
+
+    def __del__(self) -> None:
+        """The user closes it."""
+
+
+class Entry(NamedTuple):
+    source: Source
+    # Of the local header; or of the bytes themselves, for an entry that is not in a zip yet and has no `info`.
+    offset: int
+    size: int
+    info: zipfile.ZipInfo | None = None
+
+    def open(self, where: str) -> Reader:
+        if self.info is None:
+            return _StoredReader(self, self.offset, where)
+        if self.info.flag_bits & _ENCRYPTED:
+            raise StorageError(f"{where}: the zip entry is encrypted")
+        header = self.source.read(self.offset, _LOCAL_HEADER.size) if self.offset >= 0 else b""
+        if len(header) < _LOCAL_HEADER.size or header[:4] != b"PK\x03\x04":
+            raise CorruptChunkError(f"{where}: the zip entry's header is damaged")
+        start = self.offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(header)[1:])
+        if self.info.compress_type != zipfile.ZIP_STORED:
+            return _InflatingReader(self, start, where)
+        if self.size != self.info.compress_size or not self.source.read(start + self.size - 1, 1):
+            raise CorruptChunkError(f"{where}: the zip entry's length is wrong")
+        return _StoredReader(self, start, where)
+
+
+def read_directory(source: Source, where: str) -> dict[str, Entry]:
+    """The files in a zip, by name. Of two with one name the later counts, as it does for zarr-python."""
+    try:
+        with zipfile.ZipFile(source.file) as archive:
+            infos = archive.infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
+        raise StorageError(f"{where} is not a readable zip file: {error}") from None
+    entries = {}
+    for info in infos:
+        name = info.filename.replace("\\", "/").removeprefix("./").lstrip("/")
+        if not name.isascii() and not info.flag_bits & _UTF8_NAME:
+            name = _as_utf8(name)
+        if stays_inside(name):
+            entries[name] = Entry(source, info.header_offset, info.file_size, info)
+    return entries
+
+
+def _as_utf8(name: str) -> str:
+    # The zip commands of macOS and Linux write UTF-8 without saying so.
+    try:
+        return name.encode("cp437").decode()
+    except UnicodeError:
+        return name
+
+
+class _StoredReader(Reader):
+    def __init__(self, entry: Entry, start: int, where: str) -> None:
+        self._entry, self._start, self._where = entry, start, where
+
+    @property
+    def size(self) -> int:
+        return self._entry.size
+
+    @property
+    def version(self) -> Hashable:
+        return self._entry.source.name, self._entry.offset, self._entry.size
+
+    def read(self, start: int, stop: int) -> Buffer:
+        length = min(stop, self.size) - start
+        if length <= 0:
+            return b""
+        data = self._entry.source.read(self._start + start, length)
+        info = self._entry.info
+        if info is not None and length == self.size and zlib.crc32(data) != info.CRC:
+            raise CorruptChunkError(f"{self._where}: the zip entry does not match its CRC-32")
+        return data
+
+
+class _Feed(io.RawIOBase):
+    def __init__(self, source: Source, start: int, most: int) -> None:
+        self._source, self._position, self._most = source, start, most
+
+    def read(self, size: int = -1) -> bytes:
+        data = bytes(self._source.read(self._position, min(size, self._most)))
+        self._position += len(data)
+        return data
+
+
+class _InflatingReader(_StoredReader):
+    """Inflates only as far as it is read, and keeps that in a temporary file once it is large."""
+
+    def __init__(self, entry: Entry, start: int, where: str) -> None:
+        super().__init__(entry, start, where)
+        assert entry.info is not None
+        method = entry.info.compress_type
+        feed: Any = _Feed(entry.source, start, _FEED.get(method, _SMALLEST_FEED))
+        try:
+            self._stream = zipfile.ZipExtFile(feed, "r", entry.info)
+        except (NotImplementedError, RuntimeError):
+            raise StorageError(f"{where}: zip compression method {method} is not supported") from None
+        self._inflated = tempfile.SpooledTemporaryFile(_INFLATED_IN_MEMORY)  # noqa: SIM115
+        self._lock = threading.Lock()
+
+    def read(self, start: int, stop: int) -> Buffer:
+        stop = min(stop, self.size)
+        if stop <= start:
+            return b""
+        with self._lock:
+            self._inflated.seek(0, os.SEEK_END)
+            while (lacking := stop - self._inflated.tell()) > 0:
+                self._inflated.write(self._inflate(min(lacking, PIECE)))
+            self._inflated.seek(start)
+            return self._inflated.read(stop - start)
+
+    def _inflate(self, most: int) -> bytes:
+        try:
+            if piece := self._stream.read1(most):
+                return piece
+            cause = "it ends early"
+        except Exception as error:  # Each method has errors of its own.
+            cause = str(error) or "it ends early"
+        raise CorruptChunkError(f"{self._where}: the zip entry is damaged: {cause}")
+
+    def close(self) -> None:
+        self._inflated.close()
