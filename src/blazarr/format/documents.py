@@ -1,0 +1,173 @@
+"""JSON documents: reading them leniently, writing them, and the pieces that all of them share."""
+
+from __future__ import annotations
+
+import json
+import reprlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from blazarr.errors import MetadataValidationError
+
+Document = dict[str, Any]
+
+METADATA_LIMIT = 128 << 20
+NESTING_LIMIT = 100
+
+_TOO_DEEP = f"is nested more than {NESTING_LIMIT} levels deep"
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 80
+_brief.maxlevel = 3
+brief = _brief.repr
+
+
+@contextmanager
+def naming(where: str) -> Iterator[None]:
+    """Turn a complaint about part of a document into an error that names the document."""
+    try:
+        yield
+    except ValueError as cause:
+        raise MetadataValidationError(f"cannot use the metadata of {where}: {cause}") from None
+
+
+def load_json(data: bytes | bytearray | memoryview, where: str) -> Document:
+    """Parse a JSON object. A byte-order mark, bare NaN and raw control characters are accepted."""
+    with naming(where):
+        _check_size(memoryview(data).nbytes)
+        raw = bytes(data)
+        try:
+            # Writers in C sometimes store the terminating NUL.
+            value = json.loads(raw.decode(json.detect_encoding(raw)).rstrip("\0"), strict=False)
+        except RecursionError:
+            raise ValueError(f"it {_TOO_DEEP}") from None
+        except ValueError as cause:
+            raise ValueError(f"it is not valid JSON ({cause})") from None
+        if raw.count(b"[") + raw.count(b"{") > NESTING_LIMIT:
+            _check_nesting(value)
+        return as_object(value, "the document")
+
+
+def dump_json(document: Mapping[str, Any]) -> bytes:
+    """Serialise a document, refusing one that `load_json` would not take back."""
+    with naming("this node"):
+        _check_nesting(document)
+        data = json.dumps(document, indent=2).encode()
+        _check_size(len(data))
+    return data
+
+
+def _check_size(size: int) -> None:
+    if size > METADATA_LIMIT:
+        raise ValueError(f"it is larger than the limit of {METADATA_LIMIT >> 20} MiB")
+
+
+def _check_nesting(value: object) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(NESTING_LIMIT):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise ValueError(f"it {_TOO_DEEP}")
+
+
+def to_json(value: Any, name: str, depth: int = 0) -> Any:
+    """A deep copy made of plain JSON types. NumPy values are converted; anything else is a TypeError."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, np.generic | np.ndarray):
+        if value.dtype.kind in "mM":
+            raise TypeError(f"{name} holds a {value.dtype}, which JSON cannot store; convert it to a string")
+        wide = value.dtype.kind == "f"  # a long double has no Python equivalent
+        value = (value.astype(float) if wide else value).tolist()
+        if not isinstance(value, np.generic):
+            return to_json(value, name, depth + 1)
+    if depth >= NESTING_LIMIT:
+        raise ValueError(f"{name} {_TOO_DEEP}, or contains itself")
+    if isinstance(value, Mapping):
+        return {_to_key(key, name): to_json(item, name, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_json(item, name, depth + 1) for item in value]
+    if isinstance(value, str | int | float):  # enums and other subclasses
+        return json.loads(json.dumps(value))
+    raise TypeError(f"{name} holds {brief(value)}, of type {type(value).__name__}, which JSON cannot store")
+
+
+def _to_key(key: object, name: str) -> str:
+    plain = to_json(key, f"a key in {name}")
+    if isinstance(plain, list | dict):
+        raise TypeError(f"{name} has the key {brief(key)}, but JSON keys are strings")
+    return plain if isinstance(plain, str) else json.dumps(plain)
+
+
+def to_attributes(attributes: Mapping[str, Any] | None) -> Document:
+    if attributes is None:
+        return {}
+    if not isinstance(attributes, Mapping):
+        raise TypeError(f"attributes must be a mapping, not {type(attributes).__name__}")
+    return {
+        _to_key(key, "attributes"): to_json(value, f"attribute {brief(key)}", depth=2)
+        for key, value in attributes.items()
+    }
+
+
+def same_json(first: object, second: object) -> bool:
+    """Equality under which NaN equals NaN."""
+    return json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)
+
+
+def as_object(value: Any, what: str) -> Document:
+    """A JSON object. R's writers spell an empty one `[]`, and others `null`."""
+    if isinstance(value, dict):
+        return value
+    if value is None or value == []:
+        return {}
+    raise ValueError(f"{what} must be a JSON object, not {brief(value)}")
+
+
+def as_list(value: Any, what: str) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    if value is None or value == {}:
+        return []
+    raise ValueError(f"{what} must be a list, not {brief(value)}")
+
+
+def as_count(value: Any, what: str) -> int:
+    """A whole number from 0 up. Old writers stored `true` and `4.0` too."""
+    if isinstance(value, int | float) and 0 <= value < 2**63 and value == int(value):
+        return int(value)
+    raise ValueError(f"{what} must be a whole number from 0 to 2**63 - 1, not {brief(value)}")
+
+
+def as_extension(value: Any, what: str) -> tuple[str, Document]:
+    """The name and configuration of a v3 extension, given as an object or as a bare name."""
+    if isinstance(value, str):
+        return value, {}
+    if not isinstance(value, dict) or not isinstance(value.get("name"), str):
+        raise ValueError(f"{what} must be a name or an object with a name, not {brief(value)}")
+    what = f"{what} {brief(value['name'])}"
+    check_understood(value, ("name", "configuration", "must_understand"), what)
+    return value["name"], as_object(value.get("configuration"), f"the configuration of {what}")
+
+
+def check_understood(fields: Document, known: Collection[str], what: str) -> None:
+    for name, value in fields.items():
+        if name not in known and not (isinstance(value, dict) and value.get("must_understand") is False):
+            raise ValueError(
+                f'{what} has the unknown field {brief(name)}, which is not marked "must_understand": false'
+            )
+
+
+def check_format(document: Document, zarr_format: int) -> None:
+    stated = document.get("zarr_format", zarr_format)
+    if stated not in (zarr_format, str(zarr_format)):
+        raise ValueError(f"zarr_format must be {zarr_format} in this file, not {brief(stated)}")
