@@ -1,0 +1,262 @@
+"""Blosc 1: a 16-byte header, a table of block offsets, and blocks that decode independently."""
+
+from __future__ import annotations
+
+import struct
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numcodecs import blosc
+
+from blazarr.codecs.base import (
+    KIB,
+    MIB,
+    Buffer,
+    ByteCodec,
+    Config,
+    DecodeError,
+    Payload,
+    Source,
+    Window,
+    copy_into,
+    empty,
+    integer,
+    map_ahead,
+    regroup,
+    too_long,
+    wrong_size,
+)
+
+# Blosc's own thread pool is global, takes a lock, and does not survive a fork.
+blosc.use_threads = False
+
+_HEADER = struct.Struct("<BBBBIII")
+_STORED, _UNSPLIT = 0x02, 0x10
+_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
+_SMALL = 64 * KIB  # up to this size, the chunks of a batch go through the library in one call
+_FIRST_READ = 4 * KIB  # the header, and the table of a thousand blocks
+_RUN = MIB  # decoded bytes for each call on a large chunk
+
+
+class _Header(NamedTuple):
+    version: int
+    codec_version: int
+    flags: int
+    typesize: int
+    size: int
+    blocksize: int
+    stored_size: int
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.size // self.blocksize)
+
+    def pack(self, size: int, starts: Sequence[int], body_size: int) -> bytes:
+        """The header and table for `size` bytes of such blocks, which begin at `starts` within the body."""
+        flags, blocksize, lead = self.flags, self.blocksize, _HEADER.size + 4 * len(starts)
+        if size < blocksize:  # a chunk's short last block, which is never split, now stands alone
+            flags, blocksize = flags | _UNSPLIT, size
+        header = _HEADER.pack(*self[:2], flags, self.typesize, size, blocksize, lead + body_size)
+        return header + struct.pack(f"<{len(starts)}I", *[lead + start for start in starts])
+
+
+def _parse_header(data: Buffer, stored_size: int) -> _Header:
+    """The library trusts the lengths in a header, and would read past a chunk that is cut short."""
+    if len(data) < _HEADER.size:
+        raise DecodeError(f"{len(data)} bytes are too few for a Blosc header")
+    header = _Header._make(_HEADER.unpack_from(data))
+    version, _, flags, typesize, size, blocksize, declared = header
+    if version != 2:
+        raise DecodeError(f"it is not Blosc 1 data (the header's format version is {version})")
+    if declared > stored_size:
+        raise DecodeError(f"the Blosc header declares {declared} stored bytes, but there are {stored_size}")
+    if flags & _STORED:
+        sound = declared == _HEADER.size + size
+    else:
+        sound = 0 < blocksize <= size and _HEADER.size + 8 * header.blocks <= declared
+    if not (sound and typesize):
+        raise DecodeError("the sizes in the Blosc header contradict each other")
+    return header
+
+
+def _table(data: Buffer, header: _Header) -> tuple[int, ...]:
+    return struct.unpack_from(f"<{header.blocks}I", data, _HEADER.size)
+
+
+def _decompress(data: Buffer, out: memoryview) -> None:
+    try:
+        blosc.decompress(data, out)
+    except (RuntimeError, ValueError) as error:
+        raise DecodeError(str(error)) from error
+
+
+class _Window(Window):
+    seekable = True
+
+    def __init__(self, source: Source, size: int) -> None:
+        self._source = source
+        head = source.read(0, min(_FIRST_READ, source.size))
+        self._header = header = _parse_header(head, source.size)
+        if header.size != size:
+            raise wrong_size(header.size, size)
+        if header.flags & _STORED:
+            return
+        self.granule = header.blocksize
+        lead = _HEADER.size + 4 * header.blocks
+        self._starts = _table(head if lead <= len(head) else source.read(0, lead), header)
+        # Blocks written by several threads are stored in the order in which they were finished.
+        self._edges = sorted(self._starts)
+        if self._edges[0] < lead or self._edges[-1] >= header.stored_size:
+            raise DecodeError("a Blosc block offset is outside the chunk")
+        self._edges.append(header.stored_size)
+        self._recent = (-1, memoryview(b""))
+        self._unseen = set(range(header.blocks))
+
+    def read_into(self, start: int, out: memoryview) -> None:
+        stop, blocksize, size = start + len(out), self.granule, self._header.size
+        step = max(_RUN, self._source.request_bytes)
+        position = start
+        while position < stop:
+            block, skip = divmod(position, blocksize)
+            if self._header.flags & _STORED:
+                end = min(stop, position + step)
+                data = self._source.read(_HEADER.size + position, _HEADER.size + end)
+                copy_into(out[position - start : end - start], data)
+            elif skip or stop < min(position + blocksize, size):
+                end = min(stop, position - skip + blocksize)
+                copy_into(
+                    out[position - start : end - start], self._block(block)[skip : skip + end - position]
+                )
+            else:
+                end = position + max(1, step // blocksize) * blocksize
+                if end > stop:
+                    end = stop if stop == size else stop - stop % blocksize
+                self._decode_blocks(block, out[position - start : end - start])
+            position = end
+
+    def _block(self, block: int) -> memoryview:
+        recent, decoded = self._recent
+        if recent != block:
+            decoded = empty(min(self.granule, self._header.size - block * self.granule))
+            self._decode_blocks(block, decoded)
+            self._recent = block, decoded
+        return decoded
+
+    def _decode_blocks(self, first: int, out: memoryview) -> None:
+        stop = first - (-len(out) // self.granule)
+        starts = self._starts[first:stop]
+        low, high = min(starts), self._edges[bisect_right(self._edges, max(starts))]
+        lead = self._header.pack(len(out), [start - low for start in starts], high - low)
+        _decompress(b"".join((lead, self._source.read(low, high))), out)
+        self._unseen.difference_update(range(first, stop))
+
+    def finish(self, whole: bool) -> None:
+        if whole and not self._header.flags & _STORED:
+            for block in sorted(self._unseen):
+                self._block(block)
+
+
+class Blosc(ByteCodec):
+    def __init__(self, config: Config, payload: Payload) -> None:
+        super().__init__(payload)
+        if payload.exact and payload.size > blosc.MAX_BUFFERSIZE:
+            raise ValueError(f"Blosc holds at most 2 GiB, and a chunk has {payload.size} bytes")
+        name, shuffle = config.get("cname", "lz4"), config.get("shuffle", 1)
+        if name not in blosc.list_compressors():
+            raise ValueError(f"cname must be one of {', '.join(blosc.list_compressors())}, not {name!r}")
+        shuffle = _SHUFFLES[shuffle] if shuffle in _SHUFFLES else integer(config, "shuffle", 1)
+        level, blocksize = integer(config, "clevel", 5), integer(config, "blocksize", 0)
+        typesize = integer(config, "typesize", 0) or payload.dtype.itemsize
+        if not (-1 <= shuffle <= 2 and 0 <= level <= 9 and 0 <= blocksize < 1 << 31 and typesize > 0):
+            raise ValueError(f"shuffle, clevel, blocksize or typesize is out of range in {dict(config)}")
+        self._options = (name.encode(), level, shuffle, blocksize, typesize if typesize < 256 else 1)
+        self.windowed = self.size > 2 * _SMALL
+        self.streams = payload.exact and level > 0 and self.size > 4 * MIB and blocksize <= MIB
+
+    def encode(self, data: Buffer) -> Buffer:
+        encoded: bytes = blosc.compress(data, *self._options)
+        return encoded
+
+    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+        """Compress runs of blocks side by side. The table comes first, so all of them are held until the end."""
+        if not self.streams:
+            yield from super().encode_stream(pieces, threads)
+            return
+        model = _Header._make(_HEADER.unpack_from(self.encode(bytes(_RUN + MIB))))
+        groups = regroup(pieces, max(1, _RUN // model.blocksize) * model.blocksize)
+        runs = list(map_ahead(self.encode, groups, threads))
+        starts: list[int] = []
+        bodies, total = [], 0
+        if sum(map(len, runs)) < self.size:
+            for run in runs:
+                run_starts, body = self._blocks_like(model, run)
+                starts += [total + start for start in run_starts]
+                bodies.append(body)
+                total += len(body)
+        if bodies and 4 * len(starts) + total <= self.size:
+            yield model.pack(self.size, starts, total)
+            yield from bodies
+        else:
+            yield _HEADER.pack(
+                *model._replace(
+                    flags=model.flags | _STORED, size=self.size, stored_size=_HEADER.size + self.size
+                )
+            )
+            yield from map(blosc.decompress, runs)
+
+    def _blocks_like(self, model: _Header, run: Buffer) -> tuple[list[int], memoryview]:
+        """The offsets and bytes of a run's blocks, in the form that `model` declares."""
+        header, padding = _parse_header(run, len(run)), 0
+        if (header.flags, header.blocksize) != (model.flags, model.blocksize):
+            # The run is short or incompressible. Behind a block of zeros it is neither.
+            run, padding = self.encode(bytes(model.blocksize) + blosc.decompress(run)), 1
+            header = _parse_header(run, len(run))
+        starts = _table(run, header)[padding:]
+        low = min(starts)
+        return [start - low for start in starts], memoryview(run)[low:]
+
+    def decode(self, data: Buffer, verify: bool) -> Buffer:
+        size = _parse_header(data, len(data)).size
+        if size > self.size:
+            raise too_long(self.size)
+        out = empty(size)
+        _decompress(data, out)
+        return out
+
+    def decode_one(self, data: Buffer, out: memoryview, verify: bool) -> None:
+        size = _parse_header(data, len(data)).size
+        if size != self.size:
+            raise wrong_size(size, self.size)
+        _decompress(data, out)
+
+    def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
+        if not (self.size <= _SMALL and len(encoded) > 3 and self._decode_joined(encoded, out)):
+            super().decode_batch(encoded, out, verify)
+
+    def _decode_joined(self, encoded: Sequence[Buffer], out: memoryview) -> bool:
+        """Decode one-block chunks as the blocks of one. False if they differ or are damaged."""
+        count, lengths = len(encoded), np.array(list(map(len, encoded)))
+        heads = b"".join([data[:20] for data in encoded])
+        if len(heads) != 20 * count:
+            return False
+        words = np.frombuffer(heads, "<u4").reshape(count, 5)
+        try:
+            header = _parse_header(heads, len(encoded[0]))
+            if header.flags & _STORED or not header.size == header.blocksize == self.size:
+                return False
+            # The fourth word is the stored size, and the fifth the only block's offset.
+            if (words != words[0]).sum() != (words[:, 3] != words[0, 3]).sum() or words[0, 4] != 20:
+                return False
+            if (words[:, 3] != lengths).any():
+                return False
+            ends = lengths.cumsum()
+            lead = header.pack(len(out), (ends - lengths + 20).tolist(), int(ends[-1]))
+            _decompress(b"".join([lead, *encoded]), out)
+        except DecodeError:
+            return False
+        return True
+
+    def window(self, source: Source, verify: bool) -> Window:
+        return _Window(source, self.size)

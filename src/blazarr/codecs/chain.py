@@ -1,0 +1,208 @@
+"""A chain of codecs, set up for chunks of one shape and type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from blazarr.codecs import stages
+from blazarr.codecs.base import (
+    MIB,
+    Array,
+    ArrayCodec,
+    Buffer,
+    ByteCodec,
+    DecodedWindow,
+    Serializer,
+    Source,
+    Window,
+    as_decode_error,
+    bytes_of,
+    empty,
+)
+from blazarr.codecs.registry import split_codecs
+from blazarr.codecs.sharding import Sharding
+from blazarr.errors import MetadataValidationError, UnknownCodecError
+from blazarr.format import CodecSpec
+
+__all__ = ["Chain", "Sharding", "build_chain"]
+
+
+def build_chain(
+    specs: Sequence[CodecSpec], shape: Sequence[int], dtype: np.dtype[Any], fill: Array, where: str
+) -> Chain:
+    try:
+        return Chain(specs, tuple(shape), np.asarray(fill, dtype))
+    except UnknownCodecError as error:
+        raise UnknownCodecError(f"{where}: {error}") from None
+    except ValueError as error:
+        raise MetadataValidationError(f"{where}: {error}") from error
+
+
+@contextmanager
+def _building(spec: CodecSpec) -> Iterator[None]:
+    try:
+        yield
+    except UnknownCodecError:
+        raise
+    except Exception as error:  # a library's constructor may raise anything at a bad setting
+        cause = f"the setting {error} is missing" if isinstance(error, KeyError) else error
+        name = "filters" if spec.name == "v2_filters" else f"codec {spec.name!r}"
+        raise ValueError(f"{name}: {cause}") from error
+
+
+class _Unchanged(ByteCodec):
+    """Stands in where a chain has no bytes-to-bytes codec."""
+
+    overhead = 0
+    streams = True
+
+    def encode(self, data: Buffer) -> Buffer:
+        return data
+
+    def decode(self, data: Buffer, verify: bool) -> Buffer:
+        return data
+
+    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+        return iter(pieces)
+
+
+class Chain:
+    """Encodes and decodes batches of chunks. Threads may share it.
+
+    A batch is a C-contiguous array of shape `(n, *stored_shape)` and type `stored_dtype`. In a `flat` chain
+    the decompressed bytes are the values, and transposing and swapping them is left to the caller: stored
+    axis `i` is chunk axis `order[i]`. In any other chain a batch holds the chunks as users see them.
+    """
+
+    def __init__(self, specs: Sequence[CodecSpec], shape: tuple[int, ...], fill: Array) -> None:
+        self.shape, self.dtype, self.fill = shape, fill.dtype, fill
+        self.nbytes = math.prod(shape) * fill.dtype.itemsize
+        filters, serializer, compressors = split_codecs(specs)
+
+        self._filters: list[ArrayCodec] = []
+        order = tuple(range(len(shape)))
+        for spec in filters:
+            with _building(spec):
+                stage = stages.array_codec(spec, shape, fill)
+            if isinstance(stage, stages.Transpose) and len(order) == len(shape):
+                order = tuple(order[axis] for axis in stage.order)
+            self._filters.append(stage)
+            shape, fill = stage.shape, stage.fill
+
+        self._serializer: Serializer
+        with _building(serializer):
+            if serializer.name == "sharding_indexed":
+                self._serializer = Sharding(serializer.configuration, shape, fill, Chain)
+            else:
+                self._serializer = stages.serializer(serializer, shape, fill.dtype)
+
+        values = payload = self._serializer.payload
+        codecs: list[ByteCodec] = []
+        for spec in compressors:
+            with _building(spec):
+                codecs.append(stages.byte_codec(spec.name, spec.configuration, payload))
+                payload = codecs[-1].encoded(payload)
+        self._first, *self._later = codecs or [_Unchanged(payload)]
+
+        # The size of an encoded chunk, and with room for what some writers leave after it.
+        self.encoded = payload
+        self.limit = payload.size if payload.exact else 2 * payload.size + MIB
+
+        self.flat = isinstance(self._serializer, stages.Bytes) and all(
+            isinstance(stage, stages.Transpose) for stage in self._filters
+        )
+        self.raw = self.flat and not codecs
+        self.order = order if self.flat else tuple(range(len(self.shape)))
+        self.stored_shape = shape if self.flat else self.shape
+        self.stored_dtype = values.dtype if self.flat else self.dtype
+        self.windowed = self.flat and self._first.windowed and all(codec.wraps for codec in self._later)
+        self.streams = self.flat and all(codec.streams for codec in codecs)
+
+        self.sharding: Sharding | None = None
+        self.chunks_inside: tuple[int, ...] | None = None
+        if isinstance(self._serializer, Sharding):
+            if len(specs) == 1:
+                self.sharding = self._serializer
+            if shape == tuple(self.shape[axis] for axis in order):
+                inner = self._serializer.inner.shape
+                self.chunks_inside = tuple(inner[order.index(axis)] for axis in range(len(order)))
+
+    def decode_into(self, encoded: Sequence[Buffer], out: Array, verify: bool) -> None:
+        if self.flat:
+            self._decode_bytes(encoded, bytes_of(out), verify)
+            return
+        for position, data in enumerate(self._undo_later(encoded, verify)):
+            try:
+                chunk = self._serializer.decode(self._first.decode(data, verify), verify)
+                for stage in reversed(self._filters):
+                    chunk = stage.decode(chunk)
+                out[position, ...] = chunk
+            except Exception as error:
+                raise as_decode_error(error, position) from error
+
+    def _decode_bytes(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
+        self._first.decode_batch(self._undo_later(encoded, verify) if self._later else encoded, out, verify)
+
+    def _undo_later(self, encoded: Sequence[Buffer], verify: bool) -> Sequence[Buffer]:
+        for codec in reversed(self._later):
+            decoded: list[Buffer] = []
+            try:
+                for data in encoded:
+                    decoded.append(codec.decode(data, verify))
+            except Exception as error:
+                raise as_decode_error(error, len(decoded)) from error
+            encoded = decoded
+        return encoded
+
+    def encode(self, chunks: Array) -> list[Buffer]:
+        """The results may be views of `chunks`."""
+        if self.flat:
+            encoded = self._first.encode_batch(bytes_of(chunks))
+        else:
+            encoded = []
+            for position in range(len(chunks)):
+                chunk = chunks[position, ...]
+                for stage in self._filters:
+                    chunk = stage.encode(chunk)
+                encoded.append(self._first.encode(self._serializer.encode(chunk)))
+        for codec in self._later:
+            encoded = list(map(codec.encode, encoded))
+        return encoded
+
+    def decode_values(self, encoded: Sequence[Buffer], verify: bool) -> Array:
+        """Decode to a batch in the chunks' own axis order and type."""
+        out = np.empty((len(encoded), *self.stored_shape), self.stored_dtype)
+        self.decode_into(encoded, out, verify)
+        axes = [1 + self.order.index(axis) for axis in range(len(self.order))]
+        return out.transpose(0, *axes).astype(self.dtype, copy=False)
+
+    def encode_values(self, chunks: Array) -> list[Buffer]:
+        """Encode a batch in the chunks' own axis order and type."""
+        stored = chunks.transpose(0, *[1 + axis for axis in self.order])
+        return self.encode(stored.astype(self.stored_dtype, order="C", copy=False))
+
+    def window(self, source: Source, verify: bool) -> Window:
+        """Read parts of one chunk of a flat chain."""
+        if not self.windowed:
+            decoded = empty(self.nbytes)
+            self._decode_bytes([source.read(0, source.size)], decoded, verify)
+            return DecodedWindow(decoded)
+        if not self._later:
+            return self._first.window(source, verify)
+        opener: Callable[[Source], Window] = partial(self._first.window, verify=verify)
+        for codec in self._later:
+            opener = partial(codec.wrap_window, opener, verify=verify)
+        return opener(source)
+
+    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+        """Encode one chunk of a flat chain. Each piece, given or yielded, is valid until the next is drawn."""
+        stream = self._first.encode_stream(pieces, threads)
+        for codec in self._later:
+            stream = codec.encode_stream(stream, threads)
+        return stream

@@ -1,0 +1,131 @@
+"""gzip and zlib. libdeflate is fastest but needs whole buffers, so large or unusual chunks are streamed."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import deflate
+
+from blazarr.codecs.base import (
+    KIB,
+    MIB,
+    STEP,
+    Buffer,
+    ByteCodec,
+    Config,
+    DecodeError,
+    Payload,
+    Source,
+    StreamWindow,
+    Window,
+    gather,
+    integer,
+    map_ahead,
+    regroup,
+    stream_threads,
+)
+
+try:
+    from isal import isal_zlib as _streaming
+except ImportError:  # it has no wheels for some processors
+    _streaming = zlib  # type: ignore[misc,unused-ignore]
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_HEADER, _ZLIB_HEADER = _GZIP_MAGIC + b"\x08\0\0\0\0\0\0\xff", b"\x78\x9c"
+_LAST_BLOCK = b"\x03\x00"
+# A decompressor copies the input that it leaves over, so it is given little at a time.
+_FEED = 64 * KIB
+
+
+def _inflate(blocks: Iterator[Buffer], gzip: bool) -> Iterator[Buffer]:
+    """Decode a zlib stream or a run of gzip members, ignoring what follows."""
+    feed = (memoryview(block)[at : at + _FEED] for block in blocks for at in range(0, len(block), _FEED))
+    name, data = "gzip" if gzip else "zlib", b""
+    while True:
+        stream: Any = _streaming.decompressobj(31 if gzip else 15)
+        while not stream.eof:
+            given = data or next(feed, b"")
+            try:
+                piece = stream.decompress(given, STEP)
+            except _streaming.error as error:
+                raise DecodeError(f"{name}: {error}") from error
+            if not (given or piece or stream.eof):
+                raise DecodeError(f"the {name} stream is cut short")
+            data = stream.unconsumed_tail
+            if piece:
+                yield piece
+        data = stream.unused_data
+        while len(data) < len(_GZIP_MAGIC) and (more := next(feed, None)):
+            data += more
+        if not (gzip and data.startswith(_GZIP_MAGIC)):
+            return
+
+
+class _Window(StreamWindow):
+    def __init__(self, source: Source, size: int, verify: bool, gzip: bool) -> None:
+        super().__init__(size, verify)
+        step = source.request_bytes
+        blocks = (source.read(at, min(at + step, source.size)) for at in range(0, source.size, step))
+        self._pieces, self._rest = _inflate(blocks, gzip), memoryview(b"")
+
+    def _pull(self, out: memoryview) -> int:
+        rest = self._rest if len(self._rest) else memoryview(next(self._pieces, b""))
+        count = min(len(out), len(rest))
+        out[:count], self._rest = rest[:count], rest[count:]
+        return count
+
+
+class Deflate(ByteCodec):
+    def __init__(self, config: Config, payload: Payload, *, gzip: bool) -> None:
+        super().__init__(payload)
+        level = integer(config, "level", 1)
+        if not -1 <= level <= 12:
+            raise ValueError(f"level must be from 0 to 9, not {level}")
+        self._gzip, self._level, self._exact = gzip, 6 if level < 0 else level, payload.exact
+        self._compress: Callable[..., bytearray] = deflate.gzip_compress if gzip else deflate.zlib_compress
+        self._decompress: Callable[..., bytearray] = (
+            deflate.gzip_decompress if gzip else deflate.zlib_decompress
+        )
+        self.windowed = self.size > 4 * MIB
+        self.streams = payload.exact and self.size > 32 * MIB
+
+    def encode(self, data: Buffer) -> Buffer:
+        return self._compress(data, self._level)
+
+    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+        """Runs of blocks that each end on a byte boundary can be made side by side, and form one stream."""
+        if not self.streams:
+            yield from super().encode_stream(pieces, threads)
+            return
+        update, checksum = (_streaming.crc32, 0) if self._gzip else (_streaming.adler32, 1)
+
+        def compress(group: memoryview) -> tuple[memoryview, bytes]:
+            stream = zlib.compressobj(min(self._level, 9), wbits=-15)
+            return group, stream.compress(group) + stream.flush(zlib.Z_SYNC_FLUSH)
+
+        yield _GZIP_HEADER if self._gzip else _ZLIB_HEADER
+        for group, blocks in map_ahead(
+            compress, regroup(pieces, MIB // 2), stream_threads(threads, self.size)
+        ):
+            checksum = update(group, checksum)
+            yield blocks
+        if self._gzip:
+            yield _LAST_BLOCK + struct.pack("<II", checksum, self.size & 0xFFFFFFFF)
+        else:
+            yield _LAST_BLOCK + struct.pack(">I", checksum)
+
+    def decode(self, data: Buffer, verify: bool) -> Buffer:
+        if self._exact and self.size < 1 << 31:
+            try:
+                decoded = self._decompress(data, self.size)
+                if len(decoded) == self.size:
+                    return decoded
+            except (deflate.DeflateError, ValueError):
+                pass  # libdeflate gives no cause, and stops after the first member
+        return gather(lambda: _inflate(iter([data]), self._gzip), self.size)
+
+    def window(self, source: Source, verify: bool) -> Window:
+        return _Window(source, self.size, verify, self._gzip)

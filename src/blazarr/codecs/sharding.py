@@ -1,0 +1,140 @@
+"""sharding_indexed: the index, and the plain route for shards that the engine cannot read by range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from blazarr.codecs.base import MIB, VARIABLE_LIMIT, Array, Buffer, Config, DecodeError, Payload, Serializer
+from blazarr.codecs.stages import check_keys
+from blazarr.format import CodecSpec
+
+if TYPE_CHECKING:
+    from blazarr.codecs.chain import Chain
+
+# Inner chunks in one shard: an index of 256 MiB.
+INDEX_LIMIT = 1 << 24
+
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_DEFAULTS = {"codecs": [_BYTES], "index_codecs": [_BYTES, {"name": "crc32c"}]}
+
+
+def nested_specs(config: Config, key: str) -> list[CodecSpec]:
+    entries = config.get(key, _DEFAULTS[key])
+    if not isinstance(entries, list | tuple):
+        raise ValueError(f"{key} must be a list, not {entries!r}")
+    specs = []
+    for entry in entries:
+        fields = entry if isinstance(entry, Mapping) else {"name": entry}
+        name, configuration = fields.get("name"), fields.get("configuration") or {}
+        if not (isinstance(name, str) and isinstance(configuration, Mapping)):
+            raise ValueError(f"{key} holds {entry!r}, which is not a codec")
+        specs.append(CodecSpec(name, configuration))
+    return specs
+
+
+class Sharding(Serializer):
+    def __init__(
+        self,
+        config: Config,
+        shape: tuple[int, ...],
+        fill: Array,
+        build: Callable[[Sequence[CodecSpec], tuple[int, ...], Array], Chain],
+    ) -> None:
+        check_keys(config, "chunk_shape", "codecs", "index_codecs", "index_location")
+        inner: Any = config.get("chunk_shape")
+        if not (
+            isinstance(inner, list | tuple)
+            and len(inner) == len(shape)
+            and all(type(n) is int and n > 0 and size % n == 0 for n, size in zip(inner, shape, strict=True))
+        ):
+            raise ValueError(f"the inner chunk shape {inner!r} must divide the shard shape {shape}")
+        location = config.get("index_location", "end")
+        if location not in ("start", "end"):
+            raise ValueError(f"index_location must be 'start' or 'end', not {location!r}")
+        self._shape, self.index_at_start = shape, location == "start"
+        self.counts = tuple(size // n for n, size in zip(inner, shape, strict=True))
+        count = math.prod(self.counts)
+        if count > INDEX_LIMIT:
+            raise ValueError(f"a shard of {count} inner chunks is over the limit of {INDEX_LIMIT}")
+
+        self.inner = build(nested_specs(config, "codecs"), tuple(inner), fill)
+        # Read as signed, the marker of an absent chunk is -1.
+        self._index = build(nested_specs(config, "index_codecs"), (*self.counts, 2), np.array(-1, np.int64))
+        if not self._index.encoded.exact:
+            raise ValueError("index_codecs must give a fixed size, so they cannot compress")
+        self.index_nbytes = self._index.encoded.size
+
+        # Shards may have unused bytes.
+        chunks_size = 2 * count * self.inner.encoded.size + MIB
+        if fill.dtype.hasobject:
+            chunks_size = min(chunks_size, VARIABLE_LIMIT)
+        self.payload = Payload(self.index_nbytes + chunks_size, False)
+
+    def decode_index(self, data: Buffer, object_size: int, verify: bool) -> Array:
+        """The (offset, length) of each inner chunk in C order, with (-1, -1) for those that are absent."""
+        if len(data) != self.index_nbytes or object_size < self.index_nbytes:
+            raise DecodeError(f"{object_size} bytes are too few for a shard index of {self.index_nbytes}")
+        try:
+            index = self._index.decode_values([data], verify).reshape(-1, 2)
+        except DecodeError as error:
+            raise DecodeError(f"in the shard index, {error}") from error
+        low = self.index_nbytes if self.index_at_start else 0
+        room = object_size - self.index_nbytes
+        # As unsigned numbers, those below the range are far above it.
+        offsets, lengths = (index[:, 0] - low).view(np.uint64), index[:, 1].view(np.uint64)
+        outside = np.maximum(np.maximum(offsets, lengths), offsets + lengths) > room
+        if outside.any():
+            outside &= (index[:, 0] & index[:, 1]) != -1
+            if outside.any():
+                position = int(outside.argmax())
+                offset, length = index[position].astype(np.uint64).tolist()
+                raise DecodeError(
+                    f"the shard index puts inner chunk {position} at bytes {offset} to {offset + length}, "
+                    f"but the shard's data is at {low} to {low + room}"
+                )
+        return index
+
+    def encode_index(self, index: Array) -> Buffer:
+        return self._index.encode_values(index.reshape(1, *self.counts, 2))[0]
+
+    def _by_chunk(self, shard: Array) -> Array:
+        """A view of shape `(*counts, *inner.shape)`."""
+        ndim = len(self.counts)
+        split = shard.reshape([n for pair in zip(self.counts, self.inner.shape, strict=True) for n in pair])
+        return split.transpose(*range(0, 2 * ndim, 2), *range(1, 2 * ndim, 2)) if ndim else split
+
+    def encode(self, chunk: Array) -> Buffer:
+        chunks = np.ascontiguousarray(self._by_chunk(chunk)).reshape(-1, *self.inner.shape)
+        rows, fill = chunks.reshape(len(chunks), -1), self.inner.fill.reshape(1)
+        if not rows.dtype.hasobject:  # compare bits: -0.0 is not 0.0
+            rows, fill = rows.view(np.uint8).reshape(*rows.shape, -1), fill.view(np.uint8)
+        present = (rows != fill).reshape(len(chunks), -1).any(axis=1)
+        encoded = self.inner.encode_values(chunks if present.all() else chunks[present])
+        lengths = np.array(list(map(len, encoded)), np.int64)
+        index = np.full((len(chunks), 2), -1, np.int64)
+        index[present, 0] = lengths.cumsum() - lengths + (self.index_nbytes if self.index_at_start else 0)
+        index[present, 1] = lengths
+        encoded.insert(0 if self.index_at_start else len(encoded), self.encode_index(index))
+        if (size := sum(map(len, encoded))) > self.payload.size:
+            raise ValueError(f"a shard of {size} bytes is over the limit of {self.payload.size}")
+        return b"".join(encoded)
+
+    def decode(self, data: Buffer, verify: bool) -> Array:
+        view = memoryview(data)
+        stored_index = view[: self.index_nbytes] if self.index_at_start else view[-self.index_nbytes :]
+        index = self.decode_index(stored_index, len(view), verify)
+        present = np.flatnonzero(index[:, 0] >= 0)
+        encoded = [view[offset : offset + length] for offset, length in index[present].tolist()]
+        try:
+            chunks = self.inner.decode_values(encoded, verify)
+        except DecodeError as error:
+            raise DecodeError(f"in inner chunk {present[error.position]}, {error}") from error
+        shard = np.empty(self._shape, self.inner.dtype)
+        if len(present) < len(index):
+            shard[...] = self.inner.fill
+        self._by_chunk(shard)[np.newaxis][np.unravel_index(present, (1, *self.counts))] = chunks
+        return shard

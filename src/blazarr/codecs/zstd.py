@@ -1,0 +1,245 @@
+"""Zstandard (RFC 8878). Writes one frame; reads any run of frames, and ignores what follows them."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import zstandard
+
+from blazarr.codecs.base import (
+    KIB,
+    MIB,
+    STEP,
+    Buffer,
+    ByteCodec,
+    Config,
+    DecodeError,
+    Payload,
+    Source,
+    StreamWindow,
+    Window,
+    gather,
+    integer,
+    stream_threads,
+    too_long,
+    wrong_size,
+)
+
+_MAGIC, _SKIPPABLE = 0xFD2FB528, 0x184D2A50
+_LONGEST_HEADER = 18
+_FRAME_START, _TWO_WORDS, _BLOCK = struct.Struct("<IB"), struct.Struct("<II"), struct.Struct("<HB")
+_TRUNCATED = "the zstd frame is cut short"
+
+# Up to this size, the chunks of a batch go through the library in one call.
+_SMALL = 64 * KIB
+# zstd may scribble 32 bytes past a frame's end, so shorter chunks could not prove that they filled a batch.
+_TINY = 64
+_SENTINEL = bytes.fromhex("9d3c71e5b20f48a6")
+
+# Idle contexts. Popping and appending are atomic, so no lock can be left held by a fork.
+_decompressors: list[zstandard.ZstdDecompressor] = []
+_compressors: dict[tuple[int, bool], list[zstandard.ZstdCompressor]] = {}
+_LARGEST_KEPT = 32 * MIB
+
+
+def _decompressor() -> zstandard.ZstdDecompressor:
+    try:
+        return _decompressors.pop()
+    except IndexError:
+        return zstandard.ZstdDecompressor(max_window_size=1 << 31)
+
+
+def _keep(context: Any, idle: list[Any]) -> None:
+    if context.memory_size() <= _LARGEST_KEPT:
+        idle.append(context)
+
+
+class _Frames:
+    """Follows frame and block headers to where the frames end: the library takes a cut stream for a whole one."""
+
+    __slots__ = ("_in_frame", "_size", "_trailer", "checksummed", "done", "end")
+
+    def __init__(self, size: int) -> None:
+        self._size, self._in_frame, self._trailer = size, False, 0
+        self.end, self.done, self.checksummed = 0, False, False
+
+    def follow(self, data: Buffer, base: int, stop: int) -> None:
+        """Pass the headers that begin before `stop`. `data` holds them, and starts at `base`."""
+        end = self.end
+        try:
+            while end < stop:
+                if self._in_frame:
+                    low, high = _BLOCK.unpack_from(data, end - base)
+                    is_run = low & 6 == 2
+                    end += 4 if is_run else 3 + (low >> 3 | high << 13)
+                    if low & 1:
+                        end += self._trailer
+                        self._in_frame = False
+                    continue
+                magic, flags = _FRAME_START.unpack_from(data, end - base) if self._size - end > 4 else (0, 0)
+                if magic == _MAGIC:
+                    single_segment = flags >> 5 & 1
+                    end += (
+                        6 - single_segment + (0, 1, 2, 4)[flags & 3] + (single_segment, 2, 4, 8)[flags >> 6]
+                    )
+                    self._in_frame, self._trailer = True, flags & 4
+                    self.checksummed |= bool(flags & 4)
+                elif magic & ~15 == _SKIPPABLE:
+                    end += 8 + _TWO_WORDS.unpack_from(data, end - base)[1]
+                else:
+                    self.done = True
+                    break
+        except struct.error:
+            raise DecodeError(_TRUNCATED) from None
+        if not end:
+            raise DecodeError("it does not start with a zstd frame")
+        if end > self._size or (end == self._size and self._in_frame):
+            raise DecodeError(_TRUNCATED)
+        self.end, self.done = end, self.done or end == self._size
+
+
+def _whole_frames(data: Buffer) -> Buffer:
+    frames = _Frames(len(data))
+    frames.follow(data, 0, len(data))
+    return data if frames.end == len(data) else memoryview(data)[: frames.end]
+
+
+class _Feed:
+    """A source as the file that the library reads, ending with the last frame."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._position = source, 0
+        self.frames = _Frames(source.size)
+
+    def read(self, count: int) -> Buffer:
+        frames, source, start = self.frames, self._source, self._position
+        if frames.done and start >= frames.end:
+            return b""
+        stop = source.size if source.size - start <= count + _LONGEST_HEADER else start + count
+        data = source.read(start, min(stop + _LONGEST_HEADER, source.size))
+        frames.follow(data, start, stop)
+        self._position = min(stop, frames.end)
+        return memoryview(data)[: self._position - start]
+
+
+class _Window(StreamWindow):
+    def __init__(self, source: Source, size: int, verify: bool) -> None:
+        super().__init__(size, verify)
+        feed: Any = _Feed(source)
+        self._frames: _Frames = feed.frames
+        self._context = _decompressor()
+        self._reader = self._context.stream_reader(feed, source.request_bytes, True, False)
+
+    def _pull(self, out: memoryview) -> int:
+        try:
+            return self._reader.readinto(out)
+        except zstandard.ZstdError as error:
+            raise DecodeError(str(error)) from error
+
+    def _has_checksum(self) -> bool:
+        return self._frames.checksummed
+
+    def finish(self, whole: bool) -> None:
+        super().finish(whole)
+        del self._reader
+        _keep(self._context, _decompressors)
+
+
+class Zstd(ByteCodec):
+    def __init__(self, config: Config, payload: Payload) -> None:
+        super().__init__(payload)
+        self._level = max(-(1 << 17), min(integer(config, "level", 0), zstandard.MAX_COMPRESSION_LEVEL))
+        self._checksum = bool(config.get("checksum"))
+        self._idle = _compressors.setdefault((self._level, self._checksum), [])
+        self.streams = payload.exact
+        self.windowed = self.size > STEP
+        self._joins = payload.exact and _TINY <= self.size <= _SMALL
+        if self._joins:
+            from numcodecs.zstd import decompress
+
+            self._decompress_joined = decompress
+
+    def _compressor(self) -> zstandard.ZstdCompressor:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return zstandard.ZstdCompressor(self._level, write_checksum=self._checksum)
+
+    def encode(self, data: Buffer) -> Buffer:
+        context = self._compressor()
+        encoded = context.compress(data)
+        _keep(context, self._idle)
+        return encoded
+
+    def encode_batch(self, data: memoryview) -> list[Buffer]:
+        count = len(data) // self.size
+        if count < 4 or self.size > _SMALL or "multi_compress_to_buffer" not in zstandard.backend_features:
+            return super().encode_batch(data)
+        segments = np.full((count, 2), self.size, np.uint64)
+        segments[:, 0] = np.arange(0, len(data), self.size)
+        context: Any = self._compressor()
+        frames = context.multi_compress_to_buffer(zstandard.BufferWithSegments(data, segments.tobytes()))
+        _keep(context, self._idle)
+        return [memoryview(frames[position]) for position in range(count)]
+
+    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+        if not self.streams:
+            yield from super().encode_stream(pieces, threads)
+            return
+        for_level = zstandard.ZstdCompressionParameters.from_level
+        options = {"source_size": self.size, "write_checksum": self._checksum, "write_content_size": True}
+        if threads > 1:
+            # The default job is four windows long, and several are buffered.
+            job_size = max(MIB, 1 << for_level(self._level, **options).window_log - 1)
+            options |= {"threads": stream_threads(threads, self.size), "job_size": job_size}
+        context = zstandard.ZstdCompressor(compression_params=for_level(self._level, **options))
+        stream = context.compressobj(self.size)
+        for piece in pieces:
+            if encoded := stream.compress(piece):
+                yield encoded
+        yield stream.flush()
+
+    def decode(self, data: Buffer, verify: bool) -> Buffer:
+        frames, context = _whole_frames(data), _decompressor()
+        if zstandard.frame_content_size(frames) > self.size:
+            raise too_long(self.size)
+
+        def pieces() -> Iterator[Buffer]:
+            reader = context.stream_reader(frames, read_across_frames=True)
+            while piece := reader.read(min(self.size + 1, STEP)):
+                yield piece
+
+        decoded = gather(pieces, self.size)
+        _keep(context, _decompressors)
+        return decoded
+
+    def decode_one(self, data: Buffer, out: memoryview, verify: bool) -> None:
+        context = _decompressor()
+        reader = context.stream_reader(_whole_frames(data), STEP, True)
+        if (count := reader.readinto(out)) != self.size:
+            raise wrong_size(count, self.size)
+        if reader.read(1):
+            raise too_long(self.size)
+        _keep(context, _decompressors)
+
+    def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
+        if not (self._joins and len(encoded) > 1 and self._decode_joined(encoded, out)):
+            super().decode_batch(encoded, out, verify)
+
+    def _decode_joined(self, encoded: Sequence[Buffer], out: memoryview) -> bool:
+        """Decode all in one call. False if anything is unusual: the plain route then says what."""
+        # A cut frame can swallow the next one whole, and the library does not say how much it wrote.
+        out[-len(_SENTINEL) :] = _SENTINEL
+        try:
+            if set(map(zstandard.frame_content_size, encoded)) != {self.size}:
+                return False
+            self._decompress_joined(b"".join(encoded), out)
+        except (zstandard.ZstdError, RuntimeError, ValueError):
+            return False
+        return out[-len(_SENTINEL) :] != _SENTINEL
+
+    def window(self, source: Source, verify: bool) -> Window:
+        return _Window(source, self.size, verify)
