@@ -1,0 +1,8 @@
+"""Runs reads and writes: plans become batches, and batches run on the thread pool."""
+
+from blazarr.engine.caches import forget_cached
+from blazarr.engine.core import Engine
+from blazarr.engine.objects import map_requests, update_object
+from blazarr.engine.pool import Cancellation, Cancelled
+
+__all__ = ["Cancellation", "Cancelled", "Engine", "forget_cached", "map_requests", "update_object"]

@@ -1,0 +1,225 @@
+"""Moving values between the caller's array and a block: some cells' values, stacked as they are stored."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blazarr.indexing import Edges, Region, Span
+
+Block: TypeAlias = NDArray[Any]
+
+# Below these, a NumPy loop over one row, or one assignment, costs more than the bytes that it moves.
+_SHORT_ROW_BYTES = 512
+_SMALL_COPY_BYTES = 16 << 10
+_SCAN_ITEMS = 1 << 16
+_SCRATCH_BYTES = 2 << 20
+_LARGEST_KEPT_SCRATCH_BYTES = 8 << 20
+_KEPT_SCRATCH_COUNT = 2 * (os.cpu_count() or 1) + 2
+
+_spare: list[NDArray[np.uint8]] = []
+
+
+class Scratch:
+    """Lends bytes that were used before: fresh memory costs a page fault for every 4 KiB."""
+
+    __slots__ = ("_buffers",)
+
+    def __init__(self) -> None:
+        self._buffers: list[NDArray[np.uint8]] = []
+
+    def take(self, nbytes: int) -> NDArray[np.uint8]:
+        try:
+            buffer = _spare.pop()
+        except IndexError:
+            buffer = None
+        if buffer is None or len(buffer) < nbytes:
+            buffer = np.empty(max(nbytes, _SCRATCH_BYTES), np.uint8)
+        self._buffers.append(buffer)
+        return buffer[:nbytes]
+
+    def __enter__(self) -> Scratch:
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        # After a failure, a task that was left behind may still be using them.
+        if failure is None:
+            for buffer in reversed(self._buffers):
+                if len(buffer) <= _LARGEST_KEPT_SCRATCH_BYTES and len(_spare) < _KEPT_SCRATCH_COUNT:
+                    _spare.append(buffer)
+
+
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    """The memory of a C-contiguous array."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def assign(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """`target[...] = source`, with each short row moved as one item."""
+    size = target.itemsize
+    if (
+        target.nbytes > _SMALL_COPY_BYTES
+        and 1 < target.shape[-1] <= _SHORT_ROW_BYTES // size
+        and target.strides[-1] == size == source.strides[-1]
+        and target.dtype == source.dtype
+        and not target.dtype.hasobject
+    ):
+        row = np.dtype((np.void, target.shape[-1] * size))
+        target, source = target.view(row), source.view(row)
+    target[...] = source
+
+
+class Layout:
+    """Cells of one shape, type and axis order. A block of n of them has the shape (n, *stored_shape)."""
+
+    def __init__(self, edges: Edges, order: Edges, dtype: np.dtype[Any], fill: NDArray[Any]) -> None:
+        self.edges = edges
+        self.order = order
+        self.dtype = dtype
+        self.fill = fill.astype(dtype)
+        self.stored_shape = tuple(edges[axis] for axis in order)
+        self.nbytes = math.prod(edges) * dtype.itemsize
+        ndim = len(edges)
+        self._stored_at = tuple(order.index(axis) for axis in range(ndim))
+        self.strides = tuple(
+            math.prod(self.stored_shape[at + 1 :]) * dtype.itemsize for at in self._stored_at
+        )
+        # From (cells along each axis..., stored axes...) to (cells, within a cell) for each axis in turn.
+        self._interleave = [each for axis, at in enumerate(self._stored_at) for each in (axis, ndim + at)]
+        self._separate = [self._interleave.index(axis) for axis in range(2 * ndim)]
+        self._slabs: dict[int, Layout] = {}
+
+    def slab(self, nbytes: int) -> Layout:
+        """The layout of the stretches, of at most about `nbytes`, that a cell's bytes divide into."""
+        if nbytes not in self._slabs:
+            edges, room = [1] * len(self.edges), max(nbytes // self.dtype.itemsize, 1)
+            for axis in reversed(self.order):
+                cuts = -(-self.edges[axis] // room)
+                edges[axis] = -(-self.edges[axis] // cuts)
+                room = room // edges[axis] if cuts == 1 else 1
+            self._slabs[nbytes] = Layout(tuple(edges), self.order, self.dtype, self.fill)
+        return self._slabs[nbytes]
+
+    def new_block(self, count: int, scratch: Scratch) -> Block:
+        if self.dtype.hasobject:
+            return np.empty((count, *self.stored_shape), self.dtype)
+        return np.ndarray((count, *self.stored_shape), self.dtype, scratch.take(count * self.nbytes).data)
+
+    def block_in_place(self, region: Region) -> Block | None:
+        """The caller's own memory as a block, where it is laid out as one."""
+        if region.array.dtype != self.dtype:
+            return None
+        where, shape = [], []
+        for part in region.parts:
+            if not isinstance(part, Span) or not part.fills(self.edges):
+                return None
+            where.append(part.destination())
+            shape += [part.count // self.edges[part.axis], self.edges[part.axis]]
+        block = region.array[(*where, ...)].reshape(shape).transpose(self._separate)
+        return block.reshape(-1, *self.stored_shape) if block.flags.c_contiguous else None
+
+    def stretch_in_place(self, region: Region, nbytes: int) -> memoryview | None:
+        """The caller's own memory, where it is laid out as the `nbytes` of a cell that the region spans."""
+        if region.array.dtype != self.dtype or region.size * self.dtype.itemsize != nbytes:
+            return None
+        where = [part.destination() for part in region.parts if isinstance(part, Span)]
+        if len(where) != len(self.edges):
+            return None
+        stretch = region.array[(*where, ...)].transpose(self.order)
+        return bytes_of(stretch) if stretch.flags.c_contiguous else None
+
+    def unload(self, block: Block, region: Region) -> None:
+        """Copy what the region selects from the block of its cells into the caller's array."""
+        pairs = self._pairs(block, region)
+        if pairs is not None:
+            for inside, outside in pairs:
+                assign(outside, inside)
+        else:
+            _, tile, positions, destinations = self._tile(block, region)
+            region.array[destinations] = tile[positions]
+
+    def load(self, block: Block, region: Region) -> None:
+        """Copy the caller's values into the block of the region's cells."""
+        pairs = self._pairs(block, region)
+        if pairs is not None:
+            for inside, outside in pairs:
+                assign(inside, outside)
+        else:
+            cells, tile, positions, destinations = self._tile(block, region)
+            tile[positions] = region.array[destinations]
+            if not np.may_share_memory(tile, block):
+                assign(cells, tile.reshape(cells.shape))
+
+    def unload_fill(self, region: Region) -> None:
+        """Put the fill value in all of the region."""
+        where = [part.destination() for part in region.parts]
+        region.array[_outer(where)] = self.fill
+
+    def _pairs(self, block: Block, region: Region) -> Iterator[tuple[Block, NDArray[Any]]] | None:
+        """Matching views of the block and the caller's array; None if it would take too many."""
+        runs = [part.runs(self.edges) for part in region.parts if isinstance(part, Span)]
+        if len(runs) != len(self.edges):
+            return None
+        if math.prod(map(len, runs)) > 3 ** len(runs) + block.nbytes // _SMALL_COPY_BYTES:
+            return None
+        counts = [along[-1][0].stop for along in runs]
+        cells = block.reshape((*counts, *self.stored_shape)).transpose(self._interleave)
+        return _matching_views(cells, region.array, runs)
+
+    def _tile(self, block: Block, region: Region) -> tuple[Block, Block, tuple[Any, ...], tuple[Any, ...]]:
+        """The cells side by side, as a view and with one axis a part; and the keys into that and the array."""
+        parts = region.parts
+        counts = [part.cell_count(self.edges) for part in parts]
+        axes: list[int] = []
+        lengths, positions, destinations = [], [], []
+        for place, part in enumerate(parts):
+            axes += [place, *(len(parts) + self._stored_at[axis] for axis in part.axes)]
+            lengths.append(counts[place] * math.prod([self.edges[axis] for axis in part.axes]))
+            position, destination = part.in_tile(self.edges)
+            positions.append(position)
+            destinations.append(destination)
+        cells = block.reshape((*counts, *self.stored_shape)).transpose(axes)
+        return cells, cells.reshape(lengths), _outer(positions), _outer(destinations)
+
+    def all_fill(self, block: Block) -> list[bool]:
+        """For each cell of the block, whether it is the fill value bit for bit."""
+        if self.dtype.hasobject:
+            return cast(list[bool], (block == self.fill).reshape(len(block), -1).all(axis=1).tolist())
+        word = np.dtype(f"u{math.gcd(self.dtype.itemsize, 8)}")
+        pattern = self.fill.reshape(1).view(word)
+        items = block.reshape(-1).view(word).reshape(len(block), -1, len(pattern))
+        # Most cells differ within a small sample, so that only the rest are looked at whole.
+        sample = items[:, :: items.shape[1] // 8 | 1]
+        verdicts: list[bool] = (sample == pattern).all(axis=(1, 2)).tolist()
+        for place in itertools.compress(range(len(block)), verdicts):
+            verdicts[place] = all(
+                (items[place, start : start + _SCAN_ITEMS] == pattern).all()
+                for start in range(0, items.shape[1], _SCAN_ITEMS)
+            )
+        return verdicts
+
+
+def _matching_views(
+    cells: Block, array: NDArray[Any], runs: list[list[tuple[slice, slice, slice]]]
+) -> Iterator[tuple[Block, NDArray[Any]]]:
+    insides = itertools.product(*[[run[:2] for run in along] for along in runs])
+    outsides = itertools.product(*[[run[2] for run in along] for along in runs])
+    for inner, outer in zip(insides, outsides, strict=True):
+        inside = cells[(*itertools.chain(*inner), ...)]
+        yield inside, array[(*outer, ...)].reshape(inside.shape)
+
+
+def _outer(keys: list[Any]) -> tuple[Any, ...]:
+    """A NumPy key that applies each slice or array to its own axis."""
+    arrays = [place for place, key in enumerate(keys) if not isinstance(key, slice)]
+    if len(arrays) > 1:
+        first, end = arrays[0], arrays[-1] + 1
+        mesh = [np.arange(k.start, k.stop, k.step) if isinstance(k, slice) else k for k in keys[first:end]]
+        keys[first:end] = np.ix_(*mesh)
+    return (*keys, ...)

@@ -1,0 +1,160 @@
+"""Lays the caller's values over what some chunks held, and encodes the result."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import itertools
+import operator
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from blazarr.codecs.base import DecodeError
+from blazarr.config import Settings
+from blazarr.engine import pool, tuning
+from blazarr.engine.blocks import Block, Scratch, bytes_of
+from blazarr.engine.decode import decode_chunks
+from blazarr.engine.sources import ChunkSource, open_window
+from blazarr.engine.stored import StoredArray
+from blazarr.indexing import Edges, Region
+from blazarr.storage.base import Buffer, Missing
+
+
+class Encoder:
+    """Encodes the pieces of one region. A chunk that need not be stored comes out as None."""
+
+    def __init__(self, array: StoredArray, settings: Settings, whole: Region, effort: tuning.Effort) -> None:
+        self.array, self.settings, self.layout = array, settings, array.layout
+        self.keeps_empty = settings.write_empty_chunks or array.keeps_empty_chunks
+        chain, count = array.chain, whole.cell_count(array.chunk_shape)
+        large = tuning.SLAB_BYTES if chain.raw else tuning.LARGE_CHUNK_BYTES
+        # Whether chunks go through `stream` and not `batch`.
+        self.streams = chain.streams and chain.nbytes > large
+        self._threads_each = max(effort.threads // count, 1)
+        # Many threads wait on a remote store, but only `threads` of them may compute.
+        self._computing: contextlib.AbstractContextManager[Any] = (
+            threading.Semaphore(effort.threads) if array.store.remote else contextlib.nullcontext()
+        )
+        values = whole.array
+        self._constant: list[Buffer | None] | None = None
+        self._is_constant = not any(s and n > 1 for s, n in zip(values.strides, values.shape, strict=True))
+
+    def keeping_empty(self) -> Encoder:
+        """The same encoder, for which no chunk comes out as None."""
+        twin = copy.copy(self)
+        twin.keeps_empty, twin._constant = True, None
+        return twin
+
+    def batch(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Sequence[Buffer | None]:
+        """The region's chunks, encoded. They may point into `scratch` or the caller's array."""
+        layout, edges = self.layout, self.layout.edges
+        count, fills = region.cell_count(edges), region.fills(edges)
+        if fills and self._constant is not None:
+            return self._constant * count
+        block = layout.block_in_place(region) if fills else None
+        if block is None:
+            block = layout.new_block(count, scratch)
+            if not fills:
+                self._load_old(region, old, block)
+            layout.load(block, region)
+        if fills and self._is_constant:
+            self._constant = [data and bytes(data) for data in self._encode(block[:1])]
+            return self._constant * count
+        return self._encode(block)
+
+    def _load_old(self, region: Region, old: ChunkSource | None, block: Block) -> None:
+        """Put their present values in the chunks that the region does not fill."""
+        layout = self.layout
+        kept = [place for place, filled in enumerate(region.filled(layout.edges)) if not filled]
+        if old is None:
+            block[kept if len(kept) < len(block) else ...] = layout.fill
+            return
+        chunks = region.cells(layout.edges)
+        with Scratch() as scratch:
+            found = block if len(kept) == len(block) else layout.new_block(len(kept), scratch)
+            absent = decode_chunks(self.array, old, [chunks[place] for place in kept], found, self.settings)
+            if absent:
+                found[absent] = layout.fill
+            if found is not block:
+                block[kept] = found
+
+    def _encode(self, block: Block) -> Sequence[Buffer | None]:
+        with self._computing:
+            empty = [] if self.keeps_empty else self.layout.all_fill(block)
+            if not any(empty):
+                return self.array.chain.encode(block)
+            stored = [place for place, is_empty in enumerate(empty) if not is_empty]
+            encoded = iter(self.array.chain.encode(block[stored]) if stored else ())
+            return [None if is_empty else next(encoded) for is_empty in empty]
+
+    def stream(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Iterator[Buffer] | None:
+        """The region's one large chunk, encoded piece by piece. A piece lasts until the next is drawn."""
+        slabs = self._slabs(region, old, scratch)
+        if not self.keeps_empty:
+            blanks = []
+            for values in slabs:
+                if not self.layout.all_fill(values[np.newaxis])[0]:
+                    break
+                blanks.append(len(values))
+            else:
+                return None
+            blank = np.full(max(blanks, default=0), self.layout.fill)
+            slabs = itertools.chain((blank[:length] for length in blanks), [values], slabs)
+        return self.array.chain.encode_stream(map(bytes_of, slabs), self._threads_each)
+
+    def _slabs(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Iterator[Block]:
+        """The chunk's new values in stored order, as flat arrays."""
+        layout, chunk = self.layout, region.cells(self.layout.edges)[0]
+        in_place = layout.block_in_place(region)
+        if in_place is not None:
+            # Files take writes fastest at offsets that are multiples of a large power of two.
+            values, step = in_place.reshape(-1), max(tuning.SLAB_BYTES // layout.dtype.itemsize, 1)
+            for start in range(0, len(values), step):
+                pool.check()
+                yield values[start : start + step]
+            return
+
+        slab = layout.slab(tuning.SLAB_BYTES)
+        pieces = {p.cells(slab.edges)[0]: p for p in region.within(chunk, layout.edges).boxes(slab.edges, 1)}
+        block = slab.new_block(1, scratch)
+        try:
+            with contextlib.ExitStack() as stack:
+                window = None
+                if old is not None and not region.fills(layout.edges):
+                    with contextlib.suppress(Missing):
+                        encoded = stack.enter_context(contextlib.closing(old.open(chunk)))
+                        window = open_window(self.array, encoded, self.settings)
+                for cell, start, length in self._slab_places(slab.edges):
+                    pool.check()
+                    values, piece = block.reshape(-1)[:length], pieces.get(cell)
+                    if (
+                        piece is None
+                        or piece.size < length
+                        or not piece.covers(cell, slab.edges, layout.edges)
+                    ):
+                        if window is None:
+                            values[...] = layout.fill
+                        else:
+                            window.read_into(start, bytes_of(values))
+                    if piece is not None:
+                        slab.load(block, piece)
+                    yield values
+                if window is not None:
+                    window.finish(True)
+        except DecodeError as cause:
+            raise self.array.damaged(chunk, cause) from None
+
+    def _slab_places(self, slab_edges: Edges) -> Iterator[tuple[Edges, int, int]]:
+        """Each slab of a chunk in stored order: its cell, its byte offset and its number of elements."""
+        layout = self.layout
+        along = [range(0, layout.edges[axis], slab_edges[axis]) for axis in layout.order]
+        for stored in itertools.product(*along):
+            corner = [stored[layout.order.index(axis)] for axis in range(len(stored))]
+            length = 1
+            for at, edge, end in zip(corner, slab_edges, layout.edges, strict=True):
+                length *= min(edge, end - at)
+            cell = tuple(map(operator.floordiv, corner, slab_edges))
+            yield cell, sum(map(operator.mul, corner, layout.strides)), length

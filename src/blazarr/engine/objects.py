@@ -1,0 +1,78 @@
+"""Operations on whole small objects, and retrying when another writer comes between."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from blazarr.config import Settings
+from blazarr.engine import pool
+from blazarr.errors import StorageError
+from blazarr.storage.base import Buffer, Conflict, Missing, Store
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_PATIENCE_SECONDS = 600
+_FIRST_PAUSE_SECONDS = 0.01
+_LONGEST_PAUSE_SECONDS = 0.5
+
+
+def attempts(store: Store, key: str) -> Iterator[None]:
+    """One item for each try at an update. Random pauses between them spread the rivals out."""
+    yield
+    deadline, pause = time.monotonic() + _PATIENCE_SECONDS, _FIRST_PAUSE_SECONDS
+    while time.monotonic() < deadline:
+        # Not `random`: forked rivals would draw the same pauses.
+        time.sleep(pause * os.urandom(1)[0] / 255)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        pool.check()
+        yield
+    raise StorageError(f"{store.url(key)}: other writers came first at every try for {_PATIENCE_SECONDS} s")
+
+
+def update_object(
+    store: Store,
+    key: str,
+    settings: Settings,
+    change: Callable[[Buffer | None], Buffer | None],
+    *,
+    repeatable: bool = True,
+) -> None:
+    """Replace an object by `change` of it (of None, if absent), with no other writer between.
+
+    `change` may be called again, and returns None to leave the object as it is. Unless applying it twice
+    is harmless (`repeatable`), an update that may or may not have landed is an error.
+    """
+    for _ in attempts(store, key):
+        try:
+            with store.begin(key, settings) as writer:
+                try:
+                    with writer.previous() as reader:
+                        old = reader.read_all()
+                except Missing:
+                    old = None
+                new = change(old)
+                if new is not None:
+                    writer.append([new])
+                    writer.commit()
+                return
+        except Conflict as conflict:
+            if conflict.uncertain and not repeatable:
+                raise StorageError(
+                    f"{store.url(key)}: the store's answer was lost while another writer was at work, "
+                    "so this change may or may not have been made"
+                ) from None
+
+
+def map_requests(store: Store, function: Callable[[T], R], items: Iterable[T], settings: Settings) -> list[R]:
+    """`function` of each item: all at once on a remote store, otherwise in turn."""
+    results: dict[int, R] = {}
+
+    def call(numbered: tuple[int, T]) -> None:
+        results[numbered[0]] = function(numbered[1])
+
+    pool.run(enumerate(items), call, settings.concurrency if store.remote else 1, abandon=True)
+    return [results[number] for number in range(len(results))]

@@ -1,0 +1,264 @@
+"""The thread pool. The caller works too, and a task may run tasks of its own.
+
+A job is an iterator of tasks. Idle workers join any open job that has room; a caller that waits for its
+helpers joins the jobs that they have opened. So work that is split unevenly still uses every core.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self, TypeVar
+
+from blazarr.config import Settings
+
+T = TypeVar("T")
+
+_END: Any = object()
+# How long Ctrl-C waits for tasks that are stuck on a lock or a slow link.
+_GRACE_SECONDS = 0.5
+_POLL_SECONDS = 0.05
+
+
+class Cancelled(Exception):
+    """The call was cancelled, or another of its tasks failed."""
+
+
+class _Job:
+    __slots__ = ("draw", "error", "function", "helpers", "parent", "root", "seats", "tasks", "width")
+
+    def __init__(self, tasks: Iterator[Any], function: Callable[[Any], object], width: int) -> None:
+        self.tasks = tasks
+        self.function = function
+        self.width = width
+        self.draw = threading.Lock()
+        self.helpers = 0
+        self.error: BaseException | None = None
+        self.parent: _Job | None = _here.job
+        self.root: _Job = self.parent.root if self.parent else self
+        self.seats = 0  # on a root: the workers busy anywhere below it
+
+    def lineage(self) -> Iterator[_Job]:
+        job: _Job | None = self
+        while job is not None:
+            yield job
+            job = job.parent
+
+
+class _Here(threading.local):
+    job: _Job | None = None
+    token: Cancellation | None = None
+
+
+class Cancellation:
+    """Stops the engine calls made inside `with token:`, at their next batch."""
+
+    def __init__(self) -> None:
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        self.cancelled = True
+
+    def __enter__(self) -> Self:
+        self._outer, _here.token = _here.token, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _here.token = self._outer
+
+
+def check() -> None:
+    """Raise `Cancelled` if the present task should stop."""
+    token, job = _here.token, _here.job
+    if token is not None and token.cancelled:
+        raise Cancelled
+    while job is not None:
+        if job.error is not None:
+            raise Cancelled
+        job = job.parent
+
+
+class _Pool:
+    def __init__(self) -> None:
+        lock = threading.Lock()
+        self.lock = lock
+        self.work_offered = threading.Condition(lock)
+        self.job_changed = threading.Condition(lock)
+        self.open: dict[_Job, Cancellation | None] = {}
+        self.workers = 0
+        self.idle = 0
+
+    def invite(self, job: _Job) -> None:
+        """Wake or start one worker for the job, if it has room. The lock is held."""
+        if job.helpers + 1 >= job.width or job.root.seats + 1 >= job.root.width:
+            return
+        if self.idle:
+            self.idle -= 1
+            self.work_offered.notify()
+        elif self.workers + 1 < job.root.width:
+            try:
+                threading.Thread(target=self.serve, name="blazarr", daemon=True).start()
+                self.workers += 1
+            except RuntimeError:
+                pass  # no thread to be had, as when Python exits: the caller does the work
+
+    def serve(self) -> None:
+        with self.lock:
+            while True:
+                if not self.help_any():
+                    self.idle += 1
+                    self.work_offered.wait()
+
+    def help_any(self) -> bool:
+        for job in self.open:
+            if job.helpers + 1 < job.width and job.root.seats + 1 < job.root.width:
+                job.root.seats += 1
+                self.help(job)
+                job.root.seats -= 1
+                return True
+        return False
+
+    def help(self, job: _Job) -> None:
+        """Work on a job until it has no more tasks. The lock is held before and after."""
+        job.helpers += 1
+        outer, _here.token = _here.token, self.open[job]
+        try:
+            self.invite(job)
+            self.lock.release()
+            try:
+                _drain(job)
+            finally:
+                self.lock.acquire()
+        finally:
+            _here.token = outer
+            self.open.pop(job, None)
+            job.helpers -= 1
+            self.job_changed.notify_all()
+
+    def finish(self, job: _Job, *, abandon: bool) -> None:
+        """Wait for the job's helpers, working meanwhile on the jobs that they opened."""
+        deadline = math.inf
+        while True:
+            try:
+                with self.lock:
+                    self.open.pop(job, None)
+                    while job.helpers:
+                        if abandon and isinstance(job.error, KeyboardInterrupt):
+                            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+                            if time.monotonic() > deadline:
+                                return
+                        for other in self.open:
+                            if other.helpers + 1 < other.width and job in other.lineage():
+                                self.help(other)
+                                break
+                        else:
+                            self.job_changed.wait(_POLL_SECONDS)
+                    return
+            except KeyboardInterrupt as interrupt:
+                job.error = interrupt
+
+
+def _drain(job: _Job) -> None:
+    outer, _here.job = _here.job, job
+    try:
+        while True:
+            check()
+            with job.draw:
+                task = next(job.tasks, _END)
+            if task is _END:
+                return
+            job.function(task)
+    except BaseException as error:
+        if job.error is None or isinstance(error, KeyboardInterrupt):
+            job.error = error
+    finally:
+        _here.job = outer
+
+
+def run(tasks: Iterable[T], function: Callable[[T], object], width: int, *, abandon: bool = False) -> None:
+    """Call `function` on each task, started in order, on at most `width` threads; raise the first error.
+
+    `abandon` says that tasks use nothing that the caller will close, so Ctrl-C need not wait for them.
+    """
+    iterator = iter(tasks)
+    if width > 1:
+        ahead = list(itertools.islice(iterator, 2))
+        iterator = itertools.chain(ahead, iterator)
+        width = width if len(ahead) > 1 else 1
+    if width <= 1:
+        for task in iterator:
+            check()
+            function(task)
+        return
+    pool, job = _pool, _Job(iterator, function, width)
+    try:
+        with pool.lock:
+            pool.open[job] = _here.token
+            pool.invite(job)
+            if job.parent is not None:
+                pool.job_changed.notify_all()
+        _drain(job)
+    except BaseException as error:
+        job.error = error
+    pool.finish(job, abandon=abandon)
+    if job.error is not None:
+        raise job.error
+
+
+class Turns:
+    """Lets the numbered tasks of a job take one step in the order of their numbers."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self._passed = threading.Condition(threading.Lock())
+
+    def wait(self, number: int) -> None:
+        if self.now != number:
+            with self._passed:
+                while self.now != number:
+                    check()  # an earlier task may have failed
+                    self._passed.wait(_POLL_SECONDS)
+
+    def advance(self) -> None:
+        with self._passed:
+            self.now += 1
+            self._passed.notify_all()
+
+
+@functools.cache
+def _cpu_quota() -> float:
+    """The cores that a container's limit allows."""
+    try:
+        with open("/sys/fs/cgroup/cpu.max") as file:
+            quota, period = file.read().split()
+        return math.ceil(int(quota) / int(period))
+    except (OSError, ValueError):
+        return math.inf
+
+
+def thread_count(settings: Settings) -> int:
+    """How many threads one call may compute on."""
+    if settings.max_workers is not None:
+        return settings.max_workers
+    # A dask worker already runs a task on each core.
+    thread_state = getattr(sys.modules.get("distributed.utils"), "thread_state", None)
+    if hasattr(thread_state, "execution_state"):
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(min(cores, _cpu_quota()))
+
+
+def _start_afresh() -> None:
+    global _pool, _here
+    _pool, _here = _Pool(), _Here()
+
+
+_pool, _here = _Pool(), _Here()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,228 @@
+"""The read loop: which chunks, which part of them, and where it goes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import operator
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from blazarr.codecs.base import DecodeError
+from blazarr.config import Settings
+from blazarr.engine import caches, pool, tuning
+from blazarr.engine.blocks import Block, Layout, Scratch, bytes_of
+from blazarr.engine.decode import decode_chunks
+from blazarr.engine.sources import (
+    ChunkSource,
+    HeldChunks,
+    LooseChunks,
+    ShardChunks,
+    in_memory,
+    index_name,
+    open_window,
+)
+from blazarr.engine.stored import StoredArray
+from blazarr.indexing import Edges, Region, Span, split
+from blazarr.storage.base import Conflict, Missing
+
+if TYPE_CHECKING:
+    from blazarr.codecs.base import Window
+
+# An object that keeps being replaced during a read in parts is then fetched by a single request.
+_TRIES_IN_PARTS = 3
+
+
+class Read:
+    """One call's reading. Regions go by object, then by request if remote, then by batch."""
+
+    def __init__(self, array: StoredArray, settings: Settings, regions: Sequence[Region]) -> None:
+        self.array, self.settings, self.regions = array, settings, regions
+        self.layout, self.edges = array.layout, array.chunk_shape
+        self.effort = tuning.Effort(array, settings, sum([r.cell_count(self.edges) for r in regions]))
+        # Many threads wait on a remote store, but only `threads` of them may compute.
+        self.computing: contextlib.AbstractContextManager[Any] = (
+            threading.Semaphore(self.effort.threads) if array.store.remote else contextlib.nullcontext()
+        )
+        # Told of each chunk, with its values or None. Chunks are then decoded whole.
+        self.observer: Callable[[Edges, Block | None], None] | None = None
+
+    def run(self) -> None:
+        if self.array.sharding is None:
+            self._read_chunks(LooseChunks(self.array), self.regions, abandon=True)
+        else:
+            shards = split(self.regions, self.array.object_shape, 1)
+            pool.run(shards, self._read_shard, self.effort.width, abandon=True)
+
+    def _read_shard(self, regions: list[Region]) -> None:
+        array, settings, store = self.array, self.settings, self.array.store
+        key = array.key_template % regions[0].cells(array.object_shape)[0]
+        whole, version = store.remote and self._wants_most_of_shard(regions), None
+        if store.remote and not whole:
+            version, _ = caches.indexes.get(array.object_url(key), index_name(array, settings)) or (
+                None,
+                None,
+            )
+        for failures in range(_TRIES_IN_PARTS + 1):
+            try:
+                with store.open(key, version) as reader:
+                    at_once = whole or failures == _TRIES_IN_PARTS
+                    shard = ShardChunks.load(array, key, in_memory(reader) if at_once else reader, settings)
+                    if version is not None and not self._any_present(shard, regions):
+                        raise Conflict(key)  # no request would show that the remembered index still holds
+                    return self._read_chunks(shard, regions)
+            except Conflict:
+                if failures == _TRIES_IN_PARTS:
+                    raise
+                version = None
+            except Missing:
+                return self._read_absent(regions)
+
+    def _wants_most_of_shard(self, regions: list[Region]) -> bool:
+        array = self.array
+        corner = regions[0].cells(array.object_shape)[0]
+        sizes = zip(corner, array.object_shape, array.shape, self.edges, strict=True)
+        inside = math.prod(-(-min(edge, n - at * edge) // chunk) for at, edge, n, chunk in sizes)
+        wanted = sum(region.cell_count(self.edges) for region in regions)
+        small = inside * self.layout.nbytes <= tuning.WHOLE_SHARD_BYTES
+        return small and 2 * wanted > inside and not any(map(self._skips_enough, regions))
+
+    def _any_present(self, shard: ShardChunks, regions: list[Region]) -> bool:
+        batches = split(regions, self.edges, tuning.MOST_CHUNKS_IN_BATCH)
+        return any(offset >= 0 for batch in batches for offset, _ in shard.ranges(self._chunks(batch)))
+
+    def _read_chunks(self, source: ChunkSource, regions: Sequence[Region], *, abandon: bool = False) -> None:
+        effort = self.effort
+        if source.remote:
+            most = max(tuning.REQUEST_BYTES // self.layout.nbytes, 1) if self.array.sharding else 1
+            task, width = self._read_request, effort.width
+        else:
+            most, task, width = effort.per_batch, self._read_batch, effort.threads
+        pool.run(split(regions, self.edges, most), functools.partial(task, source), width, abandon=abandon)
+
+    def _read_request(self, source: ChunkSource, regions: list[Region]) -> None:
+        chunks = self._chunks(regions)
+        large = self.layout.nbytes > tuning.REQUEST_BYTES
+        if len(chunks) == 1 and (large or self.array.chain.raw) and self._in_slabs(regions, large):
+            for _ in range(_TRIES_IN_PARTS):
+                try:
+                    return self._read_slabs(source, regions)
+                except Conflict:
+                    if self.array.sharding:
+                        raise
+        with Scratch() as scratch:
+            held = HeldChunks(dict(zip(chunks, source.fetch(chunks, scratch), strict=True)))
+            return self._read_chunks(held, regions)
+
+    def _read_batch(self, source: ChunkSource, regions: list[Region]) -> None:
+        large = self.layout.nbytes > (tuning.SLAB_BYTES if self.array.chain.raw else tuning.LARGE_CHUNK_BYTES)
+        with self.computing:
+            if self._in_slabs(regions, large):
+                for pieces in split(regions, self.edges, 1):
+                    self._read_slabs(source, pieces)
+            else:
+                self._read_block(source, regions)
+
+    def _chunks(self, regions: list[Region]) -> list[Edges]:
+        if len(regions) == 1:
+            return regions[0].cells(self.edges)
+        return sorted({chunk for region in regions for chunk in region.cells(self.edges)})
+
+    def _read_block(self, source: ChunkSource, regions: list[Region]) -> None:
+        """Decode whole chunks, each once, and hand out their values."""
+        layout, chunks = self.layout, self._chunks(regions)
+        with Scratch() as scratch:
+            in_place = layout.block_in_place(regions[0]) if len(regions) == 1 else None
+            block = layout.new_block(len(chunks), scratch) if in_place is None else in_place
+            absent = decode_chunks(self.array, source, chunks, block, self.settings)
+            if len(absent) == len(chunks):
+                return self._read_absent(regions)
+            if absent:
+                if not self.settings.read_missing_chunks:
+                    raise self.array.absent(chunks[absent[0]])
+                block[absent] = layout.fill
+            if self.observer:
+                for place, chunk in enumerate(chunks):
+                    self.observer(chunk, None if place in absent else block[place : place + 1])
+            if len(regions) > 1:
+                places = {chunk: place for place, chunk in enumerate(chunks)}
+                for region in regions:
+                    own = [places[chunk] for chunk in region.cells(self.edges)]
+                    adjacent = own == list(range(own[0], own[0] + len(own)))
+                    layout.unload(block[own[0] : own[-1] + 1] if adjacent else block[own], region)
+            elif in_place is None:
+                layout.unload(block, regions[0])
+        return None
+
+    def _read_absent(self, regions: list[Region]) -> None:
+        for region in regions:
+            if not self.settings.read_missing_chunks:
+                raise self.array.absent(next(region.boxes(self.edges, 1)).cells(self.edges)[0])
+            for box in region.boxes(self.edges, 64 * self.effort.per_batch):
+                pool.check()
+                self.layout.unload_fill(box)
+            if self.observer:
+                for chunk in region.cells(self.edges):
+                    self.observer(chunk, None)
+
+    def _in_slabs(self, regions: list[Region], large: bool) -> bool:
+        chain = self.array.chain
+        if self.observer or not (chain.raw or chain.windowed):
+            return False
+        return large or (len(regions) <= 2 and all(map(self._skips_enough, regions)))
+
+    def _skips_enough(self, region: Region) -> bool:
+        """Whether much of each chunk lies before or after all that the region wants of it."""
+        layout = self.layout
+        enough = tuning.WORTH_SKIPPING_RAW_BYTES if self.array.chain.raw else tuning.WORTH_SKIPPING_BYTES
+        if layout.nbytes < enough:
+            return False
+        spanned = 0
+        for part in region.parts:
+            cells = part.cell_count(self.edges)
+            if isinstance(part, Span):
+                spanned += (part.count - cells) * part.step * layout.strides[part.axis] // cells
+            elif part.count > cells:
+                spanned += sum((self.edges[axis] - 1) * layout.strides[axis] for axis in part.axes)
+        return layout.nbytes - spanned >= max(enough, layout.nbytes // 3)
+
+    def _read_slabs(self, source: ChunkSource, regions: list[Region]) -> None:
+        """Read only the wanted stretches of one chunk, never holding more than a slab of it."""
+        array, chunk = self.array, regions[0].cells(self.edges)[0]
+        try:
+            with contextlib.closing(source.open(chunk)) as encoded:
+                window = open_window(array, encoded, self.settings)
+                slab = self.layout.slab(max(encoded.request_bytes, 16 * window.granule))
+                if source.remote and array.chain.raw and self.layout.nbytes <= tuning.REQUEST_BYTES:
+                    slab = self.layout
+                inside = [region.within(chunk, self.edges) for region in regions]
+                starts = tuple(map(operator.mul, slab.edges, self.layout.strides))
+                slabs = [
+                    (sum(map(operator.mul, pieces[0].cells(slab.edges)[0], starts)), pieces)
+                    for pieces in split(inside, slab.edges, 1)
+                ]
+                slabs.sort(key=operator.itemgetter(0))
+                width = tuning.REMOTE_SLABS_IN_FLIGHT if source.remote else self.effort.threads
+                pool.run(slabs, lambda s: self._read_slab(window, slab, *s), width if window.seekable else 1)
+                window.finish(any(region.covers(chunk, self.edges, array.shape) for region in regions))
+        except Missing:
+            if isinstance(source, ShardChunks) and source.ranges([chunk])[0][0] >= 0:
+                raise  # the whole shard has gone
+            self._read_absent(regions)
+        except DecodeError as cause:
+            raise array.damaged(chunk, cause) from None
+
+    def _read_slab(self, window: Window, slab: Layout, start: int, regions: list[Region]) -> None:
+        bounds = [region.bounds(self.layout.strides) for region in regions]
+        first, end = min(bounds)[0], max([last for _, last in bounds]) + slab.dtype.itemsize
+        in_place = slab.stretch_in_place(regions[0], end - first) if len(regions) == 1 else None
+        if in_place is not None:
+            return window.read_into(first, in_place)
+        with Scratch() as scratch:
+            block = slab.new_block(1, scratch)
+            window.read_into(first, bytes_of(block)[first - start : end - start])
+            for region in regions:
+                slab.unload(block, region)
+        return None

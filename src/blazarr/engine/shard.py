@@ -1,0 +1,112 @@
+"""Assembling the next version of a shard."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from blazarr.engine import pool, tuning
+from blazarr.engine.blocks import Scratch
+from blazarr.engine.encode import Encoder
+from blazarr.engine.sources import ShardChunks, merge_ranges
+from blazarr.engine.stored import StoredArray
+from blazarr.errors import CorruptChunkError
+from blazarr.indexing import Region
+from blazarr.storage.base import Buffer, Writer
+
+
+def head_length(array: StoredArray) -> int:
+    """How many of an object's first bytes are known only at the end."""
+    return array.sharding.index_nbytes if array.sharding and array.sharding.index_at_start else 0
+
+
+class ShardWriter:
+    """Appends chunks to a writer, and then their index."""
+
+    def __init__(self, array: StoredArray, writer: Writer) -> None:
+        assert array.sharding is not None
+        self._array, self._sharding, self.writer = array, array.sharding, writer
+        self._index = np.full((int(np.prod(array.sharding.counts)), 2), -1, np.int64)
+        self._end = head_length(array)
+
+    @property
+    def is_empty(self) -> bool:
+        return bool((self._index[:, 0] < 0).all())
+
+    def keep(self, old: ShardChunks, replaced: Region | None) -> None:
+        """Pass along, still encoded, the old chunks that the region does not touch."""
+        kept = old.index[:, 0] >= 0
+        for box in replaced.boxes(self._array.chunk_shape, 1 << 16) if replaced else ():
+            kept[self._array.slots(box.cells(self._array.chunk_shape))] = False
+        slots = np.flatnonzero(kept)
+        ranges = zip(*old.index[slots].T.tolist(), slots.tolist(), strict=True)
+        step = tuning.REMOTE_SLAB_BYTES if old.remote else tuning.SLAB_BYTES
+        with Scratch() as scratch:
+            room = scratch.take(step).data
+            for start, stop, chunks in merge_ranges(ranges, 0, 1 << 62):
+                for at in range(start, stop, step):
+                    pool.check()
+                    piece = room[: min(step, stop - at)]
+                    if old.reader.read_into(at, piece) != len(piece):
+                        raise CorruptChunkError(
+                            f"a shard of {self._array.url} was cut short while being read"
+                        )
+                    self.writer.append([piece])
+                moved = np.array(chunks)
+                self._index[moved[:, 2]] = moved[:, :2] + (self._end - start, 0)
+                self._end += stop - start
+
+    def write(self, region: Region, encoder: Encoder, old: ShardChunks | None, effort: tuning.Effort) -> None:
+        """Encode the region's chunks on many threads. They are appended in order, so the bytes are repeatable."""
+        array, turns = self._array, pool.Turns()
+
+        def write_batch(task: tuple[int, Region]) -> None:
+            number, box = task
+            slots = array.slots(box.cells(array.chunk_shape))
+            with Scratch() as scratch:
+                if not encoder.streams:
+                    encoded = encoder.batch(box, old, scratch)
+                    turns.wait(number)
+                    self._append(slots, encoded)
+                elif (pieces := encoder.stream(box, old, scratch)) is not None:
+                    early: list[Buffer] = []
+                    # Compress ahead of its turn as far as memory allows. Nothing is gained by copying ahead.
+                    room = 0 if array.chain.raw else tuning.AHEAD_OF_TURN_BYTES
+                    while turns.now != number and room > 0 and (piece := next(pieces, None)) is not None:
+                        early.append(bytes(piece))
+                        room -= len(piece)
+                    turns.wait(number)
+                    self._append_pieces(slots[0], itertools.chain(early, pieces))
+                else:
+                    turns.wait(number)
+            turns.advance()
+
+        pool.run(enumerate(region.boxes(array.chunk_shape, effort.per_batch)), write_batch, effort.threads)
+
+    def _append(self, slots: list[int], encoded: Sequence[Buffer | None]) -> None:
+        stored = [data for data in encoded if data is not None]
+        if len(stored) < len(slots):
+            slots = [slot for slot, data in zip(slots, encoded, strict=True) if data is not None]
+        if stored:
+            lengths = list(map(len, stored))
+            *offsets, end = itertools.accumulate(lengths, initial=self._end)
+            self.writer.append(stored)
+            self._index.T[:, slots] = offsets, lengths
+            self._end = end
+
+    def _append_pieces(self, slot: int, pieces: Iterable[Buffer]) -> None:
+        start = self._end
+        for piece in pieces:
+            self.writer.append([piece])
+            self._end += len(piece)
+        self._index[slot] = start, self._end - start
+
+    def commit(self) -> None:
+        index = self._sharding.encode_index(self._index)
+        if self._sharding.index_at_start:
+            self.writer.commit(index)
+        else:
+            self.writer.append([index])
+            self.writer.commit()

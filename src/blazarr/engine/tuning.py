@@ -1,0 +1,58 @@
+"""The sizes that work is cut to. None of them changes a result."""
+
+from __future__ import annotations
+
+from blazarr.config import Settings
+from blazarr.engine import pool
+from blazarr.engine.stored import StoredArray
+
+# Decoded bytes in a batch: it stays in a core's cache, yet dwarfs the Python that drives it.
+BATCH_BYTES = 1 << 20
+# The least work that pays for waking a thread.
+LEAST_SHARE_BYTES = 128 << 10
+LEAST_RAW_SHARE_BYTES = 1 << 20
+# Opening a file costs about as much as decoding this much.
+OBJECT_COST_BYTES = 8 << 10
+MOST_CHUNKS_IN_BATCH = 1024
+
+# A large chunk passes through in slabs.
+SLAB_BYTES = 1 << 20
+LARGE_CHUNK_BYTES = 4 << 20
+AHEAD_OF_TURN_BYTES = 64 << 20
+# Taking chunks one by one pays when it leaves this much of each alone.
+WORTH_SKIPPING_BYTES = 64 << 10
+WORTH_SKIPPING_RAW_BYTES = 192 << 10
+# Uncompressed chunks from this size on are read straight to their place.
+DIRECT_RAW_BYTES = 32 << 10
+# Unwanted bytes that are cheaper to read than to step over.
+GAP_BYTES = 8 << 10
+FEW_REQUESTS = 16
+
+REMOTE_GAP_BYTES = 512 << 10
+REMOTE_SLAB_BYTES = 8 << 20
+REMOTE_SLABS_IN_FLIGHT = 3
+REQUEST_BYTES = 16 << 20
+# A shard up to this size, most of which is wanted, is fetched by one request.
+WHOLE_SHARD_BYTES = 64 << 20
+IN_FLIGHT_BYTES = 512 << 20
+
+
+class Effort:
+    """How one call, which touches `chunk_count` chunks, is spread over threads and batches."""
+
+    __slots__ = ("per_batch", "threads", "width")
+
+    def __init__(self, array: StoredArray, settings: Settings, chunk_count: int) -> None:
+        nbytes = array.layout.nbytes
+        cost = nbytes if array.sharding else nbytes + OBJECT_COST_BYTES
+        shares = chunk_count * cost // (LEAST_RAW_SHARE_BYTES if array.chain.raw else LEAST_SHARE_BYTES)
+        # Python objects and strings cannot be made without the GIL.
+        alone = shares < 2 or array.dtype.hasobject
+        self.threads = 1 if alone else min(pool.thread_count(settings), shares)
+        self.per_batch = min(max(BATCH_BYTES // nbytes, 1), MOST_CHUNKS_IN_BATCH)
+        if self.threads > 1:
+            self.per_batch = min(self.per_batch, -(-chunk_count // min(2 * self.threads, shares)))
+        self.width = self.threads
+        if array.store.remote:
+            held = min(array.object_nbytes, WHOLE_SHARD_BYTES, chunk_count * nbytes)
+            self.width = min(settings.concurrency, max(IN_FLIGHT_BYTES // held, 1))

@@ -1,0 +1,76 @@
+"""What a user assigns, made into an array that can be cast batch by batch without failing halfway."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blazarr.indexing import Selection
+
+
+def coerce(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An array of `dtype`, or of another numeric type. Raises what NumPy's assignment would."""
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        value = np.asarray(value)
+        kinds = value.dtype.kind + dtype.kind
+        if kinds in ("ci", "cu", "cf"):
+            np.zeros(1, value.dtype).astype(dtype)  # for NumPy's warning, once and on the caller's thread
+            return value.real
+        if value.dtype == dtype or set(kinds) <= set("biufc"):
+            return value
+    _refuse_long_strings(value, dtype)
+    if isinstance(value, np.generic):
+        # Assignment checks a scalar's range, where conversion would wrap it.
+        held = np.empty((), dtype)
+        held[...] = value
+        return held
+    return np.asarray(value, dtype)
+
+
+def fit(value: Any, selection: Selection, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The value, coerced and broadcast to the selection's shape."""
+    if selection.scalar and dtype.kind == "O":
+        held = np.empty(1, dtype)
+        held[0] = value
+        return held.reshape(())
+    array, shape = coerce(value, dtype), selection.shape
+    if selection.scalar and array.ndim:
+        held = np.empty(1, dtype)
+        held[0] = value  # NumPy decides whether a sequence may stand for an element
+        return held.reshape(())
+    if array.shape == shape:
+        return array
+    extra = max(array.ndim - len(shape), 0)
+    try:
+        return np.broadcast_to(array.reshape(array.shape[extra:]), shape)
+    except ValueError:
+        raise ValueError(
+            f"could not broadcast input array from shape {array.shape} into shape {shape}"
+        ) from None
+
+
+def _refuse_long_strings(value: Any, dtype: np.dtype[Any]) -> None:
+    if dtype.names:
+        if _widened(dtype) != dtype:
+            records = np.asarray(value, _widened(dtype))
+            for name in dtype.names:
+                _refuse_long_strings(records[name], dtype[name].base)
+    elif dtype.kind in "SU":
+        width = dtype.itemsize // (4 if dtype.kind == "U" else 1)
+        text = np.asarray(value)
+        if text.dtype.kind not in "SUT":
+            text = text.astype(dtype.kind)
+        longest = int(np.strings.str_len(text).max(initial=0))
+        if longest > width:
+            raise ValueError(f"a string of length {longest} does not fit in {dtype.str}, which holds {width}")
+
+
+def _widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type with objects in place of its fixed-width strings."""
+    if dtype.subdtype:
+        return np.dtype((_widened(dtype.base), dtype.shape))
+    if dtype.names:
+        return np.dtype([(name, _widened(dtype[name])) for name in dtype.names])
+    return np.dtype(object) if dtype.kind in "SU" else dtype

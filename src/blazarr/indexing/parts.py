@@ -1,0 +1,236 @@
+"""The two kinds of thing that a selection is a product of: evenly spaced indices, and scattered points.
+
+Each part owns one axis of the caller's array. Its methods take `edges`, the shape of a cell, and speak of
+the cells that the part touches, in ascending order. A cell's rank is its place among those.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Edges: TypeAlias = tuple[int, ...]
+Indices: TypeAlias = NDArray[np.intp]
+# Cells that are selected alike: their ranks, what is selected in each, and where all that goes.
+Run: TypeAlias = tuple[slice, slice, slice]
+
+
+class Span:
+    """`count` ascending indices on one axis, which belong at `dest` and onward in the caller's array."""
+
+    __slots__ = ("axis", "count", "dest", "start", "step")
+
+    def __init__(self, axis: int, start: int, step: int, count: int, dest: int = 0) -> None:
+        self.axis = axis
+        self.start = start
+        self.step = step if count > 1 else 1
+        self.count = count
+        self.dest = dest
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return (self.axis,)
+
+    @property
+    def last(self) -> int:
+        return self.start + (self.count - 1) * self.step
+
+    def destination(self) -> slice:
+        return slice(self.dest, self.dest + self.count)
+
+    def cell_count(self, edges: Edges) -> int:
+        edge = edges[self.axis]
+        if self.step >= edge:
+            return self.count
+        return (self.start % edge + (self.count - 1) * self.step) // edge + 1
+
+    def cells(self, edges: Edges) -> Sequence[int]:
+        edge = edges[self.axis]
+        if self.step <= edge:
+            return range(self.start // edge, self.last // edge + 1)
+        return [index // edge for index in range(self.start, self.last + 1, self.step)]
+
+    def bounds(self, weights: Edges) -> tuple[int, int]:
+        """The least and the greatest index, times the axis's weight."""
+        return self.start * weights[self.axis], self.last * weights[self.axis]
+
+    def shifted(self, origin: Edges) -> Span:
+        return Span(self.axis, self.start - origin[self.axis], self.step, self.count, self.dest)
+
+    def _piece(self, begin: int, end: int) -> Span:
+        return Span(self.axis, self.start + begin * self.step, self.step, end - begin, self.dest + begin)
+
+    def split(self, edges: Edges, most: int) -> Iterator[Span]:
+        """Pieces that touch at most `most` cells each, and share none."""
+        edge, start, step, count = edges[self.axis], self.start, self.step, self.count
+        begin = 0
+        while begin < count:
+            if step >= edge:
+                end = begin + most
+            else:
+                boundary = ((start + begin * step) // edge + most) * edge
+                end = -((start - boundary) // step)
+            yield self._piece(begin, min(end, count))
+            begin = end
+
+    def by_coverage(self, edges: Edges) -> list[Span]:
+        """Pieces that each fill either all of their cells or none."""
+        edge = edges[self.axis]
+        if self.step > 1 or edge == 1:
+            return [self]
+        head = min(-self.start % edge, self.count)
+        body = head + (self.count - head) // edge * edge
+        return [self._piece(a, b) for a, b in ((0, head), (head, body), (body, self.count)) if a < b]
+
+    def fills(self, edges: Edges) -> bool:
+        """Whether every element of every touched cell is selected."""
+        return self.count == self.cell_count(edges) * edges[self.axis]
+
+    def filled(self, edges: Edges) -> list[bool]:
+        """For each touched cell, whether all of it is selected."""
+        edge = edges[self.axis]
+        if self.step > 1:
+            return [edge == 1] * self.cell_count(edges)
+        stop = self.start + self.count
+        return [self.start <= cell * edge <= stop - edge for cell in self.cells(edges)]
+
+    def distinct(self) -> int:
+        return self.count
+
+    def runs(self, edges: Edges) -> list[Run]:
+        edge, step = edges[self.axis], self.step
+        offset, left, dest, rank = self.start % edge, self.count, self.dest, 0
+        runs = []
+        while left:
+            taken = min(-((offset - edge) // step), left)
+            following = (offset + taken * step) % edge
+            alike = left // taken if following == offset else 1
+            within = slice(offset, offset + (taken - 1) * step + 1, step)
+            runs.append((slice(rank, rank + alike), within, slice(dest, dest + alike * taken)))
+            offset, left, dest, rank = following, left - alike * taken, dest + alike * taken, rank + alike
+        return runs
+
+    def in_tile(self, edges: Edges) -> tuple[slice | Indices, slice]:
+        """The selected positions in the touched cells, laid end to end; and where they go."""
+        edge = edges[self.axis]
+        if self.step <= edge:
+            first = self.start % edge
+            return slice(first, first + (self.count - 1) * self.step + 1, self.step), self.destination()
+        ranks = np.arange(self.count)
+        return ranks * edge + (self.start + ranks * self.step) % edge, self.destination()
+
+
+class _Grouped(NamedTuple):
+    """Points sorted by cell. Those of the cell of rank i are `starts[i]:starts[i + 1]`."""
+
+    edges: Edges
+    coords: tuple[Indices, ...]
+    dest: Indices
+    starts: Indices
+    cells: tuple[Indices, ...]
+
+
+class Points:
+    """Points in any order over one or more axes; the i-th belongs at `dest[i]` in the caller's array."""
+
+    __slots__ = ("_grouped", "axes", "coords", "count", "dest")
+
+    def __init__(self, axes: tuple[int, ...], coords: tuple[Indices, ...], dest: Indices | None = None):
+        self.axes = axes
+        self.coords = coords
+        self.count = len(coords[0])
+        self.dest = np.arange(self.count) if dest is None else dest
+        self._grouped: _Grouped | None = None
+
+    def destination(self) -> Indices:
+        return self.dest
+
+    def _group(self, edges: Edges) -> _Grouped:
+        grouped = self._grouped
+        if grouped is None or grouped.edges != edges:
+            cells = [along // edges[axis] for axis, along in zip(self.axes, self.coords, strict=True)]
+            coords, dest, labels = self.coords, self.dest, _labels(cells)
+            if (labels[1:] < labels[:-1]).any():
+                # Stable, so that of two writes to one point the later still wins.
+                order = np.argsort(labels, kind="stable")
+                coords, dest, labels = tuple(along[order] for along in coords), dest[order], labels[order]
+            starts = np.concatenate(([0], np.flatnonzero(labels[1:] != labels[:-1]) + 1, [self.count]))
+            firsts = tuple(c[starts[:-1]] // edges[a] for a, c in zip(self.axes, coords, strict=True))
+            grouped = self._grouped = _Grouped(edges, coords, dest, starts, firsts)
+        return grouped
+
+    def cell_count(self, edges: Edges) -> int:
+        return len(self._group(edges).starts) - 1
+
+    def cells(self, edges: Edges) -> Sequence[Any]:
+        """Integers for one axis; tuples for several."""
+        columns = [along.tolist() for along in self._group(edges).cells]
+        return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+    def bounds(self, weights: Edges) -> tuple[int, int]:
+        """The least and the greatest weighted sum of a point's coordinates."""
+        sums = np.add.reduce([c * weights[a] for a, c in zip(self.axes, self.coords, strict=True)])
+        return int(sums.min()), int(sums.max())
+
+    def shifted(self, origin: Edges) -> Points:
+        coords = tuple(along - origin[axis] for axis, along in zip(self.axes, self.coords, strict=True))
+        return Points(self.axes, coords, self.dest)
+
+    def split(self, edges: Edges, most: int) -> Iterator[Points]:
+        _, coords, dest, starts, cells = self._group(edges)
+        for rank in range(0, len(starts) - 1, most):
+            cuts = starts[rank : rank + most + 1]
+            taken = slice(cuts[0], cuts[-1])
+            piece = Points(self.axes, tuple(along[taken] for along in coords), dest[taken])
+            its_cells = tuple(along[rank : rank + most] for along in cells)
+            piece._grouped = _Grouped(edges, piece.coords, piece.dest, cuts - cuts[0], its_cells)
+            yield piece
+
+    def by_coverage(self, edges: Edges) -> list[Points]:
+        return [self]
+
+    def _volume(self, edges: Edges) -> int:
+        return math.prod(edges[axis] for axis in self.axes)
+
+    def fills(self, edges: Edges) -> bool:
+        return self.count >= self.cell_count(edges) * self._volume(edges) and all(self.filled(edges))
+
+    def filled(self, edges: Edges) -> list[bool]:
+        count, volume = self.cell_count(edges), self._volume(edges)
+        if volume == 1 or np.diff(self._group(edges).starts).max() < volume:
+            return [volume == 1] * count
+        per_cell = np.bincount(np.unique(self.in_tile(edges)[0]) // volume, minlength=count)
+        return [found == volume for found in per_cell.tolist()]
+
+    def distinct(self) -> int:
+        return len(np.unique(_labels(self.coords)))
+
+    def in_tile(self, edges: Edges) -> tuple[Indices, Indices]:
+        """The points' positions in the touched cells, flattened and laid end to end; and where each goes."""
+        _, coords, dest, starts, _ = self._group(edges)
+        position = np.repeat(np.arange(len(starts) - 1), starts[1:] - starts[:-1])
+        for axis, along in zip(self.axes, coords, strict=True):
+            if edges[axis] > 1:
+                position *= edges[axis]
+                position += along % edges[axis]
+        return position, dest
+
+
+def _labels(columns: Sequence[Indices]) -> NDArray[Any]:
+    """One integer for each row of `columns`, that sorts as the rows do."""
+    extents = [int(column.max()) + 1 for column in columns]
+    size = math.prod(extents)
+    if size >= 2**63:
+        return np.unique(np.stack(columns, axis=1), axis=0, return_inverse=True)[1].ravel()
+    labels = columns[0]
+    for column, extent in zip(columns[1:], extents[1:], strict=True):
+        labels = labels * extent + column
+    # NumPy sorts 16-bit keys by radix, in linear time.
+    return labels.astype(np.uint16) if size <= 2**16 else labels
+
+
+Part: TypeAlias = Span | Points

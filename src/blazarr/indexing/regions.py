@@ -1,0 +1,133 @@
+"""Pieces of a selection, and cutting them into batches of cells."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from blazarr.indexing.parts import Edges, Part
+
+
+class Region:
+    """The product of some parts, and the caller's array (one axis a part) that it is read to or written from.
+
+    Parts are in the order of their first axes. Lists about the touched cells are in C order over the parts.
+    """
+
+    __slots__ = ("array", "parts")
+
+    def __init__(self, parts: tuple[Part, ...], array: NDArray[Any]) -> None:
+        self.parts = parts
+        self.array = array
+
+    @property
+    def size(self) -> int:
+        return math.prod([part.count for part in self.parts])
+
+    def cell_count(self, edges: Edges) -> int:
+        return math.prod([part.cell_count(edges) for part in self.parts])
+
+    def cells(self, edges: Edges) -> list[Edges]:
+        """The grid coordinates of the touched cells."""
+        product = itertools.product(*[part.cells(edges) for part in self.parts])
+        if len(self.parts) == len(edges):
+            return list(product)
+        axes = [axis for part in self.parts for axis in part.axes]
+        places = [axes.index(axis) for axis in range(len(axes))]
+        flat = (
+            [i for item in row for i in (item if isinstance(item, tuple) else (item,))] for row in product
+        )
+        return [tuple(row[place] for place in places) for row in flat]
+
+    def fills(self, edges: Edges) -> bool:
+        """Whether every element of every touched cell is selected."""
+        return all(part.fills(edges) for part in self.parts)
+
+    def filled(self, edges: Edges) -> list[bool]:
+        """For each touched cell, whether all of it is selected."""
+        return list(map(all, itertools.product(*[part.filled(edges) for part in self.parts])))
+
+    def covers(self, cell: Edges, edges: Edges, shape: Edges) -> bool:
+        """Whether this region, which lies in `cell`, has all of that cell that is inside `shape`."""
+        inside = math.prod(min(e, n - c * e) for c, e, n in zip(cell, edges, shape, strict=True))
+        return self.size >= inside and math.prod([part.distinct() for part in self.parts]) == inside
+
+    def bounds(self, strides: Edges) -> tuple[int, int]:
+        """The offsets of the first and the last selected element in a buffer with these strides."""
+        first = last = 0
+        for part in self.parts:
+            low, high = part.bounds(strides)
+            first, last = first + low, last + high
+        return first, last
+
+    def within(self, cell: Edges, edges: Edges) -> Region:
+        """The same elements, counted from the corner of the cell that holds them."""
+        origin = tuple([index * edge for index, edge in zip(cell, edges, strict=True)])
+        return Region(tuple([part.shifted(origin) for part in self.parts]), self.array)
+
+    def by_coverage(self, edges: Edges) -> Iterator[Region]:
+        """The interior, whose cells are filled, apart from the faces, edges and corners."""
+        for parts in itertools.product(*[part.by_coverage(edges) for part in self.parts]):
+            yield Region(parts, self.array)
+
+    def boxes(self, edges: Edges, most: int) -> Iterator[Region]:
+        """Regions of at most `most` cells each, long in the last axes and made as they are needed."""
+        pieces: list[Iterator[Part] | tuple[Part]] = []
+        whole = True
+        for part in reversed(self.parts):
+            count = part.cell_count(edges)
+            if count <= most:
+                pieces.append((part,))
+                most //= count
+            else:
+                cuts = -(-count // most)
+                pieces.append(part.split(edges, -(-count // cuts)))
+                most, whole = 1, False
+        if whole:
+            yield self
+            return
+        first, rest = pieces[-1], [list(each) for each in pieces[-2::-1]]
+        for head in first:
+            for tail in itertools.product(*rest):
+                yield Region((head, *tail), self.array)
+
+
+def split(regions: Sequence[Region], edges: Edges, most: int) -> Iterator[list[Region]]:
+    """Batches that touch about `most` cells each. No cell is in two batches, however the regions overlap."""
+    if len(regions) == 1:
+        for box in regions[0].boxes(edges, most):
+            yield [box]
+        return
+    tile, capacity = _tile(regions, edges, most)
+    tiles: dict[Edges, list[Region]] = {}
+    for region in regions:
+        for piece in region.boxes(tile, 1):
+            tiles.setdefault(piece.cells(tile)[0], []).append(piece)
+    batch: list[Region] = []
+    count = 0
+    for _, pieces in sorted(tiles.items()):
+        added = min(capacity, sum(piece.cell_count(edges) for piece in pieces))
+        if batch and count + added > most:
+            yield batch
+            batch, count = [], 0
+        batch += pieces
+        count += added
+    if batch:
+        yield batch
+
+
+def _tile(regions: Sequence[Region], edges: Edges, most: int) -> tuple[Edges, int]:
+    """A box of at most `most` cells, in the proportions of the largest region; and its number of cells."""
+    wanted = [1] * len(edges)
+    if most > 1 and regions:
+        for part in max(regions, key=lambda region: region.size).parts:
+            count = part.cell_count(edges)
+            # Room for a region to straddle few tiles.
+            wanted[part.axes[-1]] = 1 if count == 1 else 1 << (2 * count).bit_length()
+        while math.prod(wanted) > most:
+            wanted[wanted.index(max(wanted))] //= 2
+    return tuple(edge * count for edge, count in zip(edges, wanted, strict=True)), math.prod(wanted)
