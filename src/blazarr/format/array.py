@@ -114,7 +114,7 @@ class ArrayMetadata:
         check_understood(configuration, ("chunk_shape",), "chunk_grid")
         inner = self.codecs[0].configuration["chunk_shape"] if self.codecs[0].name == _SHARDING else []
         self.chunk_shape = _chunk_shape(stored, len(self.shape), inner)
-        if list(self.chunk_shape) != stored:
+        if _repaired(self.chunk_shape, stored):
             document["chunk_grid"] = {"name": grid, "configuration": {"chunk_shape": list(self.chunk_shape)}}
 
         if (names := document.get("dimension_names")) not in (None, []) or (names == [] and not self.shape):
@@ -130,7 +130,7 @@ class ArrayMetadata:
         self.dtype = dtypes.from_v2(self._required("dtype"))
         stored = self._required("chunks")
         self.chunk_shape = () if not ndim and stored == [1] else _chunk_shape(stored, ndim, [])
-        if list(self.chunk_shape) != stored:
+        if _repaired(self.chunk_shape, stored):
             document["chunks"] = list(self.chunk_shape)
         self.key_encoding = KeyEncoding.from_json(
             {"name": "v2", "configuration": {"separator": document.get("dimension_separator")}}
@@ -227,6 +227,10 @@ def _chunk_shape(value: Any, ndim: int, inner: list[int]) -> tuple[int, ...]:
     # zarr-python once stored 0 for an empty axis. No chunk can exist under it, so the least length will do.
     least = inner if len(inner) == ndim else [1] * ndim
     return tuple(length or unit or 1 for length, unit in zip(lengths, least, strict=True))
+
+
+def _repaired(chunk_shape: tuple[int, ...], stored: Any) -> bool:
+    return repr(list(chunk_shape)) != repr(stored)  # unlike ==, this tells 1 from 1.0 and true
 
 
 def _codec(value: Any) -> CodecSpec:

@@ -114,7 +114,7 @@ def to_attributes(attributes: Mapping[str, Any] | None) -> Document:
     if not isinstance(attributes, Mapping):
         raise TypeError(f"attributes must be a mapping, not {type(attributes).__name__}")
     return {
-        _to_key(key, "attributes"): to_json(value, f"attribute {brief(key)}", depth=2)
+        _to_key(key, "attributes"): to_json(value, f"attribute {brief(key)}", depth=1)
         for key, value in attributes.items()
     }
 

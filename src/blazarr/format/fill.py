@@ -19,7 +19,7 @@ _NOT_A_TIME = -(2**63)
 
 def default_fill(dtype: DType) -> Fill:
     """What a new array gets when no fill value is given."""
-    return np.array("NaT", dtype) if dtype.kind in "mM" else blank(dtype)
+    return _time(_NOT_A_TIME, dtype) if dtype.kind in "mM" else blank(dtype)
 
 
 def blank(dtype: DType) -> Fill:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from blazarr.codecs.chain import build_chain
-from blazarr.codecs.specs import kind_of, to_spec, to_v2_config
+from blazarr.codecs.registry import Kind
+from blazarr.codecs.specs import kind_of, to_specs, to_v2_config
 from blazarr.config import Settings, current
-from blazarr.format import ArrayMetadata, CodecSpec, KeyEncoding, dtypes, to_json
+from blazarr.format import ArrayMetadata, CodecSpec, KeyEncoding, dtypes, dump_json, to_json
 from blazarr.format.array import default_serializer
 from blazarr.format.documents import Document, brief
 from blazarr.format.dtypes import DType
@@ -102,10 +103,11 @@ def legacy_array_metadata(
     _refuse(3, compressor=compressor, filters=filters or None, dimension_separator=dimension_separator)
     if codecs is None:
         return draft.v3(chunk_shape, draft.codecs(None, "auto", compressor), attributes)
-    specs = [to_spec(codec, draft.dtype) for codec in _each(codecs)]
-    kinds = [kind_of(spec) for spec in specs]
+    specs = to_specs(_each(codecs), draft.dtype)
+    kinds = [kind_of(spec, "serializer") for spec in specs]
     if "serializer" not in kinds:
-        specs.insert(kinds.count("filter"), draft.serializer("auto"))
+        specs.insert(kinds.count("filter"), default_serializer(draft.dtype))
+        specs = to_specs(specs, draft.dtype)
     return draft.v3(chunk_shape, specs, attributes)
 
 
@@ -134,6 +136,10 @@ def _each(codecs: Any) -> list[Any]:
         return []
     several = isinstance(codecs, Iterable) and not isinstance(codecs, str | Mapping | CodecSpec)
     return list(codecs) if several else [codecs]
+
+
+def _compressors(given: Any) -> Any:
+    return CodecSpec("zstd", {"level": 0, "checksum": False}) if is_auto(given) else given
 
 
 def parse_dtype(dtype: Any) -> DType:
@@ -229,28 +235,19 @@ class _Draft:
             return guess_chunks(self.shape, self.itemsize, sharded=sharded)
         return parse_block_shape(chunks, self.shape, "chunks")
 
-    def serializer(self, given: Any) -> CodecSpec:
-        if given is None or is_auto(given):
-            given = default_serializer(self.dtype).to_dict()
-        return self._spec(given, "serializer", "serializer")
-
     def codecs(self, filters: Any, serializer: Any, compressors: Any) -> list[CodecSpec]:
-        if is_auto(compressors):
-            compressors = {"name": "zstd", "configuration": {"level": 0, "checksum": False}}
-        return [
-            *(
-                self._spec(codec, "filter", "filters")
-                for codec in _each(None if is_auto(filters) else filters)
-            ),
-            self.serializer(serializer),
-            *(self._spec(codec, "compressor", "compressors") for codec in _each(compressors)),
+        if serializer is None or is_auto(serializer):
+            serializer = default_serializer(self.dtype)
+        slots: list[tuple[Kind, str, Any]] = [
+            *(("filter", "filters", codec) for codec in _each(None if is_auto(filters) else filters)),
+            ("serializer", "serializer", serializer),
+            *(("compressor", "compressors", codec) for codec in _each(_compressors(compressors))),
         ]
-
-    def _spec(self, codec: Any, kind: str, argument: str) -> CodecSpec:
-        spec = to_spec(codec, self.dtype)
-        if kind_of(spec) != kind:
-            raise TypeError(f"the codec {spec.name!r} is a {kind_of(spec)}, so it cannot go in {argument}=")
-        return spec
+        specs = to_specs([codec for _, _, codec in slots], self.dtype)
+        for spec, (kind, argument, _) in zip(specs, slots, strict=True):
+            if (found := kind_of(spec, kind)) != kind:
+                raise TypeError(f"the codec {spec.name!r} is a {found}, so it cannot go in {argument}=")
+        return specs
 
     def shard(self, shards: Any, chunks: Shape, codecs: list[CodecSpec]) -> tuple[Shape, CodecSpec]:
         location = "end"
@@ -294,7 +291,7 @@ class _Draft:
 
     def v2(self, chunk_shape: Shape, filters: Any, compressors: Any, attributes: Any) -> ArrayMetadata:
         _refuse(2, dimension_names=self.dimension_names)
-        compressors = [{"id": "zstd", "level": 0}] if is_auto(compressors) else self._configs(compressors)
+        compressors = self._configs(_compressors(compressors))
         if len(compressors) > 1:
             raise TypeError(f"with zarr_format 2 an array has one compressor, not {len(compressors)}")
         filters = [] if is_auto(filters) else self._configs(filters)
@@ -322,4 +319,6 @@ class _Draft:
 def _checked(documents: dict[str, Document], attributes: Any) -> ArrayMetadata:
     metadata = ArrayMetadata(documents, _WHERE).with_attributes(attributes)
     build_chain(metadata.codecs, metadata.chunk_shape, metadata.dtype, metadata.fill, _WHERE)
+    for document in metadata.documents().values():
+        dump_json(document)  # refuses what is past the limits
     return metadata
