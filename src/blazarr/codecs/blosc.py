@@ -173,14 +173,16 @@ class Blosc(ByteCodec):
             raise ValueError(f"shuffle, clevel, blocksize or typesize is out of range in {dict(config)}")
         self._options = (name.encode(), level, shuffle, blocksize, typesize if typesize < 256 else 1)
         self.windowed = self.size > 2 * _SMALL
-        self.streams = payload.exact and level > 0 and self.size > 4 * MIB and blocksize <= MIB
+        # Runs of blocks can be joined only if a block of zeros saves more than a run's table costs.
+        joinable = level > 0 and (blocksize == 0 or 16 * KIB <= blocksize <= MIB)
+        self.streams = payload.exact and joinable and self.size > 4 * MIB
 
     def encode(self, data: Buffer) -> Buffer:
         encoded: bytes = blosc.compress(data, *self._options)
         return encoded
 
     def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
-        """Compress runs of blocks side by side. The table comes first, so all of them are held until the end."""
+        """Compress runs of blocks side by side. The table comes first, so all are held until the end."""
         if not self.streams:
             yield from super().encode_stream(pieces, threads)
             return

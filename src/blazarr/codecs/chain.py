@@ -201,7 +201,7 @@ class Chain:
         return opener(source)
 
     def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
-        """Encode one chunk of a flat chain. Each piece, given or yielded, is valid until the next is drawn."""
+        """Encode one chunk of a flat chain. A piece, given or yielded, lasts until the next is drawn."""
         stream = self._first.encode_stream(pieces, threads)
         for codec in self._later:
             stream = codec.encode_stream(stream, threads)

@@ -33,6 +33,7 @@ try:
 except ImportError:  # it has no wheels for some processors
     _streaming = zlib  # type: ignore[misc,unused-ignore]
 
+_StreamError: Any = _streaming.error
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_HEADER, _ZLIB_HEADER = _GZIP_MAGIC + b"\x08\0\0\0\0\0\0\xff", b"\x78\x9c"
 _LAST_BLOCK = b"\x03\x00"
@@ -50,7 +51,7 @@ def _inflate(blocks: Iterator[Buffer], gzip: bool) -> Iterator[Buffer]:
             given = data or next(feed, b"")
             try:
                 piece = stream.decompress(given, STEP)
-            except _streaming.error as error:
+            except _StreamError as error:
                 raise DecodeError(f"{name}: {error}") from error
             if not (given or piece or stream.eof):
                 raise DecodeError(f"the {name} stream is cut short")

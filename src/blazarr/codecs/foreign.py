@@ -184,7 +184,7 @@ class Filter(ArrayCodec):
 
 
 class Pipeline(Serializer):
-    """numcodecs codecs that together turn a chunk into bytes: v2's filters, or one v3 array-to-bytes codec."""
+    """numcodecs codecs that turn a chunk into bytes: v2's filters, or one v3 array-to-bytes codec."""
 
     def __init__(
         self,

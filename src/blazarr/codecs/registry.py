@@ -22,7 +22,8 @@ _OWN: dict[Kind, str] = {
 _NUMCODECS: dict[Kind, str] = {
     "filter": "astype bitround categorize delta fixedscaleoffset packbits quantize",
     "serializer": "json2 msgpack2 pcodec vlen-array vlen-bytes vlen-utf8 zfpy",
-    "compressor": "adler32 base64 blosc bz2 crc32 crc32c fletcher32 gzip jenkins_lookup3 lz4 lzma shuffle zlib zstd",
+    "compressor": "adler32 base64 blosc bz2 crc32 crc32c fletcher32 gzip jenkins_lookup3 lz4 lzma shuffle "
+    "zlib zstd",
 }
 KINDS: dict[str, Kind] = {
     prefix + name: kind
@@ -36,7 +37,7 @@ _PICKLE = "the pickle codec is refused, because decoding it runs whatever code t
 def register_codec(cls: type, codec_id: str | None = None) -> None:
     """Make a numcodecs-style codec usable in both formats: v2 names it by its id, v3 `numcodecs.<id>`.
 
-    The class needs `codec_id`, `encode(buf)`, `decode(buf, out=None)`, `get_config()` and `from_config(config)`.
+    The class needs `codec_id`, `encode`, `decode`, `get_config` and `from_config`, as numcodecs has them.
     """
     needed = ["encode", "decode", "get_config", "from_config"] + ([] if codec_id else ["codec_id"])
     if not isinstance(cls, type):

@@ -109,7 +109,8 @@ class Sharding(Serializer):
 
     def encode(self, chunk: Array) -> Buffer:
         chunks = np.ascontiguousarray(self._by_chunk(chunk)).reshape(-1, *self.inner.shape)
-        rows, fill = chunks.reshape(len(chunks), -1), self.inner.fill.reshape(1)
+        rows: Array = chunks.reshape(len(chunks), -1)
+        fill: Array = self.inner.fill.reshape(1)
         if not rows.dtype.hasobject:  # compare bits: -0.0 is not 0.0
             rows, fill = rows.view(np.uint8).reshape(*rows.shape, -1), fill.view(np.uint8)
         present = (rows != fill).reshape(len(chunks), -1).any(axis=1)

@@ -69,7 +69,7 @@ class BitRound(ArrayCodec):
         rounded = bits + ((bits >> self._dropped & 1) + ((1 << self._dropped - 1) - 1))
         rounded = (rounded >> self._dropped << self._dropped).astype(bits.dtype, copy=False)
         np.copyto(rounded, bits, where=np.isnan(values))  # rounding could make a number of a NaN
-        return rounded.view(self.dtype).reshape(self.shape)
+        return np.reshape(rounded.view(self.dtype), self.shape)
 
     def decode(self, chunk: Array) -> Array:
         return chunk

@@ -58,7 +58,7 @@ def _keep(context: Any, idle: list[Any]) -> None:
 
 
 class _Frames:
-    """Follows frame and block headers to where the frames end: the library takes a cut stream for a whole one."""
+    """Follows the headers to where the frames end, as the library takes a cut stream for a whole one."""
 
     __slots__ = ("_in_frame", "_size", "_trailer", "checksummed", "done", "end")
 
@@ -131,7 +131,7 @@ class _Window(StreamWindow):
         feed: Any = _Feed(source)
         self._frames: _Frames = feed.frames
         self._context = _decompressor()
-        self._reader = self._context.stream_reader(feed, source.request_bytes, True, False)
+        self._reader = self._context.stream_reader(feed, source.request_bytes, read_across_frames=True)
 
     def _pull(self, out: memoryview) -> int:
         try:
@@ -218,7 +218,7 @@ class Zstd(ByteCodec):
 
     def decode_one(self, data: Buffer, out: memoryview, verify: bool) -> None:
         context = _decompressor()
-        reader = context.stream_reader(_whole_frames(data), STEP, True)
+        reader = context.stream_reader(_whole_frames(data), read_across_frames=True)
         if (count := reader.readinto(out)) != self.size:
             raise wrong_size(count, self.size)
         if reader.read(1):

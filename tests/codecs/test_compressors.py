@@ -1,0 +1,189 @@
+"""Bytes-to-bytes codecs, judged by numcodecs."""
+
+import gzip
+import multiprocessing
+import subprocess
+import sys
+
+import numcodecs
+import numpy as np
+import pytest
+
+from blazarr.codecs.base import DecodeError
+from blazarr.errors import MetadataValidationError
+from tests.support.chains import MIB, chain_of, decode, encode, flip, noise, skippable_frame, zstd_frame
+
+COMPRESSORS = [
+    numcodecs.Zstd(1),
+    numcodecs.Zstd(-3, checksum=True),
+    numcodecs.Blosc("lz4", 5, 1),
+    numcodecs.Blosc("zstd", 1, 2),
+    numcodecs.Blosc("blosclz", 0, -1),
+    numcodecs.GZip(5),
+    numcodecs.Zlib(1),
+    numcodecs.BZ2(1),
+    numcodecs.LZMA(preset=0),
+    numcodecs.LZMA(format=3, filters=[{"id": 33, "preset": 0}]),
+    numcodecs.LZ4(),
+]
+CHECKSUMS = [
+    numcodecs.CRC32C(),
+    numcodecs.CRC32C("start"),
+    numcodecs.CRC32(),
+    numcodecs.Adler32(),
+    numcodecs.Fletcher32(),
+    numcodecs.JenkinsLookup3(),
+]
+EVERY = [*COMPRESSORS, *CHECKSUMS, numcodecs.Base64(), numcodecs.Shuffle(2)]
+
+
+def spec(codec):
+    config = codec.get_config()
+    return f"numcodecs.{config.pop('id')}", config
+
+
+@pytest.mark.parametrize("codec", EVERY, ids=repr)
+@pytest.mark.parametrize(("count", "size"), [(1, 1), (9, 20), (9, 2000), (2, 70_000)])
+def test_agrees_with_numcodecs(codec, count, size):
+    chain, values = chain_of(["bytes", spec(codec)], (size,)), noise((count, size))
+    values.flags.writeable = False
+    for chunk, ours in zip(values, chain.encode(values), strict=True):
+        assert bytes(codec.decode(bytes(ours))) == chunk.tobytes()
+    theirs = [memoryview(bytes(codec.encode(chunk))) for chunk in values]
+    assert max(map(len, theirs)) <= chain.limit
+    np.testing.assert_array_equal(chain.decode_values(theirs, True), values)
+
+
+@pytest.mark.parametrize("outer", COMPRESSORS, ids=repr)
+def test_one_compressor_behind_another(outer):
+    chain, values = chain_of(["bytes", "gzip", spec(outer), "crc32c"], (3000,)), noise(3000)
+    assert gzip.decompress(outer.decode(encode(chain, values)[:-4])) == values.tobytes()
+    theirs = numcodecs.CRC32C().encode(outer.encode(gzip.compress(values.tobytes())))
+    np.testing.assert_array_equal(decode(chain, bytes(theirs)), values)
+
+
+@pytest.mark.parametrize("codec", EVERY, ids=repr)
+def test_damage_in_a_batch_is_found_and_placed(codec):
+    chain, values = chain_of(["bytes", spec(codec)], (1000,)), noise((6, 1000))
+    sound = [bytes(codec.encode(chunk)) for chunk in values]
+    for position in (0, 3, 5):
+        data = sound[position]
+        wrong_sizes = [bytes(codec.encode(noise(size))) for size in (999, 1001, 100_000)]
+        for damaged in [b"", data[:3], data[:10], data[:-1], data[:-16], *wrong_sizes]:
+            with pytest.raises(DecodeError) as caught:
+                chain.decode_values([*sound[:position], damaged, *sound[position + 1 :]], True)
+            assert caught.value.position == position
+
+
+@pytest.mark.parametrize("codec", [*CHECKSUMS, *COMPRESSORS[1:2], *COMPRESSORS[5:9]], ids=repr)
+def test_checksums_are_checked(codec):
+    chain, data = chain_of(["bytes", spec(codec)], (1000,)), bytes(codec.encode(noise(1000)))
+    with pytest.raises(DecodeError):
+        decode(chain, flip(data, len(data) // 2))
+
+
+def test_crc32c_can_be_skipped():
+    chain, values = chain_of(["bytes", "crc32c"], (10,)), noise(10)
+    np.testing.assert_array_equal(decode(chain, flip(encode(chain, values), -1), verify=False), values)
+
+
+@pytest.mark.parametrize("codec", COMPRESSORS[:-1], ids=repr)
+@pytest.mark.parametrize("tail", [b"\0", b"\0" * 100, b"left over from a longer chunk"])
+def test_bytes_after_a_frame_are_ignored(codec, tail):
+    chain, values = chain_of(["bytes", spec(codec)], (1000,)), noise((5, 1000))
+    encoded = [bytes(codec.encode(chunk)) + tail for chunk in values]
+    np.testing.assert_array_equal(chain.decode_values(encoded, True), values)
+
+
+@pytest.mark.parametrize("codec", [COMPRESSORS[0], *COMPRESSORS[5:6], *COMPRESSORS[7:9]], ids=repr)
+def test_several_frames_make_one_chunk(codec):
+    values = noise((3, 1000))
+    encoded = [codec.encode(chunk[:300]) + codec.encode(chunk[300:]) for chunk in values]
+    np.testing.assert_array_equal(
+        chain_of(["bytes", spec(codec)], (1000,)).decode_values(encoded, True), values
+    )
+
+
+def test_zstd_frames_without_a_size_or_with_skippable_ones():
+    values = noise((4, 1000))
+    encoded = [
+        zstd_frame(values[0], sized=False),
+        skippable_frame() + zstd_frame(values[1]),
+        zstd_frame(values[2]) + skippable_frame(),
+        zstd_frame(values[3][:1], sized=False) + zstd_frame(b"") + zstd_frame(values[3][1:], checksum=True),
+    ]
+    np.testing.assert_array_equal(chain_of(["bytes", "zstd"], (1000,)).decode_values(encoded, True), values)
+
+
+def test_a_cut_zstd_frame_cannot_swallow_its_neighbour():
+    neighbour = zstd_frame(bytes(2000))
+    cut = zstd_frame(np.random.default_rng(0).bytes(2000))[: -len(neighbour)]
+    with pytest.raises(DecodeError, match="cut short") as caught:
+        chain_of(["bytes", "zstd"], (1000,)).decode_values([neighbour, cut, neighbour, neighbour], True)
+    assert caught.value.position == 1
+
+
+def test_sizes_that_add_up_are_still_wrong():
+    with pytest.raises(DecodeError, match="1998 bytes instead of 2000"):
+        chain_of(["bytes", "zstd"], (1000,)).decode_values([zstd_frame(noise(n)) for n in (999, 1001)], True)
+
+
+@pytest.mark.parametrize("cname", ["lz4", "zstd", "blosclz"])
+@pytest.mark.parametrize("shuffle", [0, 1, 2])
+@pytest.mark.parametrize("size", [64, 1001, 4096])
+def test_small_blosc_chunks_decode_in_one_call(cname, shuffle, size, monkeypatch):
+    values = noise((8, size), "<u4") // 20
+    encoded = [numcodecs.Blosc(cname, 5, shuffle).encode(chunk) for chunk in values]
+    calls, decompress = [], numcodecs.blosc.decompress
+    monkeypatch.setattr(numcodecs.blosc, "decompress", lambda *args: calls.append(decompress(*args)))
+    chain = chain_of(["bytes", "blosc"], (size,), "<u4")
+    np.testing.assert_array_equal(chain.decode_values(encoded, True), values)
+    assert len(calls) == 1 or any(data[2] & 2 for data in encoded)
+
+    encoded[5] = numcodecs.Blosc(cname, 5, (shuffle + 1) % 3).encode(values[5])
+    np.testing.assert_array_equal(chain.decode_values(encoded, True), values)
+
+
+@pytest.mark.parametrize("name", ["blosc", "numcodecs.lz4"])
+def test_a_chunk_too_large_for_its_codec_is_refused(name):
+    with pytest.raises(MetadataValidationError, match="2 GiB"):
+        chain_of(["bytes", name], (1024 * MIB,))
+
+
+def test_numbers_written_as_strings():
+    chain = chain_of(
+        ["bytes", ("numcodecs.shuffle", {"elementsize": "2"}), ("numcodecs.zlib", {"level": "4"})], (9,)
+    )
+    stored = numcodecs.Zlib().encode(numcodecs.Shuffle(2).encode(noise(9)))
+    np.testing.assert_array_equal(decode(chain, stored), noise(9))
+
+
+def _round_trips():
+    for name in ("zstd", "blosc", "gzip"):
+        chain, values = chain_of(["bytes", name], (3 * MIB,)), np.resize(noise(1000), 3 * MIB)
+        stored = b"".join(map(bytes, chain.encode_stream([values.tobytes()], 2)))
+        np.testing.assert_array_equal(decode(chain, stored), values)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_works_in_a_forked_child():
+    _round_trips()
+    child = multiprocessing.get_context("fork").Process(target=_round_trips, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_libraries_load_when_a_chain_needs_them():
+    script = """
+import sys, numpy as np, blazarr.codecs.specs
+from blazarr.codecs.chain import build_chain
+loaded = lambda: sorted({"numcodecs", "zstandard", "deflate", "google_crc32c"} & set(sys.modules))
+print(loaded())
+dtype = np.dtype("u1")
+build_chain(blazarr.codecs.specs.to_specs(["bytes", "zstd"], dtype), (1 << 20,), dtype, 0, "")
+print(loaded())
+"""
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert output.splitlines() == ["[]", "['zstandard']"]

@@ -1,0 +1,233 @@
+"""Windows and streams give what decoding and encoding whole would."""
+
+import contextlib
+import functools
+import gzip
+import struct
+import tracemalloc
+import zlib
+
+import numcodecs
+import numpy as np
+import pytest
+import zstandard
+
+from blazarr.codecs.base import DecodeError
+from tests.support.chains import (
+    KIB,
+    MIB,
+    MemorySource,
+    chain_of,
+    decode,
+    encode,
+    flip,
+    noise,
+    read_window,
+    skippable_frame,
+    zstd_frame,
+)
+
+COUNT = 2 * MIB + 12_345
+VALUES = noise(COUNT)
+PLAIN = VALUES.tobytes()
+CODECS = {
+    "zstd": [("zstd", {"level": 1})],
+    "zstd-checksum": [("zstd", {"level": 1, "checksum": True})],
+    "zstd-crc32c": [("zstd", {"level": 1}), "crc32c"],
+    "blosc": ["blosc"],
+    "blosc-bitshuffle": [("blosc", {"cname": "zstd", "clevel": 1, "shuffle": "bitshuffle"})],
+    "blosc-many-blocks": [("blosc", {"cname": "zstd", "clevel": 1, "blocksize": 2048})],
+    "blosc-stored": [("blosc", {"clevel": 0})],
+    "blosc-crc32c": ["blosc", "crc32c"],
+    "gzip": ["gzip"],
+    "zlib": ["numcodecs.zlib"],
+    "crc32c": ["crc32c"],
+    "crc32c-twice": ["crc32c", "crc32c"],
+    "crc32c-zstd": ["crc32c", ("zstd", {"level": 1})],
+    "lz4": ["numcodecs.lz4"],
+}
+CHECKED = ["zstd-checksum", "zstd-crc32c", "blosc-crc32c", "gzip", "zlib", "crc32c", "crc32c-twice"]
+
+
+@functools.cache
+def prepared(name):
+    chain = chain_of(["bytes", *CODECS[name]], (COUNT,))
+    return chain, encode(chain, VALUES)
+
+
+def read_all(chain, data, request_bytes=64 * KIB):
+    window = chain.window(MemorySource(data, request_bytes), True)
+    decoded = read_window(window, 0, chain.nbytes)
+    window.finish(True)
+    return decoded
+
+
+def stream(chain, data, threads):
+    def pieces():
+        reused = bytearray(MIB - 7)
+        for start in range(0, len(data), len(reused)):
+            piece = data[start : start + len(reused)]
+            reused[: len(piece)] = piece
+            yield memoryview(reused)[: len(piece)]
+
+    return b"".join(bytes(piece) for piece in chain.encode_stream(pieces(), threads))
+
+
+@pytest.mark.parametrize("name", CODECS)
+def test_windows_read_any_ranges(name):
+    chain, data = prepared(name)
+    assert chain.windowed == (name not in ("lz4", "crc32c-zstd"))
+    assert read_all(chain, data) == PLAIN
+    rng = np.random.default_rng(1)
+    for trial in range(4):
+        window = chain.window(MemorySource(data, int(rng.integers(KIB, MIB))), trial < 2)
+        edges = np.sort([*rng.integers(0, len(PLAIN), 8), len(PLAIN) - 3, len(PLAIN)]).reshape(-1, 2)
+        for start, stop in (rng.permutation(edges) if window.seekable else edges)[: 2 + trial].tolist():
+            assert read_window(window, start, stop - start) == PLAIN[start:stop]
+        window.finish(trial % 2 == 0)
+
+
+@pytest.mark.parametrize("name", CODECS)
+def test_windows_find_cut_and_wrong_sized_chunks(name):
+    chain, data = prepared(name)
+    others = [
+        encode(chain_of(["bytes", *CODECS[name]], (n,)), np.zeros(n, "u2")) for n in (COUNT - 1, COUNT + 1)
+    ]
+    for damaged in [b"", data[:2], data[:17], data[: len(data) // 2], data[:-1], *others]:
+        with pytest.raises(DecodeError):
+            window = chain.window(MemorySource(damaged), True)
+            read_window(window, 0, 2)
+            window.finish(True)
+
+
+@pytest.mark.parametrize("name", CHECKED)
+def test_a_partial_read_verifies_the_checksum_unless_told_not_to(name):
+    chain, data = prepared(name)
+    damaged = flip(data, -2)
+    window = chain.window(MemorySource(damaged), True)
+    with pytest.raises(DecodeError):
+        read_window(window, 10, 2)
+        window.finish(False)
+    window = chain.window(source := MemorySource(damaged), False)
+    assert read_window(window, 10, 2) == PLAIN[10:12]
+    window.finish(False)
+    assert source.bytes_read < len(data) / 4
+
+
+def test_zstd_stops_at_the_last_byte_needed():
+    chain, data = prepared("zstd")
+    window = chain.window(source := MemorySource(data), True)
+    assert read_window(window, MIB, 2) == PLAIN[MIB : MIB + 2]
+    window.finish(False)
+    assert source.bytes_read < len(data) / 3
+
+
+def test_blosc_reads_the_header_and_one_block():
+    chain, data = prepared("blosc")
+    window = chain.window(source := MemorySource(data), True)
+    for start in (3 * MIB, 3 * MIB + 100):
+        assert read_window(window, start, 2) == PLAIN[start : start + 2]
+    window.finish(False)
+    assert window.seekable and len(source.reads) == 2
+    assert source.bytes_read < window.granule < len(PLAIN) / 8
+
+
+def test_blosc_blocks_in_any_order():
+    chain, data = prepared("blosc")
+    count = -(-len(PLAIN) // int.from_bytes(data[8:12], "little"))
+    starts = [*struct.unpack_from(f"<{count}I", data, 16), len(data)]
+    body, moved = b"", [0] * count
+    for block in np.random.default_rng(0).permutation(count):
+        moved[block] = starts[0] + len(body)
+        body += data[starts[block] : starts[block + 1]]
+    shuffled = data[:16] + struct.pack(f"<{count}I", *moved) + body
+    assert numcodecs.Blosc().decode(shuffled) == PLAIN
+    assert read_all(chain, shuffled) == PLAIN
+
+
+@pytest.mark.parametrize("request_bytes", [1000, 64 * KIB, 16 * MIB])
+def test_windows_read_every_form_of_frame(request_bytes):
+    head, rest = PLAIN[:1001], PLAIN[1001:]
+    frames = skippable_frame(bytes(3000)) + zstd_frame(head, checksum=True) + zstd_frame(rest, sized=False)
+    assert read_all(prepared("zstd")[0], frames + skippable_frame() + b"junk" * 999, request_bytes) == PLAIN
+    members = gzip.compress(head) + gzip.compress(rest, 0)
+    assert read_all(prepared("gzip")[0], members + bytes(9), request_bytes) == PLAIN
+
+
+@pytest.mark.parametrize("name", CODECS)
+def test_errors_of_the_source_pass_through(name):
+    class Failing(MemorySource):
+        def read(self, start, stop):
+            if stop > self.size // 2:
+                raise ConnectionError
+            return super().read(start, stop)
+
+    chain, data = prepared(name)
+    with pytest.raises(ConnectionError):
+        read_window(chain.window(Failing(data), True), 0, len(PLAIN))
+
+
+@pytest.mark.parametrize("name", ["zstd", "zstd-crc32c", "gzip", "crc32c"])
+def test_windows_hold_little(name):
+    chain, data = prepared(name)
+    out = memoryview(bytearray(len(PLAIN)))
+    tracemalloc.start()
+    window = chain.window(MemorySource(data), True)
+    window.read_into(0, out)
+    window.finish(True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(PLAIN) / 3
+
+
+@pytest.mark.parametrize("name", CODECS)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_streams_decode_whole(name, threads):
+    chain, _ = prepared(name)
+    assert decode(chain, stream(chain, PLAIN, threads)).tobytes() == PLAIN
+
+
+def test_a_zstd_stream_is_one_frame_with_its_size():
+    data = stream(prepared("zstd")[0], PLAIN, 2)
+    assert zstandard.frame_content_size(data) == len(PLAIN)
+    assert zstandard.ZstdDecompressor().decompress(data, allow_extra_data=False) == PLAIN
+
+
+@pytest.mark.parametrize(
+    ("name", "decompress"), [("gzip", gzip.decompress), ("numcodecs.zlib", zlib.decompress)]
+)
+def test_deflate_streams(name, decompress):
+    plain = PLAIN[:5000] * 7000
+    chain = chain_of(["bytes", name], (len(plain),), "u1")
+    assert chain.streams
+    assert decompress(stream(chain, plain, 2)) == plain
+
+
+@pytest.mark.parametrize("config", [{}, {"typesize": 3}, {"cname": "zstd", "clevel": 1, "blocksize": 20_000}])
+@pytest.mark.parametrize("random_bytes", [0, 2 * MIB, len(PLAIN)])
+def test_blosc_streams_with_incompressible_parts(config, random_bytes):
+    plain = np.random.default_rng(0).bytes(random_bytes) + PLAIN[random_bytes:]
+    chain = chain_of(["bytes", ("blosc", config)], (COUNT,))
+    data = stream(chain, plain, 2)
+    assert chain.streams and len(data) <= len(plain) + 16
+    assert len(data) < 0.9 * len(plain) or random_bytes == len(plain) or config
+    assert numcodecs.Blosc().decode(data) == plain == read_all(chain, data)
+
+
+@pytest.mark.parametrize("size", [500, 150_000])
+@pytest.mark.parametrize("name", ["blosc", "zstd"])
+def test_mutated_headers_give_a_value_or_a_clear_error(name, size):
+    chain, rng = chain_of(["bytes", name], (size,)), np.random.default_rng(size)
+    sound, refused = encode(chain, noise(size)), 0
+    for _ in range(400):
+        data = bytearray(sound)
+        for position in rng.integers(0, 32, rng.integers(1, 4)):
+            data[position] = rng.choice([0, 1, 0x7F, 0x80, 0xFF, rng.integers(256)])
+        try:
+            chain.decode_values([sound, bytes(data), sound, sound], True)
+        except DecodeError as error:
+            assert error.position == 1
+            refused += 1
+        with contextlib.suppress(DecodeError):
+            read_all(chain, bytes(data))
+    assert refused > 200
