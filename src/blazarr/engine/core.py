@@ -13,6 +13,7 @@ from blazarr.engine import edges, values
 from blazarr.engine.cached_read import read
 from blazarr.engine.element import ElementReader
 from blazarr.engine.stored import StoredArray
+from blazarr.engine.stream import refuse_own_stream
 from blazarr.engine.write import Write
 from blazarr.errors import ReadOnlyError
 from blazarr.format import ArrayMetadata
@@ -86,7 +87,9 @@ class Engine:
         self.require_writable()
         fitted = values.fit(value, selection, self.array.dtype)
         if fitted.size:
-            Write(self.array, settings, selection.region(fitted)).run()
+            region = selection.region(fitted)
+            refuse_own_stream(self.array, region)
+            Write(self.array, settings, region).run()
 
     def require_writable(self) -> None:
         if self.array.store.read_only:
@@ -103,9 +106,11 @@ class Engine:
                 yield cell, key, size
 
     def clear_outside(self, shape: Edges, settings: Settings) -> None:
+        refuse_own_stream(self.array)
         edges.clear_outside(self.array, self._stored_cells(), shape, settings)
 
     def clear_overhang(self, shape: Edges, settings: Settings) -> None:
+        refuse_own_stream(self.array)
         edges.clear_overhang(self.array, self._stored_cells(), shape, settings)
 
     def _stored_cells(self) -> Iterator[Edges]:

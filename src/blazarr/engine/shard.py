@@ -35,11 +35,12 @@ class ShardWriter:
     def is_empty(self) -> bool:
         return bool((self._index[:, 0] < 0).all())
 
-    def keep(self, old: ShardChunks, replaced: Region | None) -> None:
-        """Pass along, still encoded, the old chunks that the region does not touch."""
-        kept = old.index[:, 0] >= 0
-        for box in replaced.boxes(self._array.chunk_shape, 1 << 16) if replaced else ():
-            kept[self._array.slots(box.cells(self._array.chunk_shape))] = False
+    def keep(self, old: ShardChunks, replaced: Iterable[Region]) -> None:
+        """Pass along, still encoded, the old chunks that the regions do not touch."""
+        kept, edges = old.index[:, 0] >= 0, self._array.chunk_shape
+        for region in replaced:
+            for box in region.boxes(edges, 1 << 16):
+                kept[self._array.slots(box.cells(edges))] = False
         slots = np.flatnonzero(kept)
         ranges = zip(*old.index[slots].T.tolist(), slots.tolist(), strict=True)
         step = tuning.REMOTE_SLAB_BYTES if old.remote else tuning.SLAB_BYTES

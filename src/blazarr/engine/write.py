@@ -94,7 +94,7 @@ class Write:
                 old = ShardChunks.load(array, key, reader, self.settings)
         try:
             if old is not None:
-                shard.keep(old, region)
+                shard.keep(old, [region])
             shard.write(region, self.encoder, old, self.effort)
         except Missing:
             raise Conflict(key) from None

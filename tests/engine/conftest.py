@@ -1,0 +1,34 @@
+import pytest
+
+from blazarr.engine import tuning
+
+# Sizes under which small arrays take the routes that are meant for large ones.
+ROUTES = {
+    "default": {},
+    "small batches on threads": {
+        "BATCH_BYTES": 256,
+        "LEAST_SHARE_BYTES": 1,
+        "LEAST_RAW_SHARE_BYTES": 1,
+        "DIRECT_RAW_BYTES": 1,
+        "GAP_BYTES": 0,
+        "FEW_REQUESTS": 1,
+    },
+    "slabs": {
+        "BATCH_BYTES": 1,
+        "SLAB_BYTES": 48,
+        "REMOTE_SLAB_BYTES": 64,
+        "REQUEST_BYTES": 100,
+        "WHOLE_SHARD_BYTES": 200,
+        "LARGE_CHUNK_BYTES": 48,
+        "AHEAD_OF_TURN_BYTES": 40,
+        "LEAST_SHARE_BYTES": 1,
+        "LEAST_RAW_SHARE_BYTES": 1,
+    },
+    "skipping": {"WORTH_SKIPPING_BYTES": 1, "WORTH_SKIPPING_RAW_BYTES": 1},
+}
+
+
+@pytest.fixture(params=ROUTES)
+def route(request, monkeypatch):
+    for name, value in ROUTES[request.param].items():
+        monkeypatch.setattr(tuning, name, value)

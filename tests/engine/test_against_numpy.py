@@ -1,0 +1,99 @@
+"""Every route through the engine gives what NumPy gives."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import blazarr
+from blazarr.storage import MemoryStore
+from tests.support.layouts import keys, layouts, mesh, orthogonal_keys, random_values
+
+pytestmark = pytest.mark.usefixtures("route")
+seeds = st.integers(0, 2**32)
+
+
+class FarStore(MemoryStore):
+    """Makes the engine plan as it does for an object store."""
+
+    remote = True
+    removes_safely = False
+
+
+@st.composite
+def arrays(draw, **limits):
+    """An empty array, and a NumPy model of it."""
+    layout = draw(layouts(**limits))
+    config = {
+        "max_workers": 3,
+        "concurrency": 4,
+        "order": draw(st.sampled_from("CF")),
+        "write_empty_chunks": draw(st.booleans()),
+        "chunk_cache_bytes": draw(st.sampled_from([0, 0, 20_000])),
+    }
+    array = blazarr.create_array(draw(st.sampled_from([MemoryStore, FarStore]))(), config=config, **layout)
+    return array, np.full(layout["shape"], layout["fill_value"], layout["dtype"])
+
+
+def assert_same(found, expected):
+    assert type(found) is type(expected)
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@settings(max_examples=150)
+@given(arrays(), st.data())
+def test_writes_then_reads(pair, data):
+    array, model = pair
+    for _ in range(3):
+        key = data.draw(keys(model.shape) | st.just(...))
+        shape = model[key].shape
+        shape = data.draw(st.sampled_from([shape, shape, shape[1:], ()]))
+        dtype = data.draw(st.sampled_from([model.dtype, "u1"]))
+        value = np.asarray(
+            random_values(data.draw(seeds), shape, dtype), order=data.draw(st.sampled_from("CF"))
+        )
+        array[key] = value
+        model[key] = value.copy(order="C")
+        key = data.draw(keys(model.shape))
+        assert_same(array[key], model[key])
+    assert_same(array[...], model[...])
+
+
+@settings(max_examples=50)
+@given(arrays(min_dims=1, min_side=1), st.data())
+def test_orthogonal_selections(pair, data):
+    array, model = pair
+    for _ in range(2):
+        key = data.draw(orthogonal_keys(model.shape))
+        grid, shape = mesh(key, model.shape)
+        value = random_values(data.draw(seeds), model[grid].shape, model.dtype)
+        array.oindex[key] = value.reshape(shape)
+        model[grid] = value
+        key = data.draw(orthogonal_keys(model.shape))
+        grid, shape = mesh(key, model.shape)
+        np.testing.assert_array_equal(array.oindex[key], model[grid].reshape(shape), strict=True)
+    assert_same(array[...], model)
+
+
+@settings(max_examples=50)
+@given(arrays(min_dims=1), st.data())
+def test_many_selections_as_one_plan(pair, data):
+    array, model = pair
+    written = data.draw(keys(model.shape) | st.just(...))
+    model[written] = array[written] = random_values(data.draw(seeds), model[written].shape, model.dtype)
+    crops = data.draw(st.lists(keys(model.shape), max_size=6))
+    for found, crop in zip(array.read_many(crops), crops, strict=True):
+        assert_same(found, model[crop])
+
+
+@settings(max_examples=30)
+@given(arrays(min_dims=1, min_side=1), st.data())
+def test_reading_into_a_strided_array_of_another_type(pair, data):
+    array, model = pair
+    model[...] = array[...] = random_values(data.draw(seeds), model.shape, model.dtype)
+    key = data.draw(keys(model.shape))
+    room = np.full((*np.shape(model[key]), 2), -7, "c16")
+    out = room[..., 0]
+    assert array.read(key, out=out) is out
+    np.testing.assert_array_equal(out, model[key])
+    assert (room[..., 1] == -7).all()
