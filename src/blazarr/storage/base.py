@@ -12,6 +12,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
 from blazarr.config import Settings
+from blazarr.storage.listing import METADATA_NAMES
 
 # Flat and of single bytes, so that `len` is the size.
 Buffer: TypeAlias = bytes | bytearray | memoryview
@@ -146,6 +147,7 @@ class Store(ABC):
     removes_safely: bool = True
     # Chunk keys are refused outside the shape that the stored metadata gives.
     checks_bounds: bool = False
+    _origin: Any = None
 
     @abstractmethod
     def url(self, key: str = "") -> str:
@@ -196,13 +198,14 @@ class Store(ABC):
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
         """Remove everything below `prefix`."""
-        for key, _ in list(self.walk(prefix)):
+        # Metadata goes last, so that what an interruption leaves is still a node, and can be overwritten.
+        for key in sorted(dict(self.walk(prefix)), key=METADATA_NAMES.__contains__):
             self.delete(f"{prefix}/{key}" if prefix else key, settings)
 
     @property
     def origin(self) -> Any:
         """What `Array.store` returns: the user's own object, where this store only adapts one."""
-        return self
+        return self if self._origin is None else self._origin
 
     def with_read_only(self, read_only: bool = False) -> Self:
         """The same data, opened for reading only or for writing too."""

@@ -122,7 +122,7 @@ class FileWriter(Writer):
     def _release(self) -> None: ...
 
     def lock(self, *, wait: bool = True) -> int:
-        """The temporary file's descriptor. Without `wait`, raise `BlockingIOError` if another has the lock."""
+        """The temporary file's descriptor. Without `wait`, raise `BlockingIOError` if it is locked."""
         if self._registry is not _registered:
             raise StorageError(f"{self._path}: a write that began before a fork cannot go on in the child")
         if self._fd < 0:

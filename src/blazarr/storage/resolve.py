@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
+from blazarr import storage
 from blazarr.errors import ReadOnlyError
 from blazarr.format import normalize_path
 from blazarr.storage.base import Store
@@ -36,7 +37,7 @@ def resolve(
         raise ValueError(f"mode must be 'r', 'r+', 'a', 'w' or 'w-', not {mode!r}")
     path = normalize_path(path or "")
     url = _URL.match(store_like) if isinstance(store_like, str) else None
-    if url and url[0].lower() != "file://":
+    if url and (url[0].lower() != "file://" or "::" in store_like):
         store, root = _from_url(store_like, url[1].lower(), dict(storage_options or {})), ""
     elif storage_options:
         raise TypeError("'storage_options' was given, but it applies only to a store given as a remote URL")
@@ -78,6 +79,21 @@ def _from_object(source: Any) -> tuple[Store, str]:
         return source, ""
     if isinstance(source, StorePath):
         return source.store, source.path
+    packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    if "zarr" in packages and hasattr(source, "supports_listing"):
+        from blazarr.storage.zarr_store import adapt
+
+        return adapt(source), ""
+    if "zarr" in packages and type(source).__name__ == "StorePath":
+        return _from_object(source.store)[0], source.path
+    if "obstore" in packages and hasattr(source, "list_with_delimiter"):
+        if type(source).__name__ == "LocalStore":  # It has no conditional puts.
+            return LocalStore(source.prefix or "/"), ""
+        return storage.ObjectStore(source), ""
+    if "fsspec" in packages and hasattr(source, "root"):
+        return _from_filesystem(source.fs, source.root)
+    if "upath" in packages:
+        return _from_filesystem(source.fs, source.path)
     if isinstance(source, str | os.PathLike):
         return _from_path(source)
     if source is None or isinstance(source, MutableMapping):
@@ -87,5 +103,20 @@ def _from_object(source: Any) -> tuple[Store, str]:
     )
 
 
+def _from_filesystem(fs: Any, root: str) -> tuple[Store, str]:
+    from blazarr.storage.fsspec_store import FsspecStore, protocol_of
+
+    return _from_path(root) if protocol_of(fs) == "file" else (FsspecStore(fs, path=root), "")
+
+
 def _from_url(url: str, scheme: str, options: dict[str, Any]) -> Store:
-    raise ValueError(f"URLs that start with {scheme}:// are not supported")
+    from blazarr.storage.cloud_options import KINDS
+
+    chained = "::" in url.partition("://")[0] or re.search(r"::\w+://", url)
+    if scheme in ("http", "https") and not chained:
+        from blazarr.storage.http import HTTPStore
+
+        return HTTPStore(url, options)
+    if scheme in KINDS and not chained:
+        return storage.ObjectStore.from_url(url, options)
+    return storage.FsspecStore.from_url(url, options)

@@ -1,7 +1,7 @@
 """The state of one zip file, shared by all of this process's stores on it.
 
 Changes collect in an unnamed temporary file. `save` writes a whole new zip and renames it over the old one,
-which until then stays as it was. From the first change to the save, the zip is locked against other processes.
+which until then stays as it was. From the first change to the save, other processes cannot write to it.
 """
 
 from __future__ import annotations

@@ -58,7 +58,7 @@ class BorrowedSource(Source):
 
 class Entry(NamedTuple):
     source: Source
-    # Of the local header; or of the bytes themselves, for an entry that is not in a zip yet and has no `info`.
+    # Of the local header; or of the bytes, for an entry that is not in a zip yet and has no `info`.
     offset: int
     size: int
     info: zipfile.ZipInfo | None = None

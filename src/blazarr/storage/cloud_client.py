@@ -1,0 +1,161 @@
+"""Requests to a bucket through obstore, with its answers and errors in plain forms."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+
+from blazarr.storage.base import Buffer
+from blazarr.storage.remote import PIECE, WHOLE, Span, Stamp
+
+PART_BYTES = 8 << 20
+_PARTS_IN_FLIGHT = 3
+# The key of an object's user metadata that lists its latest conditional writes.
+HISTORY = "blazarrwrites"
+
+_STATUS_OF_ERROR = {
+    "FileNotFoundError": 404, "PreconditionError": 412, "AlreadyExistsError": 412,
+    "PermissionDeniedError": 403, "UnauthenticatedError": 401, "NotImplementedError": 501,
+}  # fmt: skip
+
+
+class Failure(NamedTuple):
+    """Why a request failed. Its text may hold secrets."""
+
+    status: int | None
+    code: str
+    text: str
+    # The request was certainly sent only once.
+    sent_once: bool
+    region: str | None
+
+
+class Answer(NamedTuple):
+    # Its tag is (ETag, version id).
+    stamp: Stamp
+    history: str
+    read: Callable[[], Buffer]
+    pieces: Callable[[], Iterable[Buffer]]
+
+
+class Upload(Protocol):
+    def write(self, data: bytes) -> object: ...
+    def close(self) -> None: ...
+    def abort(self) -> None: ...
+
+
+class Client(Protocol):
+    def get(self, key: str, span: Span | None, etag: str | None) -> Answer:
+        """Without a span, only the stamp and the history."""
+
+    def put(self, key: str, buffers: Sequence[Buffer], over: Stamp | None = None, history: str = "") -> None:
+        """With a history, only if the object is still `over`, or still absent."""
+
+    def upload(self, key: str) -> Upload: ...
+    def delete(self, keys: Sequence[str]) -> None: ...
+    def walk(self, prefix: str) -> Iterator[tuple[str, int]]: ...
+    def children(self, prefix: str) -> list[str]: ...
+    def explain(self, error: Exception) -> Failure: ...
+
+
+def cloud_environment() -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_"))}
+
+
+class ObstoreClient:
+    def __init__(self, store: Any, *, ours: bool) -> None:
+        self.store = store
+        self.kind = type(store).__name__
+        self._environment = cloud_environment() if ours else None
+        self._patient: Any = None
+
+    def _uploader(self, size: int) -> Any:
+        """obstore's read timeout runs from the start of an upload, so large ones go without it."""
+        if size <= PIECE or self._environment is None:
+            return self.store
+        if self._patient is None:
+            _, arguments = self.store.__getnewargs_ex__()
+            options = arguments["client_options"]
+            # A new store reads the environment again, and must not end up at another server.
+            if options.get("timeout") == "1d" and self._environment == cloud_environment():
+                options.pop("read_timeout", None)
+                options["timeout"] = "6h"
+                self._patient = type(self.store)(**arguments)
+            else:
+                self._patient = self.store
+        return self._patient
+
+    def get(self, key: str, span: Span | None, etag: str | None) -> Answer:
+        options: dict[str, Any] = {"if_match": etag} if etag else {}
+        if span is None:
+            options["head"] = True
+        elif span != WHOLE:
+            options["range"] = {"suffix": -span[0]} if span[0] < 0 else span
+        result = self.store.get(key, options=options)
+        meta = result.meta
+        tag = meta["e_tag"], meta["version"] if self.kind == "GCSStore" else None
+        stamp = Stamp(meta["size"], tag, bool(tag[0]) and not tag[0].startswith("W/"))
+        history = result.attributes.get(HISTORY, "")
+        return Answer(stamp, history, lambda: memoryview(result.bytes()), lambda: result.stream(PIECE))
+
+    def put(self, key: str, buffers: Sequence[Buffer], over: Stamp | None = None, history: str = "") -> None:
+        size = sum(map(len, buffers))
+        # A memory store would keep the caller's buffers; and each buffer costs a system call to send.
+        if self.kind == "MemoryStore" or size < len(buffers) * 16384:
+            buffers = [b"".join(buffers)]
+        options: dict[str, Any] = {}
+        if history:
+            names = zip(("e_tag", "version"), over.tag, strict=True) if over else ()
+            options["mode"] = {name: value for name, value in names if value} if over else "create"
+            options["attributes"] = {HISTORY: history}
+        self._uploader(size).put(key, list(buffers), use_multipart=False, **options)
+
+    def upload(self, key: str) -> Upload:
+        return _Multipart(self._uploader(PART_BYTES), key)
+
+    def delete(self, keys: Sequence[str]) -> None:
+        self.store.delete(list(keys))
+
+    def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
+        for batch in self.store.list(prefix or None, chunk_size=1000):
+            yield from ((meta["path"], meta["size"]) for meta in batch)
+
+    def children(self, prefix: str) -> list[str]:
+        level = self.store.list_with_delimiter(prefix or None)
+        return [*level["common_prefixes"], *(meta["path"] for meta in level["objects"])]
+
+    def explain(self, error: Exception) -> Failure:
+        text = str(error).partition("\n\nDebug source")[0]
+
+        def find(pattern: str) -> str | None:
+            return found[1] if (found := re.search(pattern, text, re.DOTALL)) else None
+
+        number = "301" if "redirect without LOCATION" in text else find(r"status code: (\d{3})")
+        status = int(number) if number else _STATUS_OF_ERROR.get(type(error).__name__)
+        code = find("<Code>(.*?)</Code>") or ""
+        # After a retry, the count stands between the time and the dash.
+        sent_once = self.kind == "MemoryStore" or bool(find(r" in ([\d.]+\S?s) - "))
+        region = find("<Region>(.*?)</Region>")
+        if number:
+            # The rest of the body can quote the request's keys.
+            text = f"the server answered {status} {code} {find('<Message>(.*?)</Message>') or ''}".strip()
+        return Failure(status, code, text, sent_once, region)
+
+
+class _Multipart:
+    def __init__(self, store: Any, key: str) -> None:
+        self._file = sys.modules["obstore"].open_writer(
+            store, key, buffer_size=PART_BYTES, max_concurrency=_PARTS_IN_FLIGHT
+        )
+        self.write, self.close = self._file.write, self._file.close
+        self._process = os.getpid()
+
+    def abort(self) -> None:
+        if self._process == os.getpid():
+            # Only an exception makes it abort. The error that brought us here is the one to report.
+            with suppress(Exception):
+                self._file.__exit__(InterruptedError, InterruptedError(), None)

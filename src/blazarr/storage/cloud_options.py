@@ -1,0 +1,206 @@
+"""From a cloud URL and `storage_options` to the arguments of an obstore store."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+KINDS = {
+    "s3": "S3Store", "s3a": "S3Store", "gs": "GCSStore", "gcs": "GCSStore",
+    "az": "AzureStore", "azure": "AzureStore", "abfs": "AzureStore", "abfss": "AzureStore",
+}  # fmt: skip
+
+# s3fs, gcsfs and adlfs call them the first; obstore the second.
+_SPELLINGS = {
+    "S3Store": {
+        "key": "access_key_id", "username": "access_key_id", "secret": "secret_access_key",
+        "password": "secret_access_key", "token": "session_token", "endpoint_url": "endpoint",
+        "region_name": "region", "requester_pays": "request_payer", "profile_name": "profile",
+    },
+    "GCSStore": {"endpoint_url": "base_url"},
+    "AzureStore": {"sas_token": "sas_key", "endpoint_url": "endpoint"},
+}  # fmt: skip
+_ARGUMENTS = ("retry_config", "credential_provider")
+_CLIENT_OPTIONS = ("allow_http", "allow_invalid_certificates", "connect_timeout", "read_timeout", "timeout")
+# They tune fsspec's own caches and event loop, or name a project, which reading and writing do not need.
+_NOT_NEEDED = (
+    "asynchronous", "skip_instance_cache", "use_listings_cache", "default_fill_cache", "default_cache_type",
+    "default_block_size", "max_pool_connections", "project", "use_ssl",
+)  # fmt: skip
+_CONNECTION_STRING = {
+    "AccountName": "account_name", "AccountKey": "account_key", "SharedAccessSignature": "sas_key",
+    "BlobEndpoint": "endpoint",
+}  # fmt: skip
+
+
+def is_on(value: object) -> bool:
+    return str(value).lower() in ("true", "1", "yes", "on", "y")
+
+
+def endpoint_of(kind: str, config: Mapping[str, Any]) -> str:
+    """The server's URL, or "" for the provider's own."""
+    variables = {
+        "S3Store": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
+        "AzureStore": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
+    }.get(kind, ())
+    given = [config.get(name) for name in ("endpoint_url_s3", "endpoint", "base_url")]
+    return str(next(filter(None, [*given, *map(os.environ.get, variables)]), ""))
+
+
+def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The name of obstore's class, and its keyword arguments."""
+    scheme, _, rest = url.partition("://")
+    kind = KINDS[scheme.lower()]
+    bucket, _, prefix = rest.partition("/")
+    if not bucket or ("@" in bucket and kind != "AzureStore") or ":" in bucket:
+        raise ValueError(f"a URL must be {scheme}://BUCKET/PATH, with any keys in storage_options")
+    given = dict(options)
+    for group in ("config", "client_kwargs", "config_kwargs"):
+        given |= given.pop(group, None) or {}
+    arguments: dict[str, Any] = {name: given.pop(name) for name in _ARGUMENTS if name in given}
+    client = dict(given.pop("client_options", None) or {})
+    config: dict[str, Any] = {}
+    for name, value in given.items():
+        name = name.lower().removeprefix("aws_")
+        if name in _CLIENT_OPTIONS:
+            client[name] = f"{round(value * 1000)}ms" if type(value) in (int, float) else value
+        elif name == "verify":
+            client |= _verification(value)
+        elif value is not None and name not in _NOT_NEEDED:
+            config["skip_signature" if name == "anon" else _SPELLINGS[kind].get(name, name)] = value
+
+    if kind == "AzureStore":
+        _complete_azure(config, bucket)
+    else:
+        config["bucket"] = bucket
+    if kind == "GCSStore":
+        _complete_google(config)
+    if kind == "S3Store":
+        _complete_s3(config, arguments)
+    if endpoint_of(kind, config).startswith("http://"):
+        client.setdefault("allow_http", True)
+    # obstore's timeout covers the whole body, so a slow link would fail where only a silent one should.
+    if "timeout" not in client:
+        client = {"timeout": "1d", "read_timeout": "60s"} | client
+    return kind, arguments | {"prefix": prefix.strip("/") or None, "config": config, "client_options": client}
+
+
+def _verification(verify: bool | str) -> dict[str, Any]:
+    if isinstance(verify, bool):
+        return {"allow_invalid_certificates": not verify}
+    with open(verify) as certificates:
+        return {"root_certificate": certificates.read()}
+
+
+def _complete_azure(config: dict[str, Any], bucket: str) -> None:
+    config["container_name"], _, host = bucket.partition("@")
+    if host:
+        config.setdefault("account_name", host.partition(".")[0])
+    for setting in config.pop("connection_string", "").split(";"):
+        name, _, value = setting.partition("=")
+        if name in _CONNECTION_STRING:
+            config.setdefault(_CONNECTION_STRING[name], value)
+
+
+def _complete_google(config: dict[str, Any]) -> None:
+    token = config.pop("token", "google_default")
+    if token == "anon":
+        config["skip_signature"] = True
+    elif isinstance(token, Mapping):
+        config["service_account_key"] = json.dumps(token)
+    elif not isinstance(token, str | os.PathLike) or token in ("browser", "cache"):
+        raise ValueError(
+            "the storage option 'token' must be 'anon', 'google_default', a key, its path or a token"
+        )
+    elif os.path.isfile(token):
+        config["application_credentials"] = os.fspath(token)
+    elif token not in ("google_default", "cloud"):
+        config["bearer_token"] = token
+
+
+def _complete_s3(config: dict[str, Any], arguments: dict[str, Any]) -> None:
+    """obstore reads no AWS profiles, so this does, in the order that the AWS tools use."""
+    name = config.pop("profile", None)
+    if "access_key_id" in config or "credential_provider" in arguments or is_on(config.get("skip_signature")):
+        name = None
+    elif name is None and not os.environ.keys() & {"AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"}:
+        name = os.environ.get("AWS_PROFILE", "default")
+    if name is not None:
+        profile = read_profile(name)
+        if not profile and name != "default":
+            raise ValueError(f"there is no AWS profile {name!r} in the AWS config and credentials files")
+        if profile.keys() & ProfileCredentials.SOURCES:
+            arguments["credential_provider"] = ProfileCredentials(name)
+        if "region" in profile and not os.environ.keys() & {"AWS_REGION", "AWS_DEFAULT_REGION"}:
+            config.setdefault("region", profile["region"])
+        if "endpoint_url" in profile and not endpoint_of("S3Store", config):
+            config["endpoint"] = profile["endpoint_url"]
+    if endpoint := endpoint_of("S3Store", config):
+        config["endpoint"] = endpoint.rstrip("/")  # So that a pickle names the same server.
+
+
+def read_profile(name: str) -> dict[str, str]:
+    import configparser
+
+    settings: dict[str, str] = {}
+    for variable, default, sections in (
+        ("AWS_CONFIG_FILE", "~/.aws/config", [f"profile {name}", *[name] * (name == "default")]),
+        ("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", [name]),
+    ):
+        path = os.path.expanduser(os.environ.get(variable, default))
+        parser = configparser.RawConfigParser(strict=False)
+        try:
+            readable = parser.read(path) is not None
+        except (configparser.Error, UnicodeError):
+            readable = False  # The parser's error quotes the line, which may be a key.
+        if not readable:
+            raise ValueError(f"{path} is not a valid AWS settings file")
+        for section in filter(parser.has_section, sections):
+            settings |= parser[section]
+    return settings
+
+
+class ProfileCredentials:
+    """Gives obstore the keys of an AWS profile. Its pickle holds only the profile's name."""
+
+    SOURCES = frozenset(
+        {"aws_access_key_id", "role_arn", "credential_process", "sso_session", "sso_start_url"}
+    )
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._renewing: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ProfileCredentials, (self.name,)
+
+    def __call__(self) -> dict[str, Any]:
+        from datetime import UTC, datetime, timedelta
+
+        profile = read_profile(self.name)
+        keys = [
+            profile.get(f"aws_{part}") for part in ("access_key_id", "secret_access_key", "session_token")
+        ]
+        if "role_arn" in profile or not keys[0]:
+            keys = list(self._from_botocore().get_frozen_credentials()[:3])
+        # botocore renews keys that have less than ten minutes left.
+        expiry = datetime.now(UTC) + timedelta(minutes=10)
+        return {
+            "access_key_id": keys[0],
+            "secret_access_key": keys[1],
+            "token": keys[2],
+            "expires_at": expiry,
+        }
+
+    def _from_botocore(self) -> Any:
+        if self._renewing is None:
+            try:
+                from botocore.session import Session
+            except ImportError:
+                raise ImportError(
+                    f"the AWS profile {self.name!r} holds no keys, so it needs botocore"
+                ) from None
+            self._renewing = Session(profile=self.name).get_credentials()
+        return self._renewing

@@ -1,0 +1,62 @@
+"""Knowing when obstore and icechunk would hang: their worker threads do not survive a fork."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+
+from blazarr.errors import StorageError
+
+_PACKAGES = ("obstore", "icechunk")
+
+_used: set[str] = set()
+_running_at_fork: set[str] = set()
+_used_by_parent: set[str] = set()
+# The parent had such threads, started without blazarr. They may have been another package's.
+_suspected: set[str] = set()
+
+
+def _has_workers() -> bool:
+    with suppress(OSError):
+        for task in os.listdir("/proc/self/task"):
+            with suppress(OSError), open(f"/proc/self/task/{task}/comm", "rb") as name:
+                if name.read().startswith(b"tokio"):
+                    return True
+    return False
+
+
+def _before_fork() -> None:
+    loaded = {package for package in _PACKAGES if package in sys.modules}
+    if loaded - _used and _has_workers():
+        _running_at_fork.update(loaded)
+
+
+def _in_child() -> None:
+    _used_by_parent.update(_used)
+    _suspected.update(_running_at_fork)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+
+
+def claim(package: str) -> bool:
+    """Whether `package` works in this process. If so, it is taken to be in use from now on."""
+    if package in _used_by_parent:
+        return False
+    if package in _suspected:
+        # Opening an icechunk repository here would have started workers, unless the parent's were icechunk's.
+        if package == "obstore" or not _has_workers():
+            return False
+        _suspected.discard(package)
+    _used.add(package)
+    return True
+
+
+def refusal(package: str, where: str) -> StorageError:
+    return StorageError(
+        f"cannot use {where}: {package} would hang, since this process was forked from one that had used it. "
+        "Start workers with the 'spawn' or 'forkserver' start method, for instance "
+        "multiprocessing.get_context('spawn'), or DataLoader(multiprocessing_context='forkserver')"
+    )

@@ -1,0 +1,173 @@
+"""Objects as the files of an fsspec filesystem."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, Self, TypeVar
+
+from blazarr.config import Settings
+from blazarr.errors import StorageError
+from blazarr.storage import remote
+from blazarr.storage.adapter import Adapter
+from blazarr.storage.base import Buffer
+from blazarr.storage.listing import below, join, stays_inside
+from blazarr.storage.locks import KeyLock
+
+T = TypeVar("T")
+Exceptions = tuple[type[Exception], ...]
+
+_ABSENT: Exceptions = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+# They share one connection or one file position among all callers.
+_ONE_AT_A_TIME = ("ftp", "sftp", "tar", "zip", "libarchive")
+
+
+def protocol_of(fs: Any) -> str:
+    return str(fs.protocol if isinstance(fs.protocol, str) else fs.protocol[0])
+
+
+def _for_threads(value: Any) -> Any:
+    """A filesystem or its options, without the `asynchronous=True` that zarr-python asks for."""
+    if hasattr(value, "sync_fs"):
+        return value.sync_fs
+    if getattr(value, "asynchronous", False) and getattr(value, "async_impl", False):
+        return _rebuild(value)
+    if isinstance(value, dict):
+        kept = {name: item for name, item in value.items() if name not in ("asynchronous", "loop")}
+        return {name: item if name == "fo" else _for_threads(item) for name, item in kept.items()}
+    return value
+
+
+def _rebuild(fs: Any) -> Any:
+    return type(fs)(*fs.storage_args, **_for_threads(fs.storage_options))
+
+
+class FsspecStore(Adapter):
+    """Keeps objects below `path` in the fsspec filesystem `fs`. `allowed_exceptions` mean "absent"."""
+
+    def __init__(
+        self, fs: Any, read_only: bool = False, path: str = "/", allowed_exceptions: Exceptions = _ABSENT
+    ) -> None:
+        if not hasattr(fs, "cat_file"):
+            raise TypeError(f"fs must be an fsspec filesystem, not {type(fs).__name__}")
+        self._fs, self._process = _for_threads(fs), os.getpid()
+        self.read_only = read_only
+        self.allowed_exceptions = tuple(allowed_exceptions)
+        self._protocol = protocol = protocol_of(self._fs)
+        self.path: str = self._fs._strip_protocol(os.fspath(path)).rstrip("/") or self._fs.root_marker
+        self.remote = protocol not in ("memory", "file", *_ONE_AT_A_TIME)
+        self._isolated = protocol in ("memory", "reference", "tar", "zip")
+        self._secrets = tuple(remote.secrets_in(self._fs.storage_options))
+        self._name = remote.scrub(self.path if "://" in self.path else f"{protocol}://{self.path}")
+        # The options can choose the data, as a server's address or a file of references does.
+        if (options := (self._fs.storage_args, self._fs.storage_options)) != ((), {}):
+            self._name = f"{remote.fingerprint(options)}::{self._name}"
+
+    @classmethod
+    def from_url(
+        cls,
+        url: str,
+        storage_options: Mapping[str, Any] | None = None,
+        read_only: bool = False,
+        allowed_exceptions: Exceptions = _ABSENT,
+    ) -> Self:
+        """The store at any URL that fsspec knows."""
+        try:
+            from fsspec.core import url_to_fs
+        except ImportError:
+            raise ImportError(f"{remote.scrub(url)} needs fsspec: pip install 'blazarr[fsspec]'") from None
+        fs, path = url_to_fs(url, **_for_threads(dict(storage_options or {})))
+        return cls(fs, read_only, path, allowed_exceptions)
+
+    @classmethod
+    def from_mapper(
+        cls, fs_map: Any, read_only: bool = False, allowed_exceptions: Exceptions = _ABSENT
+    ) -> Self:
+        """The store behind an `FSMap`."""
+        return cls(fs_map.fs, read_only, fs_map.root, allowed_exceptions)
+
+    @classmethod
+    def from_upath(
+        cls, upath: Any, read_only: bool = False, allowed_exceptions: Exceptions = _ABSENT
+    ) -> Self:
+        """The store at a `UPath`."""
+        return cls(upath.fs, read_only, upath.path, allowed_exceptions)
+
+    @property
+    def fs(self) -> Any:
+        """The filesystem. A forked child gets its own, since it cannot share connections."""
+        if self._process != os.getpid():
+            self._fs, self._process = _rebuild(self._fs), os.getpid()
+        return self._fs
+
+    def url(self, key: str = "") -> str:
+        return self._name + key if self._name.endswith("/") else join(self._name, key)
+
+    def _file(self, key: str) -> str:
+        return self.path + key if self.path.endswith("/") else join(self.path, key)
+
+    def _lock_name(self, key: str) -> Hashable:
+        return self._protocol, self._file(key)
+
+    def _turn(self) -> AbstractContextManager[object]:
+        return KeyLock((FsspecStore, id(self.fs))) if self._protocol in _ONE_AT_A_TIME else nullcontext()
+
+    def _unless_absent(self, call: Callable[[Any], T]) -> T | None:
+        with self._turn(), suppress(*self.allowed_exceptions):
+            try:
+                return call(self.fs)
+            except KeyError:
+                if self._protocol not in ("zip", "tar"):  # Their word for an absent entry.
+                    raise
+        return None
+
+    def _read(self, key: str, span: tuple[int, int] | None) -> Buffer | None:
+        bounds = {"start": span[0], "end": span[1]} if span else {}
+        return self._unless_absent(lambda fs: fs.cat_file(self._file(key), **bounds))
+
+    def _size(self, key: str) -> int | None:
+        if self._protocol == "reference":  # It gives the length of the base64 text for inline data.
+            return None
+        self.fs.invalidate_cache(self._file(key))
+        info = self._unless_absent(lambda fs: fs.info(self._file(key)))
+        return info["size"] if info and info["type"] == "file" and not info.get("islink") else None
+
+    def _write(self, key: str, data: bytes | None) -> None:
+        file = self._file(key)
+        if data is None:
+            self._unless_absent(lambda fs: fs.rm_file(file))
+            return
+        with self._turn():
+            try:
+                self.fs.pipe_file(file, data)
+            except FileNotFoundError:
+                self.fs.makedirs(file.rpartition("/")[0], exist_ok=True)
+                self.fs.pipe_file(file, data)
+
+    def _list(self, prefix: str, call: Callable[[Any, str], list[dict[str, Any]]]) -> dict[str, int]:
+        folder = self._file(prefix)
+        if self._protocol in ("http", "https"):
+            raise StorageError(f"cannot list {self.url(prefix)}: HTTP has no listing")
+        self.fs.invalidate_cache()
+        infos = self._attempt("list", prefix, lambda: self._unless_absent(lambda fs: call(fs, folder)))
+        sizes = {info["name"].strip("/"): info.get("size") or 0 for info in infos or ()}
+        folder = folder.strip("/")
+        return {name: sizes[join(folder, name)] for name in below(sizes, folder) if stays_inside(name)}
+
+    def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
+        def files(fs: Any, folder: str) -> list[dict[str, Any]]:
+            return [info for info in fs.find(folder, detail=True).values() if info["type"] != "directory"]
+
+        return iter(self._list(prefix, files).items())
+
+    def children(self, prefix: str) -> Iterator[str]:
+        return iter(self._list(prefix, lambda fs, folder: list(fs.ls(folder, detail=True))))
+
+    def delete_below(self, prefix: str, settings: Settings) -> None:
+        super().delete_below(prefix, settings)
+        if prefix and self._protocol in ("file", "sftp", "ftp", "hdfs", "smb"):  # They have real folders.
+            folder = self._file(prefix)
+            self._attempt(
+                "delete", prefix, lambda: self._unless_absent(lambda fs: fs.rm(folder, recursive=True))
+            )

@@ -1,0 +1,306 @@
+"""Read-only objects on a web server."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import tempfile
+import threading
+import time
+import urllib.request
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import nullcontext
+from email.utils import mktime_tz, parsedate_tz
+from typing import IO, Any, NoReturn, Self
+from urllib.parse import quote, unquote, urlsplit
+
+import urllib3
+from urllib3.response import BaseHTTPResponse
+
+from blazarr.config import Settings
+from blazarr.errors import ReadOnlyError, StorageError
+from blazarr.storage import remote
+from blazarr.storage.base import Buffer, Reader, Store
+from blazarr.storage.listing import join
+from blazarr.storage.remote import PIECE, WHOLE, Forbidden, RemoteReader, Span, Stamp
+
+_OPTIONS = ("headers", "timeout", "attempts", "forbidden_as_missing")
+_CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)")
+_KEPT_IN_MEMORY = 16 << 20
+_LARGEST_DECODED = 2 << 30
+_LONGEST_RETRY_AFTER = 30
+_CONNECTIONS = 256
+
+
+@functools.cache
+def _pool(process: int, proxy: str | None) -> urllib3.PoolManager:
+    """One for each process, since a forked child must not speak on its parent's connections."""
+    if proxy is None:
+        return urllib3.PoolManager(maxsize=_CONNECTIONS)
+    login = urllib3.util.parse_url(proxy).auth
+    headers = urllib3.make_headers(proxy_basic_auth=unquote(login)) if login else None
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=_CONNECTIONS)
+
+
+def _proxy_for(scheme: str, host: str) -> str | None:
+    proxy = urllib.request.getproxies().get(scheme)
+    if not proxy or host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+class HTTPStore(Store):
+    read_only = True
+    remote = True
+
+    def __init__(self, url: str, options: Mapping[str, Any] | None = None) -> None:
+        options = dict(options or {})
+        options |= options.pop("client_kwargs", {})  # As fsspec spells it.
+        if unknown := options.keys() - {*_OPTIONS, "asynchronous", "trust_env"}:
+            raise TypeError(
+                f"unknown storage option {min(unknown)!r} for HTTP; they are {', '.join(_OPTIONS)}"
+            )
+        parts = urlsplit(url)
+        login, _, host = parts.netloc.rpartition("@")
+        if not host:
+            raise ValueError(f"the URL {remote.scrub(url)!r} names no host")
+        self._base = f"{parts.scheme}://{host}{parts.path}".rstrip("/")
+        self._query = f"?{parts.query}" if parts.query else ""
+        self._headers = dict(options.get("headers") or {})
+        if login:
+            self._headers |= urllib3.make_headers(basic_auth=unquote(login))
+        for name, value in self._headers.items():
+            if not isinstance(value, str) or re.search(r"[\r\n\0]", value):
+                raise ValueError(f"the value of the header {name!r} must be a string on one line")
+        self._timeout = float(options.get("timeout", 60))
+        self._attempts = int(options.get("attempts", remote.ATTEMPTS))
+        if self._attempts < 1 or self._timeout <= 0:
+            raise ValueError("the storage options 'attempts' and 'timeout' must be positive")
+        self._forbidden_as_missing = bool(options.get("forbidden_as_missing"))
+        self._proxy = _proxy_for(parts.scheme, parts.hostname or "")
+        self._name = f"{remote.fingerprint(parts.query)}::{self._base}" if parts.query else self._base
+        self._redirects = urllib3.Retry(
+            total=None, connect=False, read=False, other=0, redirect=10, respect_retry_after_header=False,
+            remove_headers_on_redirect=list(self._headers),
+        )  # fmt: skip
+        # Learnt from the server's answers.
+        self._serves_ranges = self._serves_suffixes = True
+
+    def url(self, key: str = "") -> str:
+        return join(self._name, key)
+
+    def _request(self, key: str, span: Span) -> BaseHTTPResponse:
+        headers = self._headers | {"Accept-Encoding": "identity"}
+        if span != WHOLE:
+            headers["Range"] = remote.range_header(span)
+        return _pool(os.getpid(), self._proxy).urlopen(
+            "GET",
+            f"{self._base}/{quote(key)}{self._query}",
+            headers=headers,
+            retries=self._redirects,
+            timeout=self._timeout,  # Of silence: a slow body may take as long as it needs.
+            preload_content=False,
+        )
+
+    def open(self, key: str, version: Hashable | None = None) -> Reader:
+        return _HTTPReader(self, key, version)
+
+    def get(self, key: str, limit: int | None = None) -> Buffer | None:
+        return _HTTPReader(self, key, None, limit).get()
+
+    def with_read_only(self, read_only: bool = False) -> Self:
+        if not read_only:
+            self._refuse_write()
+        return self
+
+    def begin(self, key: str, settings: Settings, head: int = 0) -> NoReturn:
+        self._refuse_write()
+
+    def _refuse_write(self) -> NoReturn:
+        raise ReadOnlyError(f"{self.url()} is read-only, as every HTTP store is")
+
+    def walk(self, prefix: str) -> NoReturn:
+        raise StorageError(
+            f"cannot list {self.url(prefix)}: HTTP has no listing. Open members by name, or consolidate the "
+            "group's metadata"
+        )
+
+    children = walk
+
+
+class _Again(Exception):
+    """A failure that may pass."""
+
+
+class _OtherWay(Exception):
+    """The server cannot answer this kind of range."""
+
+
+def _seconds(date: str | None) -> float:
+    parsed = parsedate_tz(date)
+    return mktime_tz(parsed) if parsed else float("nan")
+
+
+def _stamp(response: BaseHTTPResponse, size: int) -> Stamp:
+    etag, modified = response.headers.get("ETag"), response.headers.get("Last-Modified")
+    if etag and not etag.startswith("W/"):
+        return Stamp(size, etag, True)
+    # A date names one version only once its second has passed.
+    return Stamp(size, (etag, modified), _seconds(response.headers.get("Date")) - _seconds(modified) >= 2)
+
+
+def _encoding(response: BaseHTTPResponse) -> str:
+    names = (name.strip() for name in response.headers.get("Content-Encoding", "").lower().split(","))
+    return ",".join(name for name in names if name not in ("", "identity", "aws-chunked", "utf-8", "none"))
+
+
+class _HTTPReader(RemoteReader):
+    def __init__(
+        self, store: HTTPStore, key: str, version: Hashable | None, limit: int | None = None
+    ) -> None:
+        super().__init__(key, version, limit)
+        self._store, self._where = store, store.url(key)
+        # All of the object, where the server sent that for a range.
+        self._copy: IO[bytes] | None = None
+        self._copying = threading.RLock()
+
+    def _needs_witness(self) -> bool:
+        return self._copy is None and self.version is None
+
+    def _probe(self) -> None:
+        self._fetch((0, 1), None)  # Not HEAD, which signed URLs and some servers refuse.
+
+    def _fetch(self, span: Span, out: memoryview | None) -> Buffer:
+        store = self._store
+        if span[0] < 0 and not store._serves_suffixes:
+            return self._fetch(self._bounds(span), out) if self.size else b""
+        # One download serves all the threads, if it will be of the whole object.
+        with nullcontext() if store._serves_ranges else self._copying:
+            if self._copy is not None:
+                return self._from_copy(span)
+            try:
+                return self._retried(span, span, out)
+            except _OtherWay:
+                if span[0] >= 0:
+                    return self._retried(WHOLE, span, out)
+        store._serves_suffixes = False
+        return self._fetch(span, out)
+
+    def _retried(self, asked: Span, wanted: Span, out: memoryview | None) -> Buffer:
+        store = self._store
+        for _ in remote.attempts(store._attempts):
+            response = None
+            try:
+                response = store._request(self.key, asked)
+                return self._receive(response, asked, wanted, out)
+            except (_Again, urllib3.exceptions.HTTPError) as error:
+                cause = remote.scrub(str(error), store._headers.values())
+                if isinstance(error, urllib3.exceptions.LocationValueError) or "CERTIFICATE_VERIFY" in cause:
+                    break
+            finally:
+                if response is not None:
+                    _finish(response)
+        else:
+            cause += f" ({store._attempts} attempts)"
+        # Out here, so that the error does not carry the URL with its query as its context.
+        raise StorageError(f"cannot read {self._where}: {cause}")
+
+    def _receive(
+        self, response: BaseHTTPResponse, asked: Span, wanted: Span, out: memoryview | None
+    ) -> Buffer:
+        status = response.status
+        if status == 200:
+            return self._receive_whole(response, wanted)
+        if status == 206:
+            return self._receive_range(response, asked, out)
+        if status in (404, 410) or (status == 403 and self._store._forbidden_as_missing):
+            raise self._absent()
+        if status == 416 and asked[0] >= 0:
+            size = re.fullmatch(r"bytes \*/(\d+)", response.headers.get("Content-Range", ""))
+            if self.stamp is not None and size and int(size[1]) != self.size:
+                raise self._absent()
+            if self.stamp is None and 0 < asked[0] >= self.size:
+                return b""
+        if status in (400, 416, 501) and asked != WHOLE:
+            raise _OtherWay
+        answer = remote.scrub(f"the server answered {status} {response.reason}")
+        if status in (408, 429) or status >= 500:
+            if (pause := response.headers.get("Retry-After", "")).isdecimal():
+                time.sleep(min(int(pause), _LONGEST_RETRY_AFTER))
+            raise _Again(answer)
+        hint = f". {remote.FORBIDDEN_HINT}" if status == 403 else ""
+        raise (Forbidden if status in (401, 403) else StorageError)(
+            f"cannot read {self._where}: {answer}{hint}"
+        )
+
+    def _receive_range(self, response: BaseHTTPResponse, span: Span, out: memoryview | None) -> Buffer:
+        found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+        # A range of an encoded object is a range of the encoding.
+        usable = found and not _encoding(response)
+        if found and usable:
+            first, last, size = map(int, found.groups())
+            usable = (first, last + 1) == slice(*span).indices(size)[:2]
+        if not usable:
+            if span == WHOLE:
+                raise StorageError(f"cannot read {self._where}: the server sent a part when asked for all")
+            raise _OtherWay
+        self._pin(_stamp(response, size))
+        data = response.read() if out is None else remote.fill(out, response.stream(PIECE))
+        if len(data) != last + 1 - first:
+            raise _Again(f"the server sent {len(data)} bytes of {last + 1 - first}")
+        return data
+
+    def _receive_whole(self, response: BaseHTTPResponse, span: Span) -> Buffer:
+        encoding, length = _encoding(response), getattr(response, "length_remaining", None)
+        if encoding and not set(encoding.split(",")) <= set(response.CONTENT_DECODERS):
+            raise StorageError(
+                f"cannot read {self._where}: its Content-Encoding {encoding!r} is not supported"
+            )
+        plain = not encoding and length is not None
+        if span == WHOLE and plain and (self._limit is None or (length or 0) <= self._limit):
+            self._pin(_stamp(response, length or 0))
+            return response.read()
+        copy = tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
+        try:
+            for piece in self._pieces(response):
+                copy.write(piece)
+                if self._limit is not None and copy.tell() > self._limit:
+                    break
+                if encoding and copy.tell() > _LARGEST_DECODED:
+                    raise StorageError(f"cannot read {self._where}: its {encoding} encoding holds over 2 GiB")
+            self._pin(_stamp(response, copy.tell()))
+        except BaseException:
+            copy.close()
+            raise
+        if span != WHOLE:
+            self._store._serves_ranges = False
+        with self._copying:
+            self.close()
+            self._copy = copy
+            return self._from_copy(span if self._limit is None else (0, self._limit + 1))
+
+    @staticmethod
+    def _pieces(response: BaseHTTPResponse) -> Iterator[bytes]:
+        return response.stream(PIECE, decode_content=bool(_encoding(response)))
+
+    def _from_copy(self, span: Span) -> bytes:
+        start, stop = self._bounds(span)
+        with self._copying:
+            assert self._copy is not None
+            self._copy.seek(start)
+            return self._copy.read(stop - start)
+
+    def close(self) -> None:
+        if self._copy is not None:
+            self._copy.close()
+
+
+def _finish(response: BaseHTTPResponse) -> None:
+    """Keep the connection for the next request, unless much of the body is still to come."""
+    left = getattr(response, "length_remaining", None)
+    if left is not None and left <= PIECE and not _encoding(response):
+        response.drain_conn()
+    else:
+        response.close()
+    response.release_conn()

@@ -1,0 +1,302 @@
+"""Objects in S3, Google Cloud Storage or Azure Blob Storage.
+
+A read-modify-write ends in a conditional put:
+
+1. Take this process's lock on the key, so that its own threads never conflict.
+2. Read the old object, with its ETag and its history: the marks of its latest conditional writes.
+3. Put the new one if the ETag is unchanged, with a new random mark added to the history.
+4. If the only attempt was refused, another writer came between: the caller starts again.
+5. If the outcome is unknown, fetch the history. With our mark in it, the put landed. With the old ETag still
+   there, it has not: send it again. With another mark after the one we built on, it never will.
+6. Otherwise the history was lost to a plain put, or has moved on, and the outcome stays uncertain.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import IO, Any, Self
+
+from blazarr.config import Settings
+from blazarr.errors import StorageError
+from blazarr.storage import remote
+from blazarr.storage.base import Buffer, Conflict, Missing, Reader, Store, Writer
+from blazarr.storage.bucket import NO_BUCKET, Bucket, Failed
+from blazarr.storage.cloud_client import Client, Failure, Upload
+from blazarr.storage.cloud_options import store_arguments
+from blazarr.storage.listing import METADATA_NAMES, below, join
+from blazarr.storage.locks import KeyLock
+from blazarr.storage.remote import WHOLE, RemoteReader, Span, Stamp
+
+# More than this is sent in parts, where the write has no condition.
+_HELD_BYTES = 16 << 20
+# The same for bytes that are all at hand, and so are sent without a copy.
+_ONE_PUT_BYTES = 64 << 20
+_CONDITIONAL_PUT_BYTES = 5000 << 20
+_FEED_BYTES = 1 << 20
+_HISTORY_LENGTH = 48
+_BAD_CREDENTIALS = (
+    "SignatureDoesNotMatch",
+    "InvalidAccessKeyId",
+    "RequestTimeTooSkewed",
+    "AuthenticationFailed",
+)
+
+
+class ObjectStore(Store):
+    """Keeps objects in an obstore `store`, with that store's own timeouts and retries.
+
+    `forbidden_as_missing` takes a 403 for an absent object, as a bucket that may not be listed means it.
+    """
+
+    remote = True
+
+    def __init__(self, store: Any, *, read_only: bool = False, forbidden_as_missing: bool = False) -> None:
+        if not (isinstance(store, Bucket) or hasattr(store, "list_with_delimiter")):
+            raise TypeError(f"store must be an obstore store, not {type(store).__name__}")
+        self._bucket = store if isinstance(store, Bucket) else Bucket(store)
+        self._forbidden_as_missing = forbidden_as_missing
+        self.read_only = read_only
+        # A delete takes no condition.
+        self.removes_safely = not self._bucket.conditional
+
+    @classmethod
+    def from_url(
+        cls, url: str, storage_options: Mapping[str, Any] | None = None, read_only: bool = False
+    ) -> Self:
+        """The store at an `s3://`, `gs://` or `az://` URL."""
+        options = dict(storage_options or {})
+        forbidden_as_missing = bool(options.pop("forbidden_as_missing", False))
+        bucket = Bucket.shared(*store_arguments(url, options))
+        return cls(bucket, read_only=read_only, forbidden_as_missing=forbidden_as_missing)
+
+    @property
+    def store(self) -> Any:
+        """The obstore store."""
+        return self._bucket.store
+
+    def url(self, key: str = "") -> str:
+        return join(self._bucket.name, key)
+
+    def open(self, key: str, version: Hashable | None = None) -> Reader:
+        return _ObjectReader(self, key, version)
+
+    def get(self, key: str, limit: int | None = None) -> Buffer | None:
+        return _ObjectReader(self, key, None, limit).get()
+
+    def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
+        return _ObjectWriter(self, key, head)
+
+    def put(self, key: str, buffers: Sequence[Buffer], settings: Settings) -> None:
+        if sum(map(len, buffers)) > _ONE_PUT_BYTES:
+            super().put(key, buffers, settings)
+            return
+        with KeyLock(self.url(key)):
+            self._bucket.run("write", key, lambda client: client.put(key, buffers))
+
+    def _delete(self, keys: Sequence[str]) -> None:
+        try:
+            self._bucket.call(lambda client: client.delete(keys))
+        except Failed as failed:
+            if not _is_absent(failed.failure):
+                raise self._bucket.error("delete", keys[0], failed.failure) from None
+            # It may have stopped at the absent one.
+            for key in keys if len(keys) > 1 else ():
+                self._delete([key])
+
+    def delete_below(self, prefix: str, settings: Settings) -> None:
+        names = {name for name, _ in self.walk(prefix)}
+        # Metadata goes last, so that what an interruption leaves is still a node, and can be overwritten.
+        for group in (names - METADATA_NAMES, names & METADATA_NAMES):
+            if group:
+                self._delete([join(prefix, name) for name in group])
+
+    def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
+        sizes = self._bucket.run("list", prefix, lambda client: dict(client.walk(prefix)))
+        # Consoles mark a folder with an empty object.
+        folders = {key.rpartition("/")[0] for key in sizes}
+        objects = (key for key, size in sizes.items() if size or key not in folders)
+        return ((name, sizes[join(prefix, name)]) for name in below(objects, prefix))
+
+    def children(self, prefix: str) -> Iterator[str]:
+        keys = self._bucket.run("list", prefix, lambda client: client.children(prefix))
+        return below(dict.fromkeys(keys), prefix)
+
+
+def _is_absent(failure: Failure) -> bool:
+    return failure.status == 404 and failure.code not in NO_BUCKET
+
+
+def _may_pass(failure: Failure) -> bool:
+    return failure.status is None or failure.status in (408, 409, 429, 500, 502, 503, 504)
+
+
+class _ObjectReader(RemoteReader):
+    def __init__(
+        self, store: ObjectStore, key: str, version: Hashable | None, limit: int | None = None
+    ) -> None:
+        super().__init__(key, version, limit)
+        self._store = store
+        self.history: str | None = None
+        self.absent = False
+
+    def _probe(self) -> None:
+        self._request(None, None)
+
+    def _fetch(self, span: Span, out: memoryview | None) -> Buffer:
+        if span[0] < 0 and self._store._bucket.kind == "AzureStore":  # It has no suffix ranges.
+            return self._request(self._bounds(span), out) if self.size else b""
+        return self._request(span, out)
+
+    def _request(self, span: Span | None, out: memoryview | None) -> Buffer:
+        def receive(client: Client) -> Buffer:
+            answer = client.get(
+                self.key, span, self.stamp.tag[0] if self.stamp and self.stamp.trusted else None
+            )
+            self._pin(answer.stamp)
+            self.history = answer.history
+            if span is None:
+                return b""
+            if self._limit is not None and answer.stamp.size > self._limit:
+                return remote.fill(memoryview(bytearray(self._limit + 1)), answer.pieces())
+            return answer.read() if out is None else remote.fill(out, answer.pieces())
+
+        if self.absent:
+            raise Missing(self.key)
+        try:
+            return self._store._bucket.call(receive)
+        except Failed as failed:
+            failure = failed.failure
+        hidden = failure.status == 403 and failure.code not in _BAD_CREDENTIALS
+        if _is_absent(failure) or (hidden and self._store._forbidden_as_missing):
+            self.absent = self.stamp is None
+            raise self._absent()
+        if failure.status == 412:
+            raise Conflict(self.key)
+        # Each backend has its own error for a range that starts past the end.
+        if span not in (None, WHOLE) and (failure.status == 416 or "range" in failure.text.lower()):
+            self._probe()
+            if span and len(range(*self._bounds(span))) == 0:
+                return b""
+        raise self._store._bucket.error("read", self.key, failure)
+
+
+class _ObjectWriter(Writer):
+    def __init__(self, store: ObjectStore, key: str, head: int) -> None:
+        self._store, self._bucket, self._key, self._head = store, store._bucket, key, head
+        self._held: list[Buffer] = []
+        self._size = head
+        self._old: _ObjectReader | None = None
+        self._lock: KeyLock | None = None
+        self._upload: Upload | None = None
+        self._spool: IO[bytes] | None = None
+
+    @property
+    def _is_conditional(self) -> bool:
+        return self._old is not None and self._bucket.conditional
+
+    def _take_lock(self) -> None:
+        self._lock = self._lock or KeyLock(self._store.url(self._key))
+
+    def previous(self) -> Reader:
+        self._take_lock()
+        self._old = _ObjectReader(self._store, self._key, None)
+        return self._old
+
+    def append(self, buffers: Sequence[Buffer]) -> None:
+        self._size += sum(map(len, buffers))
+        if self._is_conditional and self._size > _CONDITIONAL_PUT_BYTES:
+            raise StorageError(
+                f"cannot update part of {self._store.url(self._key)}: a conditional put holds at most "
+                "5,000 MiB. Write all of the chunk or shard at once, or use smaller ones"
+            )
+        if self._is_conditional or self._size <= _HELD_BYTES:
+            self._held.append(b"".join(buffers))
+            return
+        while self._held:
+            self._pass_on(self._held.pop(0))
+        for buffer in buffers:
+            self._pass_on(buffer)
+
+    def _pass_on(self, data: Buffer) -> None:
+        if not self._head:
+            self._send(data)
+            return
+        # Parts go in order, and the first bytes come last.
+        if self._spool is None:
+            import tempfile
+
+            self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        self._spool.write(data)
+
+    def _send(self, data: Buffer) -> None:
+        def send(client: Client) -> None:
+            self._upload = self._upload or client.upload(self._key)
+            for start in range(0, len(data), _FEED_BYTES):
+                self._upload.write(bytes(memoryview(data)[start : start + _FEED_BYTES]))
+
+        self._bucket.run("write", self._key, send)
+
+    def commit(self, head: Buffer = b"") -> None:
+        if self._spool is not None:
+            self._send(head)
+            self._spool.seek(0)
+            while piece := self._spool.read(_FEED_BYTES):
+                self._send(piece)
+        self._take_lock()
+        buffers = [head, *self._held] if len(head) else self._held
+        if (upload := self._upload) is not None:
+            self._bucket.run("write", self._key, lambda client: upload.close())
+            self._upload = None
+        elif self._old is not None and self._is_conditional:
+            self._put_over(self._old, buffers)
+        else:
+            self._bucket.run("write", self._key, lambda client: client.put(self._key, buffers))
+        self.abort()
+
+    def _look(self, reader: _ObjectReader) -> tuple[Stamp | None, list[str]]:
+        """The reader's version, and its history. An object without one is marked by its ETag."""
+        try:
+            if reader.history is None:
+                reader._probe()
+        except Missing:
+            return None, ["none"]
+        return reader.stamp, (reader.history or remote.fingerprint(reader.stamp)).split(".")
+
+    def _put_over(self, old: _ObjectReader, buffers: Sequence[Buffer]) -> None:
+        key, mark = self._key, os.urandom(6).hex()
+        base, earlier = self._look(old)
+        history = ".".join([*earlier, mark][-_HISTORY_LENGTH:])
+        for attempt in remote.attempts():
+            try:
+                self._bucket.call(lambda client: client.put(key, buffers, base, history))  # Step 3.
+                return
+            except Failed as failed:
+                failure = failed.failure
+            refused = failure.status == 412 or _is_absent(failure)
+            if not (refused or _may_pass(failure)):
+                break
+            if refused and failure.sent_once and not attempt:  # Step 4.
+                raise Conflict(key)
+            now, marks = self._look(_ObjectReader(self._store, key, None))  # Step 5.
+            if mark in marks:
+                return
+            if now != base:
+                raise Conflict(key, uncertain=earlier[-1] not in marks[:-1])  # Step 6.
+        raise self._bucket.error("update", key, failure)
+
+    def remove(self) -> None:
+        self._take_lock()
+        self._store._delete([self._key])
+        self.abort()
+
+    def abort(self) -> None:
+        upload, self._upload, self._held = self._upload, None, []
+        try:
+            if upload is not None:
+                upload.abort()
+            if self._spool is not None:
+                self._spool.close()
+        finally:
+            if self._lock is not None:
+                self._lock.release()
