@@ -1,3 +1,72 @@
-"""Fast, safe Zarr arrays in pure Python."""
+"""Fast, safe Zarr arrays in pure Python, with zarr-python's API."""
+
+from blazarr import codecs, config, errors, storage
+from blazarr.api import (
+    consolidate_metadata,
+    create_group,
+    group,
+    load,
+    open,
+    open_array,
+    open_consolidated,
+    open_group,
+    open_like,
+    save,
+    save_array,
+    save_group,
+)
+from blazarr.array import Array
+from blazarr.async_array import AsyncArray
+from blazarr.group import Group
+
+# As in zarr-python, `blazarr.array` and `blazarr.group` are functions; they hide the modules of those names.
+from blazarr.nodes.factories import (
+    array,
+    create,
+    create_array,
+    empty,
+    empty_like,
+    from_array,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "AsyncArray",
+    "Group",
+    "array",
+    "codecs",
+    "config",
+    "consolidate_metadata",
+    "create",
+    "create_array",
+    "create_group",
+    "empty",
+    "empty_like",
+    "errors",
+    "from_array",
+    "full",
+    "full_like",
+    "group",
+    "load",
+    "ones",
+    "ones_like",
+    "open",
+    "open_array",
+    "open_consolidated",
+    "open_group",
+    "open_like",
+    "save",
+    "save_array",
+    "save_group",
+    "storage",
+    "zeros",
+    "zeros_like",
+]

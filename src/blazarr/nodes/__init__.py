@@ -1,0 +1,1 @@
+"""Private support for arrays and groups."""

@@ -1,0 +1,156 @@
+"""Consolidated copies of a hierarchy's metadata: making them, reading them, and keeping them true.
+
+Members are copied as documents, so those that blazarr cannot parse are carried along unchanged.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+from blazarr.config import Settings, current
+from blazarr.engine import update_object
+from blazarr.errors import GroupNotFoundError
+from blazarr.format import METADATA_LIMIT, GroupMetadata, dump_json, parse_node
+from blazarr.nodes.documents import (
+    V2_CONSOLIDATED,
+    V3,
+    Document,
+    Metadata,
+    clock,
+    decode,
+    find,
+    find_children,
+    lineage,
+)
+from blazarr.storage.base import Buffer
+from blazarr.storage.path import StorePath
+
+# Each member's documents by file name, by the member's path.
+Entries: TypeAlias = Mapping[str, Mapping[str, Document]]
+
+# When this process last changed the copy of the group at each URL.
+_changed: dict[str, int] = {}
+
+
+class Copy:
+    """One version of a consolidated copy. Paths are relative to its group."""
+
+    def __init__(self, entries: Mapping[str, Metadata]) -> None:
+        self.entries = entries
+        self.children: dict[str, list[str]] = {}
+        for path in sorted(entries):
+            self.children.setdefault(path.rpartition("/")[0], []).append(path)
+
+
+class Catalogue:
+    """A copy in memory, shared by the groups opened through it. It follows this process's own changes."""
+
+    def __init__(
+        self, at: StorePath, zarr_format: int, time: int = -1, entries: Mapping[str, Metadata] | None = None
+    ) -> None:
+        self.at = at
+        self._zarr_format = zarr_format
+        self._keep(time, entries)
+
+    def latest(self) -> Copy | None:
+        """None if the group no longer has a copy."""
+        if self._kept[0] < _changed.get(str(self.at), 0):
+            time, stored = next(clock), find(self.at, current(), self._zarr_format, consolidated=True)
+            metadata = stored and stored.parse()
+            self._keep(time, metadata.consolidated if isinstance(metadata, GroupMetadata) else None)
+        return self._kept[1]
+
+    def _keep(self, time: int, entries: Mapping[str, Metadata] | None) -> None:
+        self._kept = time, None if entries is None else Copy(entries)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Catalogue, (self.at, self._zarr_format)  # It loads itself on first use.
+
+
+def relative_path(at: StorePath, root: StorePath) -> str:
+    return at.path[len(root.path) :].lstrip("/")
+
+
+def consolidate(root: StorePath, zarr_format: int, settings: Settings) -> None:
+    """Write a new copy of everything below the group at `root`."""
+
+    def change(_: Buffer | None) -> Buffer:
+        entries = dict(_read_entries(root, root, zarr_format, settings, deep=True))
+        group = parse_node(entries.pop(""), str(root)) if "" in entries else None
+        if not isinstance(group, GroupMetadata):
+            raise GroupNotFoundError(f"no Zarr group is at {root}")
+        return _encode(group, entries)
+
+    _update(root, zarr_format, settings, change)
+
+
+def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool = False) -> None:
+    """Bring the entry for `at` (if `deep`, those below it too) up to date in the store's copies.
+
+    The node is read inside the update of the copy, so of several racing changes the last to get there
+    records the node as it then is, whichever came first.
+    """
+
+    def change(root: StorePath, data: Buffer | None) -> Buffer | None:
+        if data is None:
+            return None
+        # A v2 copy is a file of its own, which repeats the group's documents too.
+        own = find(root, settings, 2) if zarr_format == 2 else None
+        name = _name_of_copy(zarr_format)
+        group = parse_node((own.documents() if own else {}) | {name: decode(root, name, data)}, str(root))
+        if not isinstance(group, GroupMetadata) or group.consolidated is None:
+            return None
+        entries = dict(group.consolidated.members)
+        if path := relative_path(at, root):
+            for key in [key for key in entries if key == path or (deep and key.startswith(f"{path}/"))]:
+                del entries[key]
+            entries.update(_read_entries(at, root, zarr_format, settings, deep=deep))
+        return _encode(group, entries)
+
+    *above, _ = lineage(at)
+    for root in [*above, at] if zarr_format == 2 and not deep else above:
+        if _may_hold_copy(root, zarr_format):
+            _update(root, zarr_format, settings, partial(change, root))
+
+
+def forget_copy(at: StorePath) -> None:
+    """Make this process's handles read the copy of the group at `at` again."""
+    _changed[str(at)] = next(clock)
+
+
+def _name_of_copy(zarr_format: int) -> str:
+    return V3 if zarr_format == 3 else V2_CONSOLIDATED
+
+
+def _update(
+    root: StorePath, zarr_format: int, settings: Settings, change: Callable[[Buffer | None], Buffer | None]
+) -> None:
+    update_object(root.store, root.key(_name_of_copy(zarr_format)), settings, change)
+    forget_copy(root)
+
+
+def _encode(group: GroupMetadata, entries: Entries) -> Buffer:
+    return dump_json(group.with_consolidated(entries).documents()[_name_of_copy(group.zarr_format)])
+
+
+def _may_hold_copy(root: StorePath, zarr_format: int) -> bool:
+    try:
+        data = root.store.get(root.key(_name_of_copy(zarr_format)), METADATA_LIMIT)
+    except PermissionError:  # Rights to a node need not reach the folders above it.
+        return False
+    return data is not None and (zarr_format == 2 or b"consolidated_metadata" in bytes(data))
+
+
+def _read_entries(
+    at: StorePath, root: StorePath, zarr_format: int, settings: Settings, *, deep: bool
+) -> Iterator[tuple[str, dict[str, Document]]]:
+    """What a copy at `root` should say of the node at `at`."""
+    top = find(at, settings, zarr_format)
+    pending = [top] if top else []
+    while pending:
+        stored = pending.pop()
+        yield relative_path(stored.at, root), stored.documents()
+        if deep and stored.kind == "group":
+            pending.extend(child for _, child in find_children(stored.at, settings, zarr_format))

@@ -1,0 +1,122 @@
+"""Storing a new array with its first data, which may be larger than memory or read from what it replaces."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from blazarr.config import Settings
+from blazarr.engine import Engine
+from blazarr.indexing import select_basic
+from blazarr.nodes.documents import Stored
+from blazarr.nodes.lifecycle import Creation, Policy
+from blazarr.storage.resolve import resolve
+
+# A lazy source is copied in blocks of about this size, or one stored object if that is larger.
+BLOCK_BYTES = 32 << 20
+
+
+def is_lazy(data: Any) -> bool:
+    """Whether `data` is an array that is read by slicing, such as Zarr's, dask's or h5py's."""
+    return (
+        not isinstance(data, np.ndarray | np.generic)
+        and isinstance(getattr(data, "dtype", None), np.dtype)
+        and isinstance(getattr(data, "shape", None), tuple)
+        and hasattr(data, "__getitem__")
+    )
+
+
+def as_source(data: Any) -> Any:
+    return data if is_lazy(data) else np.asarray(data)
+
+
+def dtype_of(data: Any) -> Any:
+    """The type to store a source as. Python objects are bytes or strings, going by the first."""
+    if data.dtype.kind != "O":
+        return data.dtype
+    first = np.asarray(data[(slice(1),) * len(data.shape) or ...]).ravel()
+    return bytes if first.size and isinstance(first[0], bytes) else str
+
+
+def regular_chunks(data: Any) -> tuple[int, ...] | None:
+    """The chunk shape of an array of any library, if it has just one."""
+    chunks = getattr(data, "chunks", None)
+    is_regular = isinstance(chunks, tuple) and all(isinstance(length, int) for length in chunks)
+    return chunks if is_regular else None
+
+
+def aligned_block(shape: Sequence[int], unit: Sequence[int], items: int) -> tuple[int, ...]:
+    """The largest block of whole units with at most `items` elements, or one unit. Last axes grow first."""
+    block = list(unit)
+    for axis in reversed(range(len(shape))):
+        room = items // math.prod(map(min, block, (max(length, 1) for length in shape)))
+        block[axis] *= max(1, min(room, -(-shape[axis] // unit[axis])))
+    return tuple(block)
+
+
+def regions(shape: Sequence[int], block: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    for corner in itertools.product(*map(range, [0] * len(shape), shape, block)):
+        yield tuple(slice(low, min(low + step, n)) for low, step, n in zip(corner, block, shape, strict=True))
+
+
+def create_filled(engine: Engine, data: Any, settings: Settings, policy: Policy) -> Stored | None:
+    """Store the engine's array, with `data` unless that is None. Return as `Creation.commit` does."""
+    at, metadata = engine.store_path, engine.metadata
+    creation = Creation(at, metadata, settings, policy)
+    if data is None:
+        return creation.commit()
+    if not is_lazy(data) or data.shape != metadata.shape:
+        values = engine.coerce(data)
+        try:
+            np.broadcast_to(values, metadata.shape)
+        except ValueError:
+            raise ValueError(
+                f"data of shape {values.shape} does not fit the shape {metadata.shape}"
+            ) from None
+        if (existing := creation.commit()) is None:
+            engine.write(select_basic(..., metadata.shape), values, settings)
+    elif creation.existing and policy == "w":
+        _replace_by_way_of_copy(creation, engine, data, settings)
+        return None
+    elif (existing := creation.commit()) is None:
+        _copy(data, engine, settings)
+    return existing
+
+
+def _replace_by_way_of_copy(creation: Creation, engine: Engine, data: Any, settings: Settings) -> None:
+    """A lazy source may read from the node being replaced, or fail halfway: take it whole first."""
+    import shutil
+    import tempfile
+
+    folder = tempfile.mkdtemp(prefix="blazarr-")
+    try:
+        staged = Engine(resolve(folder, mode="a"), engine.metadata)
+        create_filled(staged, data, settings, "new")
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    try:
+        creation.commit()
+        store = engine.store_path.store
+        for _, key, _ in staged.stored_objects():
+            with staged.store_path.store.open(staged.store_path.key(key)) as reader:
+                store.put(engine.store_path.key(key), [reader.read_all()], settings)
+    except BaseException as error:
+        error.add_note(f"A complete copy of the new array is in {folder}")
+        raise
+    shutil.rmtree(folder)
+
+
+def _copy(source: Any, engine: Engine, settings: Settings) -> None:
+    shape, unit = engine.metadata.shape, engine.metadata.chunk_shape
+    items = BLOCK_BYTES // max(source.dtype.itemsize, engine.metadata.dtype.itemsize, 1)
+    # Where it fits, a block spans a chunk of the source, so that few are decoded more than once.
+    spanning = [-(-max(a, 1) // b) * b for a, b in zip(regular_chunks(source) or unit, unit, strict=True)]
+    block = aligned_block(shape, spanning if math.prod(spanning) <= items else unit, items)
+    for region in regions(shape, block):
+        values = source[region[0] if len(region) == 1 else region or ...]
+        engine.write(select_basic(region, shape), np.asarray(values), settings)

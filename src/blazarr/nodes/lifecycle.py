@@ -1,0 +1,132 @@
+"""Creating, replacing and deleting nodes without losing what the caller did not ask to lose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+from blazarr.config import Settings
+from blazarr.engine import forget_cached, update_object
+from blazarr.errors import ContainsArrayError, ContainsGroupError, ReadOnlyError
+from blazarr.format import GroupMetadata, check_node_name, dump_json
+from blazarr.nodes.consolidation import forget_copy, refresh
+from blazarr.nodes.documents import (
+    V2_ATTRIBUTES,
+    Metadata,
+    Stored,
+    find,
+    find_all,
+    lineage,
+    marker_of,
+    update_document,
+)
+from blazarr.storage.base import Buffer
+from blazarr.storage.path import StorePath
+
+# What creating a node does about one that is there, named as the modes of `open` are:
+# keep and return it, replace it, refuse anything stored at the path, or refuse only a node.
+Policy: TypeAlias = Literal["a", "w", "w-", "new"]
+
+
+def check_writable(at: StorePath) -> None:
+    if at.read_only:
+        raise ReadOnlyError(f"cannot change {at}: it is open read-only")
+
+
+class Creation:
+    """Making one checks everything and changes nothing; `commit` then stores the node."""
+
+    def __init__(self, at: StorePath, metadata: Metadata, settings: Settings, policy: Policy) -> None:
+        check_writable(at)
+        self._at, self._metadata, self._settings, self._policy = at, metadata, settings, policy
+        paths = lineage(at)
+        *parents, self.existing = find_all(paths, settings)
+        for parent in parents:
+            if parent and parent.kind == "array":
+                raise ContainsArrayError(f"cannot create {at}: {parent.at} is an array, not a group")
+        self._absent_parents = [path for path, parent in zip(paths, parents, strict=False) if not parent]
+        for path in (*self._absent_parents, at):
+            if path.path:
+                check_node_name(path.path.rpartition("/")[2], metadata.zarr_format)
+        if self.existing:
+            self._refuse_unless_allowed(self.existing)
+        elif policy in ("w", "w-") and (key := next(_objects_below(at), None)):
+            # A racing creator may have made the node since it was looked for.
+            self.existing = find(at, settings)
+            if policy == "w-" or not self.existing:
+                raise FileExistsError(
+                    f"will not replace {at}: it is not empty (it holds {key!r}) and is not a Zarr array "
+                    "or group; choose another path, or delete it yourself"
+                )
+
+    def commit(self) -> Stored | None:
+        """Store the node and its absent parents. Return None, or with policy "a" a node that was there."""
+        at, settings, zarr_format = self._at, self._settings, self._metadata.zarr_format
+        if self.existing and self._policy == "a":
+            return self.existing
+        if self.existing:
+            delete(self.existing, settings)
+        for parent in self._absent_parents:
+            _store_if_absent(parent, GroupMetadata.new(zarr_format), settings, repeatable=True)
+        if self._policy == "w":
+            _store(at, self._metadata, settings)
+            return None
+        while not _store_if_absent(at, self._metadata, settings, repeatable=self._policy == "a"):
+            if winner := find(at, settings):
+                self._refuse_unless_allowed(winner)
+                return winner
+        return None
+
+    def _refuse_unless_allowed(self, existing: Stored) -> None:
+        if self._policy == "w-":
+            raise FileExistsError(f"{self._at} already holds a Zarr {existing.kind}, and the mode is 'w-'")
+        if self._policy == "new":
+            error = ContainsArrayError if existing.kind == "array" else ContainsGroupError
+            raise error(f"{self._at} already holds a Zarr {existing.kind}")
+
+
+def delete(stored: Stored, settings: Settings) -> None:
+    """Remove a node and everything below it."""
+    check_writable(stored.at)
+    try:
+        stored.at.store.delete_below(stored.at.path, settings)
+    finally:
+        forget_cached()
+    if stored.kind == "group":
+        forget_copy(stored.at)
+    refresh(stored.at, stored.zarr_format, settings, deep=True)
+
+
+def _objects_below(at: StorePath) -> Iterator[str]:
+    # Attributes alone are what an interrupted creation leaves.
+    return (key for key, _ in at.store.walk(at.path) if key != V2_ATTRIBUTES)
+
+
+def _store(at: StorePath, metadata: Metadata, settings: Settings) -> None:
+    documents = metadata.documents()
+    for name in sorted(documents, key=marker_of(metadata).__eq__):
+        at.store.put(at.key(name), [dump_json(documents[name])], settings)
+    _announce(at, metadata, settings)
+
+
+def _store_if_absent(at: StorePath, metadata: Metadata, settings: Settings, *, repeatable: bool) -> bool:
+    documents, marker = metadata.documents(), marker_of(metadata)
+    stored = False
+
+    def change(present: Buffer | None) -> Buffer | None:
+        nonlocal stored
+        stored = present is None
+        if stored and V2_ATTRIBUTES in documents:
+            # Written first, so that nobody sees the node without them; merged, as a rival may yet win.
+            update_document(at, V2_ATTRIBUTES, settings, lambda old: (old or {}) | documents[V2_ATTRIBUTES])
+        return dump_json(documents[marker]) if stored else None
+
+    update_object(at.store, at.key(marker), settings, change, repeatable=repeatable)
+    _announce(at, metadata, settings)
+    return stored
+
+
+def _announce(at: StorePath, metadata: Metadata, settings: Settings) -> None:
+    forget_cached()
+    # A new group may stand above nodes that had no parent.
+    refresh(at, metadata.zarr_format, settings, deep=True)

@@ -1,0 +1,86 @@
+"""A group's members, from a consolidated copy where there is one and otherwise from the store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from blazarr.config import current
+from blazarr.errors import BaseZarrError
+from blazarr.format import ArrayMetadata, GroupMetadata
+from blazarr.nodes.consolidation import Catalogue, relative_path
+from blazarr.nodes.documents import Metadata, Stored, find, find_children
+from blazarr.storage.path import StorePath
+
+
+class Member(NamedTuple):
+    at: StorePath
+    # An unreadable member is listed like the others, and fails when it is opened.
+    metadata: Metadata | BaseZarrError
+    # The members of a group; None for an array.
+    below: Members | None = None
+
+    def describe(self) -> str:
+        if isinstance(self.metadata, ArrayMetadata):
+            return f"{self.metadata.shape} {self.metadata.dtype}"
+        return "" if isinstance(self.metadata, GroupMetadata) else "(unreadable metadata)"
+
+
+class Members(NamedTuple):
+    at: StorePath
+    zarr_format: int
+    catalogue: Catalogue | None
+    use_consolidated: bool
+
+    @classmethod
+    def of(cls, stored: Stored, metadata: GroupMetadata, use_consolidated: bool) -> Members:
+        catalogue = None
+        if use_consolidated and metadata.consolidated is not None:
+            catalogue = Catalogue(stored.at, metadata.zarr_format, stored.time, metadata.consolidated)
+        return cls(stored.at, metadata.zarr_format, catalogue, use_consolidated)
+
+    def find(self, path: str) -> Member | None:
+        at = self.at / path
+        if self.catalogue and path and (copy := self.catalogue.latest()):
+            key = relative_path(at, self.catalogue.at)
+            return self._from_entry(at, copy.entries, key) if key in copy.entries else None
+        stored = find(at, current(), self.zarr_format, consolidated=self.use_consolidated)
+        return None if stored is None else self.from_stored(stored)
+
+    def walk(self, max_depth: int | None, *, trust_children: bool = True) -> Iterator[tuple[str, Member]]:
+        """Each member before its own, with siblings sorted by name."""
+        if max_depth is not None and max_depth < 0:
+            raise ValueError(f"max_depth must be None or at least 0, not {max_depth}")
+        for name, member in self._children(self.use_consolidated and trust_children):
+            yield name, member
+            if member.below is not None and max_depth != 0:
+                for path, deeper in member.below.walk(max_depth and max_depth - 1):
+                    yield f"{name}/{path}", deeper
+
+    def from_stored(self, stored: Stored) -> Member:
+        try:
+            metadata = stored.parse()
+            if isinstance(metadata, ArrayMetadata):
+                return Member(stored.at, metadata)
+            return Member(stored.at, metadata, Members.of(stored, metadata, self.use_consolidated))
+        except BaseZarrError as error:
+            return Member(stored.at, error)
+
+    def _from_entry(self, at: StorePath, entries: Mapping[str, Metadata], key: str) -> Member:
+        try:
+            metadata = entries[key]
+        except BaseZarrError as error:
+            return Member(at, error)
+        return Member(at, metadata, self._replace(at=at) if isinstance(metadata, GroupMetadata) else None)
+
+    def _children(self, use_consolidated: bool) -> Iterator[tuple[str, Member]]:
+        if self.catalogue and (copy := self.catalogue.latest()):
+            for key in copy.children.get(relative_path(self.at, self.catalogue.at), ()):
+                name = key.rpartition("/")[2]
+                yield name, self._from_entry(self.at / name, copy.entries, key)
+            return
+        parent = self._replace(use_consolidated=use_consolidated)
+        for name, stored in find_children(
+            self.at, current(), self.zarr_format, consolidated=use_consolidated
+        ):
+            yield name, parent.from_stored(stored)

@@ -1,0 +1,111 @@
+"""Changing an array's shape while other handles, threads and processes may be doing the same."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from numpy.lib.array_utils import normalize_axis_index
+
+from blazarr.config import Settings
+from blazarr.engine import Engine, forget_cached
+from blazarr.format import ArrayMetadata, parse_node
+from blazarr.indexing import select_basic
+from blazarr.nodes.consolidation import refresh
+from blazarr.nodes.documents import V2_ATTRIBUTES, Document, marker_of, update_document
+from blazarr.nodes.layout import Shape, parse_shape
+from blazarr.nodes.lifecycle import check_writable
+
+if TYPE_CHECKING:
+    from blazarr.array import Array
+
+
+def change_shape(
+    array: Array, choose: Callable[[ArrayMetadata, Settings], Shape], *, repeatable: bool = True
+) -> ArrayMetadata:
+    """Store the shape that `choose` picks from the stored metadata, with no other change between.
+
+    The handle takes the result. The caller refreshes consolidated copies.
+    """
+    at, marker, result = array.store_path, marker_of(array.metadata), array.metadata
+
+    def change(document: Document | None) -> Document | None:
+        nonlocal result
+        attributes = {V2_ATTRIBUTES: dict(array.attrs)} if array.metadata.zarr_format == 2 else {}
+        stored = document and parse_node({marker: document} | attributes, str(at))
+        if document is None or not isinstance(stored, ArrayMetadata):
+            raise array._gone()
+        result = stored.with_shape(choose(stored, settings))
+        return None if result.shape == stored.shape else document | {"shape": list(result.shape)}
+
+    with array._changing_metadata() as settings:
+        update_document(at, marker, settings, change, repeatable=repeatable)
+        array._adopt(result)
+    return result
+
+
+def resize(array: Array, new_shape: Any) -> None:
+    shape = parse_shape(new_shape)
+
+    def choose(stored: ArrayMetadata, settings: Settings) -> Shape:
+        if len(shape) != len(stored.shape):
+            raise ValueError(
+                f"cannot resize {array.store_path} from {stored.shape} to {shape}: "
+                "the number of dimensions must stay the same"
+            )
+        engine = Engine(array.store_path, stored)
+        if any(map(operator.gt, shape, stored.shape)):
+            engine.clear_overhang(shape, settings)
+        if any(map(operator.lt, shape, stored.shape)):
+            engine.clear_outside(shape, settings)
+        return shape
+
+    change_shape(array, choose)
+    forget_cached()
+    refresh(array.store_path, array.metadata.zarr_format, array._settings())
+
+
+def append(array: Array, data: Any, axis: int) -> Shape:
+    """Reserve a range by growing the stored shape, then fill it. Return the shape that was reserved."""
+    at, settings = array.store_path, array._settings()
+    check_writable(at)
+    values = array._engine.coerce(data)
+    axis = normalize_axis_index(operator.index(axis), array.ndim)
+
+    def reserve(stored: ArrayMetadata, settings: Settings) -> Shape:
+        if values.ndim != len(stored.shape) or _along(values.shape, axis, 0) != _along(stored.shape, axis, 0):
+            raise ValueError(
+                f"cannot append data of shape {values.shape} to {at}, of shape {stored.shape}: "
+                f"every axis but {axis} must match"
+            )
+        return _along(stored.shape, axis, stored.shape[axis] + values.shape[axis])
+
+    grown = change_shape(array, reserve, repeatable=False)
+    stop, step = grown.shape[axis], grown.chunk_shape[axis]
+    start = stop - values.shape[axis]
+    # A later appender may share the last object. Seen as part of the array, its share is kept.
+    padded = _along(grown.shape, axis, -(-stop // step) * step)
+    engine = Engine(at, grown.with_shape(padded))
+    reserved = select_basic((slice(None),) * axis + (slice(start, stop),), padded)
+
+    def give_back(stored: ArrayMetadata, settings: Settings) -> Shape:
+        return _along(stored.shape, axis, start) if stored.shape == grown.shape else stored.shape
+
+    try:
+        engine.write(reserved, values, settings)
+    except BaseException:
+        # Whatever stopped the write may stop these too; its error is the one to report.
+        with suppress(Exception):
+            engine.write(reserved, grown.fill, settings._replace(write_empty_chunks=False))
+        with suppress(Exception):
+            change_shape(array, give_back, repeatable=False)
+            refresh(at, grown.zarr_format, settings)
+        raise
+    refresh(at, grown.zarr_format, settings)
+    return grown.shape
+
+
+def _along(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
