@@ -1,0 +1,3 @@
+from blazarr.cli import main
+
+main(prog_name="blazarr")

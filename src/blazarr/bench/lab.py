@@ -1,0 +1,155 @@
+"""What all the measurements of one experiment share: the options, the scratch folder and the stored arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from blazarr.bench.entrants import Entrant, find_environments
+from blazarr.bench.machine import available_memory
+from blazarr.bench.process import BenchError, Died, Failure, Process, Skip
+from blazarr.bench.scratch import open_scratch
+from blazarr.bench.units import size_text
+from blazarr.bench.worker import calls
+from blazarr.bench.worker.layout import Layout
+from blazarr.bench.worker.libraries import LIBRARIES, Limit
+from blazarr.bench.worker.tasks import Task
+
+GENERAL_LIBRARIES = tuple(name for name in LIBRARIES if name != "acquire-zarr")
+
+
+@dataclass(frozen=True)
+class Options:
+    libraries: tuple[str, ...] = ()  # none is all that are installed
+    pythons: tuple[str, ...] = ()
+    store_prefix: str | None = None
+    repeats: int = 5
+    timeout: float = 600
+    cold: bool = False
+    quick: bool = False
+
+
+Progress = Callable[[str, int, int], None]  # what is running, cases done, cases in all
+
+
+class Lab:
+    def __init__(self, options: Options, progress: Progress = lambda *_: None) -> None:
+        if options.cold and not hasattr(os, "posix_fadvise"):
+            raise BenchError("--cold needs posix_fadvise, which this system lacks")
+        if options.cold and "://" in (options.store_prefix or ""):
+            raise BenchError("--cold evicts local files, so it cannot be used with an s3:// prefix")
+        self.options, self.progress = options, progress
+        self.environments = find_environments(options.pythons)
+        self.limit = Entrant(Limit, self.environments[0])
+        # Most real files come from zarr-python, so it writes those that everyone reads.
+        self.writers: Sequence[str] = ("zarr-fused", "zarr", "tensorstore", "blazarr")
+        self.checkers: Sequence[str] = ("tensorstore", "zarrs", "zarr", "blazarr")
+        self.variables: dict[str, str] = {}  # for the environment of measuring processes
+        self.idle: dict[Entrant, list[Process]] | None = None
+        self._assistants: dict[str, Process] = {}
+        self._stored: dict[tuple[Layout, str, bool], tuple[str, str]] = {}
+        self.scratch = open_scratch(options.store_prefix)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for process in self._assistants.values():
+            process.close()
+        self.scratch.close()
+
+    def entrants(self, usual: Sequence[str] = GENERAL_LIBRARIES) -> list[Entrant]:
+        """The libraries asked for, installed or not, or else those of `usual` that are installed."""
+        asked = dict.fromkeys(self.options.libraries)
+        entrants = [Entrant(LIBRARIES[name], where) for name in asked or usual for where in self.environments]
+        installed = [entrant for entrant in entrants if not entrant.missing()]
+        if not asked:
+            return installed
+        # `--library blazarr --library zarr --python OTHER` should not list blazarr as missing there.
+        found = {entrant.library for entrant in installed}
+        used = {entrant.environment for entrant in installed}
+        return [e for e in entrants if e in installed or e.library not in found or e.environment not in used]
+
+    def shortage(self, memory: int, space: int) -> str | None:
+        for what, needed, free in (
+            ("memory", memory, available_memory()),
+            ("storage", space, self.scratch.free_space()),
+        ):
+            if free is not None and needed * 1.2 > free:
+                return f"needs about {size_text(needed * 1.2)} of {what}, and {size_text(free)} is free"
+        return None
+
+    def require(self, memory: int, space: int) -> None:
+        if reason := self.shortage(memory, space):
+            raise BenchError(f"this experiment {reason}")
+
+    @contextlib.contextmanager
+    def sharing_processes(self) -> Iterator[None]:
+        """Within this, a library keeps its process from case to case, unless it fails."""
+        self.idle = idle = {}
+        try:
+            yield
+        finally:
+            self.idle = None
+            for processes in idle.values():
+                for process in processes:
+                    process.close()
+
+    def stored(self, layout: Layout, source: str, *, icechunk: bool) -> tuple[str, str]:
+        """The URL of a full array that every reader shares, and who wrote it."""
+        key = (layout, source, icechunk)
+        if key not in self._stored:
+            url = self.scratch.new_array(layout)
+            names = ("zarr-icechunk",) if icechunk else self.writers
+            writer, _ = self._assist(names, Task(layout), url, calls.create_and_fill, layout, source)
+            self._stored[key] = (url, writer)
+        return self._stored[key]
+
+    def discard_stored(self, keep: Layout | None = None) -> None:
+        for key in [key for key in self._stored if key[0] != keep]:
+            self.scratch.remove(self._stored.pop(key)[0])
+
+    def check(self, writer: Entrant, layout: Layout, url: str, expected: int) -> str:
+        """Have another library read what `writer` wrote, and return its name."""
+        own = writer.library.name
+        names = ("zarrista-icechunk", "zarr-icechunk") if writer.library.icechunk else self.checkers
+        # Libraries that share an engine come last: they check only if nothing else is installed.
+        names = sorted(names, key=lambda name: name == own or own.endswith(f"-{name}"))
+        checker, found = self._assist(
+            names, Task(layout), url, calls.fingerprint_of, layout.zarr_format, layout.slabs()
+        )
+        if found != expected:
+            raise Failure(f"WrongResult: {checker} reads back other values than were written")
+        return checker
+
+    def _assist(
+        self, names: Sequence[str], task: Task, url: str, call: Callable[..., Any], *arguments: Any
+    ) -> tuple[str, Any]:
+        """Untimed work, by the first of these libraries that is installed and survives it."""
+        reason = f"none of {', '.join(names)} is installed"
+        for name in names:
+            entrant = Entrant(LIBRARIES[name], self.environments[0])
+            if entrant.refusal(task, url):
+                continue
+            process = self._assistants.pop(name, None)
+            process = process or Process(entrant.environment.executable, self.options.timeout)
+            try:
+                process.call(calls.use, entrant.library)
+                result = process.call(call, url, *arguments)
+            except BaseException as error:
+                process.close()
+                if not isinstance(error, Failure):
+                    raise
+                reason = f"{name}, preparing or checking the data: {error}"
+                if isinstance(error, Died | Skip):
+                    continue
+                break
+            if task.layout.nbytes > 1 << 30:  # allocators keep memory that the measurements need
+                process.close()
+            else:
+                self._assistants[name] = process
+            return name, result
+        raise Failure(reason)

@@ -1,0 +1,154 @@
+"""Tables and charts as plain values. All text is literal; whoever draws it escapes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from blazarr.bench.results import Row
+
+
+class Cell(NamedTuple):
+    text: str
+    tone: Literal["", "good", "bad", "dim"] = ""
+    link: str | None = None  # a file, relative to the page
+
+
+@dataclass
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str | Cell]]
+    notes: Sequence[str] = ()
+    text_columns: int = 1  # the first few are aligned left; the rest hold numbers
+
+
+class Bar(NamedTuple):
+    label: str
+    value: float | None  # None draws `text` alone
+    text: str
+    spread: tuple[float, float] | None = None
+    highlight: bool = False
+    mark: float | None = None  # a tick, such as a target
+
+
+@dataclass
+class BarChart:
+    title: str
+    subtitle: str
+    bars: Sequence[Bar]
+    reference: float | None = None  # a dashed line
+
+
+@dataclass
+class LineChart:
+    """Both axes are logarithmic."""
+
+    title: str
+    subtitle: str
+    series: dict[str, list[tuple[float, float]]]
+    x_text: Callable[[float], str]
+    y_text: Callable[[float], str]
+
+
+Chart = BarChart | LineChart
+
+
+@dataclass
+class Section:
+    title: str
+    text: str = ""
+    charts: Sequence[Chart] = field(default_factory=list)
+    tables: Sequence[Table] = field(default_factory=list)
+
+
+def label(row: Row) -> str:
+    """A library's name, with whatever tells it apart from the same library elsewhere."""
+    name = str(row["library"])
+    if row.get("environment"):
+        name += f" {row.get('version') or ''}".rstrip() + f" ({row['environment']})"
+    return name + (f" [{row['run']}]" if row.get("run") else "")
+
+
+def by_case(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    cases: dict[str, list[Row]] = {}
+    for row in rows:
+        cases.setdefault(str(row.get("case", "")), []).append(row)
+    return cases
+
+
+def succeeded(rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if row["status"] == "ok"]
+
+
+def status_cell(row: Row) -> Cell:
+    return Cell(row["status"], "bad" if row["status"] == "failed" else "dim")
+
+
+def problems(rows: Iterable[Row]) -> list[Table]:
+    """A table of what was skipped or failed, one line for each library and reason."""
+    cases: dict[tuple[str, str, str], list[str]] = {}
+    for row in rows:
+        if row["status"] != "ok":
+            key = (label(row), row["status"], row.get("reason", ""))
+            cases.setdefault(key, []).append(str(row.get("case", "")))
+    lines: list[list[str | Cell]] = [
+        [
+            name,
+            status_cell({"status": status}),
+            names[0] + f" and {len(names) - 1} more" * (len(names) > 1),
+            why,
+        ]
+        for (name, status, why), names in cases.items()
+    ]
+    return (
+        [Table("Not measured", ["library", "status", "case", "reason"], lines, text_columns=4)]
+        if lines
+        else []
+    )
+
+
+def grid(
+    title: str,
+    rows: Sequence[Row],
+    text: Callable[[Row], str],
+    *,
+    notes: Sequence[str] = (),
+    corner: str = "case",
+) -> Table:
+    """Cases down, libraries across; the least time of each case stands out."""
+    names = list(dict.fromkeys(map(label, rows)))
+    lines = []
+    for case, found in by_case(rows).items():
+        timed = [row["seconds"] for row in succeeded(found) if row["library"] != "limit"]
+        cells = {
+            label(row): Cell(text(row), "good" if row["seconds"] == min(timed, default=0) else "")
+            if row["status"] == "ok"
+            else status_cell(row)
+            for row in found
+        }
+        line: list[str | Cell] = [case, *(cells.get(name, "") for name in names)]
+        lines.append(line)
+    return Table(title, [corner, *names], lines, notes)
+
+
+def bar_chart(
+    title: str,
+    subtitle: str,
+    rows: Sequence[Row],
+    value: Callable[[Row, float], float],
+    text: Callable[[float], str],
+    *,
+    more_is_better: bool = False,
+) -> BarChart:
+    """One bar a library, best first. `value` gets the row and its median, least or greatest time."""
+    bars = []
+    for row in succeeded(rows):
+        middle = value(row, row["seconds"])
+        low, high = sorted(value(row, row.get(end, row["seconds"])) for end in ("min_seconds", "max_seconds"))
+        spread = (low, high) if high > low else None
+        bars.append(Bar(label(row), middle, text(middle), spread, "blazarr" in row["library"]))
+    bars.sort(key=lambda bar: bar.value or 0, reverse=more_is_better)
+    bars += [Bar(label(row), None, row["status"]) for row in rows if row["status"] != "ok"]
+    return BarChart(title, subtitle, bars)

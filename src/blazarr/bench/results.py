@@ -1,0 +1,92 @@
+"""The results file. Its format is a promise: fields are only ever added."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from blazarr.bench.entrants import Environment, find_environments
+from blazarr.bench.machine import describe_machine
+from blazarr.bench.process import BenchError
+
+FORMAT = "blazarr-results"
+VERSION = 1
+STATUSES = ("ok", "skipped", "failed")
+
+Row = dict[str, Any]
+Run = dict[str, Any]
+
+_SECRET_VARIABLE = re.compile("KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL")
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_URL_QUERY = re.compile(r"(://[^\s?]*)\?\S+")
+
+
+def redact(text: str) -> str:
+    """One short line, without the environment's secrets or a URL's login and query."""
+    for name, value in os.environ.items():
+        if len(value) >= 6 and _SECRET_VARIABLE.search(name.upper()):
+            text = text.replace(value, "***")
+    text = " ".join(_URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", text)).split())
+    return text if len(text) <= 300 else text[:299] + "…"
+
+
+def new_run(
+    experiment: str,
+    options: Mapping[str, Any],
+    results: Sequence[Row],
+    environments: Sequence[Environment] | None = None,
+) -> Run:
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "experiment": experiment,
+        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "options": {
+            name: redact(value) if isinstance(value, str) else value for name, value in options.items()
+        },
+        "machine": describe_machine(),
+        "environments": [environment.describe() for environment in environments or find_environments()],
+        "results": list(results),
+    }
+
+
+def save_run(run: Run, path: str | Path) -> None:
+    Path(path).write_text(json.dumps(run, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def load_run(path: str | Path) -> Run:
+    try:
+        run = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise BenchError(f"{path} is not JSON: {error}") from None
+    if not isinstance(run, dict) or run.get("format") != FORMAT:
+        raise BenchError(f"{path} is not a blazarr results file")
+    if run.get("version") != VERSION:
+        raise BenchError(
+            f"{path} has format version {run.get('version')!r}; this blazarr reads version {VERSION}"
+        )
+    kinds = {"experiment": str, "created": str, "options": dict, "machine": dict, "environments": list}
+    for name, kind in (kinds | {"results": list}).items():
+        if not isinstance(run.get(name), kind):
+            raise BenchError(f"{path} has no valid {name!r}")
+    for number, row in enumerate(run["results"]):
+        if not _is_valid(row):
+            raise BenchError(f"{path}: result {number} needs a library, a status and, when ok, seconds")
+    return run
+
+
+def _is_valid(row: Any) -> bool:
+    if (
+        not isinstance(row, dict)
+        or not isinstance(row.get("library"), str)
+        or row.get("status") not in STATUSES
+    ):
+        return False
+    seconds = row.get("seconds")
+    return row["status"] != "ok" or (isinstance(seconds, int | float) and 0 < seconds < math.inf)

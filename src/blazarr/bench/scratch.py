@@ -1,0 +1,129 @@
+"""An experiment's own folder under the store prefix. Nothing is written or deleted outside it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import secrets
+import shutil
+import tempfile
+from pathlib import Path
+
+from blazarr.bench.process import BenchError
+from blazarr.bench.worker.layout import Layout
+from blazarr.bench.worker.libraries import stores
+
+_PREFIX = "blazarr-bench-"
+
+
+class Scratch:
+    url: str
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+
+    def new_array(self, layout: Layout) -> str:
+        """The URL of an empty array, in a group of its own because z5py needs one."""
+        folder = str(next(self._numbers))
+        if layout.zarr_format == 3:
+            documents = {
+                "zarr.json": {"zarr_format": 3, "node_type": "group"},
+                "a/zarr.json": layout.metadata(),
+            }
+        else:
+            documents = {".zgroup": {"zarr_format": 2}, "a/.zarray": layout.metadata()}
+        for key, document in documents.items():
+            self._put(f"{folder}/{key}", json.dumps(document).encode())
+        return f"{self.url}/{folder}/a"
+
+    def remove(self, array_url: str) -> None:
+        self._delete(array_url.removeprefix(f"{self.url}/").partition("/")[0])
+
+    def close(self) -> None:
+        self._delete("")
+
+    def free_space(self) -> int | None:
+        return None
+
+    def _put(self, key: str, data: bytes) -> None:
+        raise NotImplementedError
+
+    def _delete(self, folder: str) -> None:
+        raise NotImplementedError
+
+
+class _Directory(Scratch):
+    def __init__(self, prefix: str | None) -> None:
+        super().__init__()
+        parent = Path(prefix or tempfile.gettempdir()).absolute()
+        self._made = [folder for folder in (parent, *parent.parents) if not folder.exists()]
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            self.url = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
+        except OSError as error:
+            cause = "it is not a directory" if parent.is_file() else error.strerror
+            raise BenchError(f"cannot write under {parent}: {cause}") from None
+
+    def close(self) -> None:
+        super().close()
+        for folder in self._made:
+            if not any(folder.iterdir()):
+                folder.rmdir()
+
+    def free_space(self) -> int:
+        return shutil.disk_usage(self.url).free
+
+    def _put(self, key: str, data: bytes) -> None:
+        path = Path(self.url, key)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(data)
+
+    def _delete(self, folder: str) -> None:
+        shutil.rmtree(Path(self.url, folder))
+
+
+class _Bucket(Scratch):
+    def __init__(self, prefix: str) -> None:
+        super().__init__()
+        if not (os.environ.get("AWS_ACCESS_KEY_ID") and os.environ.get("AWS_SECRET_ACCESS_KEY")):
+            raise BenchError(
+                "an s3:// prefix needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+                "the one kind of credentials that every library reads"
+            )
+        self.url = f"{prefix.rstrip('/')}/{_PREFIX}{secrets.token_hex(4)}"
+        try:
+            self._store = stores.obstore_at(self.url, retry_config={"max_retries": 2})
+            self._put("probe", b"")
+        except ImportError:
+            raise BenchError("an s3:// prefix needs obstore: pip install 'blazarr[bench]'") from None
+        except Exception as error:
+            raise BenchError(f"cannot write under {prefix}: {str(error).splitlines()[0]}") from None
+
+    def _put(self, key: str, data: bytes) -> None:
+        self._store.put(key, data)
+
+    def _delete(self, folder: str) -> None:
+        if keys := [found["path"] for batch in self._store.list(folder or None) for found in batch]:
+            self._store.delete(keys)
+
+
+def open_scratch(prefix: str | None) -> Scratch:
+    if prefix is None or "://" not in prefix:
+        return _Directory(prefix)
+    if not prefix.startswith("s3://"):
+        raise BenchError(
+            f"the store prefix must be a directory or an s3:// URL, not {prefix.split(':')[0]}://"
+        )
+    return _Bucket(prefix)
+
+
+def evict(folder: str) -> None:
+    """Drop a folder's files from the page cache, which needs no privilege once they are on disk."""
+    for path in filter(Path.is_file, Path(folder).rglob("*")):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fdatasync(descriptor)
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,67 @@
+"""The share of a task's CPU time that is spent holding the GIL, sampled by py-spy."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from blazarr.bench.harness import Trial
+from blazarr.bench.process import BenchError, Failure
+
+_RATE = 500
+_CPU_SECONDS = 2.0  # a share of 5% is then about 50 samples
+_TIMED = re.compile(r";timed \([^;]*\);(?!reset_peak|peak_rss)")
+
+
+def find_py_spy() -> str:
+    found = shutil.which(
+        "py-spy", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    )
+    if found is None:
+        raise BenchError("--gil needs py-spy: pip install py-spy")
+    return found
+
+
+def sample_gil(trial: Trial) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        stacks = Path(folder, "stacks")
+        command = [
+            find_py_spy(),
+            "record",
+            "--gil",
+            "--idle",
+            "--nonblocking",
+            "--format=raw",
+            f"--rate={_RATE}",
+        ]
+        command += [f"--pid={trial.processes[0].pid}", f"--output={stacks}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as spy:
+            assert spy.stdout
+            try:
+                output, cpu = spy.stdout.readline(), 0.0  # it speaks once it has attached
+                wanted = _CPU_SECONDS / (8 if trial.lab.options.quick else 1)
+                deadline = time.monotonic() + 10 * wanted
+                while cpu < wanted and time.monotonic() < deadline and spy.poll() is None:
+                    cpu += trial.run(None)["cpu"]
+            finally:
+                spy.send_signal(signal.SIGINT)
+            output += spy.stdout.read()
+        errors = re.search(r"Errors: (\d+)", output)
+        if not errors or not cpu:
+            raise Failure(f"py-spy did not record: {output}")
+        # A sample fails when the stack changes as it is read, so its thread was holding the GIL.
+        held = held_samples(stacks.read_text(errors="replace")) + int(errors[1])
+    trial.found |= {"gil_share": held / _RATE / cpu, "gil_samples": held}
+
+
+def held_samples(stacks: str) -> int:
+    """The samples inside the timed call or on other threads; not those of opening and bookkeeping."""
+    lines = (line.rpartition(" ") for line in stacks.splitlines())
+    return sum(int(count) for stack, _, count in lines if "serve (" not in stack or _TIMED.search(stack))

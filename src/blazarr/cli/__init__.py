@@ -1,0 +1,66 @@
+"""The `blazarr` command. Each subcommand is `command` in a module of its own, imported when it is used."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import click
+
+from blazarr import __version__
+
+COMMANDS = {
+    "bench": "blazarr.cli.bench",
+}
+
+
+class LazyGroup(click.Group):
+    def __init__(self, *args: Any, modules: Mapping[str, str], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.modules = modules
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.modules)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(self.modules[cmd_name]).command if cmd_name in self.modules else None
+
+
+class _Main(LazyGroup):
+    """Ends every error with one line on stderr: status 2 for wrong usage, else 1."""
+
+    def main(self, *args: Any, **kwargs: Any) -> NoReturn:
+        try:
+            status = super().main(*args, **kwargs | {"standalone_mode": False})
+        except click.UsageError as error:
+            if type(error).__name__ == "NoArgsIsHelpError":  # click 8.2 and later
+                error.show()
+                sys.exit(2)
+            command = error.ctx.command_path if error.ctx else "blazarr"
+            _fail(f"{error.format_message()} (see {command} --help)", 2)
+        except click.ClickException as error:
+            _fail(error.format_message(), error.exit_code)
+        except click.Abort:
+            _fail("interrupted", 1)
+        except Exception as error:
+            if os.environ.get("BLAZARR_TRACEBACK"):
+                raise
+            expected = isinstance(error, ValueError | OSError) or type(error).__module__.startswith("blazarr")
+            _fail(str(error) if expected else f"{type(error).__name__}: {error}", 1)
+        sys.exit(status if isinstance(status, int) else 0)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    from blazarr.bench.report.text import printable
+
+    click.echo(f"blazarr: {printable(' '.join(message.split()))}", err=True)
+    sys.exit(status)
+
+
+@click.group(cls=_Main, modules=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="blazarr")
+def main() -> None:
+    """Inspect, copy and measure Zarr arrays."""

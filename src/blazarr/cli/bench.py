@@ -1,0 +1,125 @@
+"""`blazarr bench`, and what its experiments share."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from blazarr.bench.lab import Lab, Options
+from blazarr.bench.report.model import Section
+from blazarr.bench.report.sections import sections
+from blazarr.bench.results import Row, new_run, save_run
+from blazarr.bench.worker.libraries import LIBRARIES
+from blazarr.cli import LazyGroup
+from blazarr.cli.terminal import progress_bar, say, show_table
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+POSITIVE = click.IntRange(min=1)
+
+_EXPERIMENTS = ("suite",)
+
+
+@click.group("bench", cls=LazyGroup, modules={name: f"blazarr.cli.bench_{name}" for name in _EXPERIMENTS})
+def command() -> None:
+    """Measure Zarr libraries on your own disk or bucket."""
+
+
+def output_option(flag: str, help: str) -> Callable[[Command], Command]:
+    """A file to write, as `<flag>_file`. Its folder is checked now, not after the work."""
+
+    def check(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+        if path and not path.absolute().parent.is_dir():
+            raise click.BadParameter(f"the folder {path.parent} does not exist")
+        return path
+
+    kind = click.Path(dir_okay=False, writable=True, path_type=Path)
+    return click.option(f"--{flag}", f"{flag}_file", type=kind, callback=check, help=help)
+
+
+def common_options(function: Command) -> Command:
+    options = (
+        click.option(
+            "--library",
+            "libraries",
+            multiple=True,
+            type=click.Choice(list(LIBRARIES)),
+            metavar="NAME",
+            help=f"Repeatable; default: all that are installed. One of {', '.join(LIBRARIES)}.",
+        ),
+        click.option(
+            "--python",
+            "pythons",
+            multiple=True,
+            type=click.Path(exists=True),
+            help="Also measure the libraries of this interpreter's environment. Repeatable.",
+        ),
+        click.option(
+            "--store-prefix",
+            metavar="DIR|URL",
+            help="A directory or s3:// URL. Default: the temporary folder.",
+        ),
+        click.option("--repeats", type=POSITIVE, help="Timed runs of each measurement."),
+        click.option(
+            "--timeout",
+            type=click.FloatRange(min=0, min_open=True),
+            default=600,
+            show_default=True,
+            metavar="SECONDS",
+            help="The time limit of one run.",
+        ),
+        click.option("--cold", is_flag=True, help="Evict the files from the page cache before each run."),
+        click.option("--quick", is_flag=True, help="Small sizes and one repeat, to see that it all works."),
+        output_option("json", "Save the results."),
+        output_option("html", "Write a self-contained page with charts."),
+    )
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def conduct(
+    experiment: str,
+    run: Callable[..., list[Row]],
+    arguments: dict[str, Any],
+    *,
+    usual_repeats: int,
+    json_file: Path | None,
+    html_file: Path | None,
+    repeats: int | None,
+    **common: Any,
+) -> None:
+    """Run an experiment, save and show its results, and end with status 1 if blazarr, or everything, failed."""
+    options = Options(repeats=repeats or (1 if common["quick"] else usual_repeats), **common)
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the scratch folder is removed
+    try:
+        with progress_bar() as progress, Lab(options, progress) as lab:
+            rows = run(lab, **arguments)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    shared = {name: value for name, value in vars(options).items() if name != "pythons"}
+    own = {name: value for name, value in arguments.items() if not isinstance(value, Path)}
+    result = new_run(experiment, shared | own, rows, lab.environments)
+    if json_file:
+        save_run(result, json_file)
+    shown = sections({experiment: result})
+    show(shown)
+    if html_file:
+        from blazarr.bench.report.page import save_page
+
+        save_page(html_file, f"blazarr bench {experiment}", {experiment: result}, shown)
+    failed = [row for row in rows if row["status"] == "failed"]
+    worked = any(row["status"] == "ok" and row["library"] != "limit" for row in rows)
+    if any("blazarr" in row["library"] for row in failed) or (failed and not worked):
+        raise click.ClickException(f"{len(failed)} of {len(rows)} measurements failed")
+
+
+def show(shown: Sequence[Section]) -> None:
+    for section in shown:
+        for table in section.tables:
+            show_table(table)
+    say()

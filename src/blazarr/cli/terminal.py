@@ -1,0 +1,74 @@
+"""Printing for every command. Text is always literal: no markup, and no control characters."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import rich.box
+import rich.progress
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+from blazarr.bench.report.model import Cell, Table
+from blazarr.bench.report.text import printable
+
+_STYLES = {"": "", "good": "green", "bad": "bold red", "dim": "dim"}
+_UNLIMITED_WIDTH = 1000
+
+
+def say(text: str = "", style: str = "") -> None:
+    _console().print(Text(printable(text), style), soft_wrap=True)
+
+
+def show_table(table: Table) -> None:
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for number, name in enumerate(table.columns):
+        drawn.add_column(
+            _text(name), justify="left" if number < table.text_columns else "right", overflow="fold"
+        )
+    for row in table.rows:
+        drawn.add_row(*map(_text, row))
+    say()
+    say(table.title, "bold")
+    console = _console()
+    for line in console.render_lines(drawn, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text, soft_wrap=True)
+    for note in table.notes:
+        say(note)
+
+
+def _text(cell: str | Cell) -> Text:
+    return Text(printable(cell)) if isinstance(cell, str) else Text(printable(cell.text), _STYLES[cell.tone])
+
+
+def _console() -> Console:
+    console = Console()
+    if not console.is_terminal:
+        console.width = _UNLIMITED_WIDTH
+    if hasattr(console.file, "reconfigure"):
+        console.file.reconfigure(errors="replace")  # a narrow encoding must not end a command
+    return console
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
+    """Gives `update(what, done, total)`. The bar is on stderr, and only where that is a terminal."""
+    console = Console(stderr=True)
+    columns = (
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TaskProgressColumn(),
+        rich.progress.TimeElapsedColumn(),
+    )
+    bar = rich.progress.Progress(
+        *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
+    )
+    task = bar.add_task("", total=None)
+    with bar if console.is_terminal else contextlib.nullcontext():
+        yield lambda what, done, total: bar.update(
+            task, description=printable(what), completed=done, total=total
+        )
