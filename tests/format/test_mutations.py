@@ -11,6 +11,8 @@ from blazarr.errors import MetadataValidationError, UnknownCodecError
 from blazarr.format import ArrayMetadata, dump_json, load_json, parse_node
 from tests.support.metadata import BYTES, v2_document, v3_document
 
+pytestmark = pytest.mark.filterwarnings("ignore:JSON has no NaN")
+
 ROUNDS = 800
 
 TIME = {"name": "numpy.datetime64", "configuration": {"unit": "s", "scale_factor": 10}}
@@ -82,7 +84,11 @@ SEEDS = {
         },
     ),
 }
-ODD = [None, True, -1, 0, 3, 2**31, 2**63, 10**400, 0.5, 1e308, float("nan"), float("inf"), "", "x", "..", "\ud800", "NaN", "0x", "bfloat16", "r16", "string", "|O", [], [[]], [None], [2**62, 2**62], {}, {"name": 1}]  # fmt: skip
+ODD = [
+    *(None, True, -1, 0, 3, 2**31, 2**63, 10**400, 0.5, 1e308, float("nan"), float("inf")),
+    *("", "x", "..", "\ud800", "NaN", "0x", "bfloat16", "r16", "string", "|O"),
+    *([], [[]], [None], [2**62, 2**62], {}, {"name": 1}),
+]
 
 
 def slots(value):

@@ -21,7 +21,7 @@ from blazarr.format.documents import (
     to_attributes,
     to_json,
 )
-from blazarr.format.fill import Fill, boxed, parse_fill
+from blazarr.format.fill import Fill, boxed, cast_fill, parse_fill
 from blazarr.format.keys import KeyEncoding
 
 AXIS_LIMIT = 32
@@ -81,8 +81,8 @@ class ArrayMetadata:
             if self.zarr_format == 3:
                 self._parse_v3()
             else:
-                self._parse_v2()
                 self.attributes = as_object(documents.get(".zattrs"), ".zattrs")
+                self._parse_v2()
             if math.prod(self.chunk_shape) * self.dtype.itemsize >= 2**63:
                 raise ValueError(f"a chunk of shape {brief(self.chunk_shape)} is too large to address")
         self.fill.flags.writeable = False
@@ -140,9 +140,9 @@ class ArrayMetadata:
             raise ValueError(f"order must be 'C' or 'F', not {brief(order)}")
         self.order = "F" if order == "F" else "C"
 
-        filters = [_numcodec(item, "a filter") for item in as_list(document.get("filters"), "filters")]
+        filters = [parse_numcodec(item, self.dtype) for item in as_list(document.get("filters"), "filters")]
         compressor = document.get("compressor")
-        compressor = None if compressor in (None, {}, []) else _numcodec(compressor, "the compressor")
+        compressor = None if compressor in (None, {}, []) else parse_numcodec(compressor, self.dtype)
         fill_value = document.get("fill_value")
         if self.dtype.kind == "O":
             if not filters and compressor:
@@ -153,6 +153,9 @@ class ArrayMetadata:
                 self.dtype = dtypes.STRING
         if self.dtype.kind == "O" and filters[0]["id"] != "vlen-bytes":
             self.fill = boxed(fill_value)
+        elif self.dtype.kind == "S" and fill_value and fill_value == self.attributes.get("_FillValue"):
+            # netCDF-C writes the text itself, here and in that attribute, and text can pass for base64.
+            self.fill = cast_fill(fill_value, self.dtype)
         else:
             self.fill = parse_fill(None if fill_value == {} else fill_value, self.dtype)
 
@@ -241,9 +244,18 @@ def _codec(value: Any) -> CodecSpec:
     return CodecSpec(name, configuration)
 
 
-def _numcodec(value: Any, what: str) -> Document:
-    if isinstance(value, str):
-        return {"id": value}
-    if not isinstance(value, dict) or not isinstance(value.get("id"), str):
-        raise ValueError(f"{what} must be an object with an 'id', not {brief(value)}")
-    return value
+def parse_numcodec(value: Any, dtype: dtypes.DType) -> Document:
+    """A v2 filter or compressor, in the terms that numcodecs takes."""
+    match value:
+        case str():
+            return {"id": value}
+        case {"id": "shuffle", "elementsize": 0 | "0"}:
+            # netCDF-C means the size of its C type, for strings a pointer. numcodecs would not unshuffle.
+            is_string = dtype.kind == "S" and dtype.itemsize > 1
+            return {**value, "elementsize": 8 if is_string else dtype.itemsize}
+        case {"id": "lzma", "delta": _}:
+            # GDAL's addition, which the stream's own header repeats.
+            return {name: setting for name, setting in value.items() if name != "delta"}
+        case {"id": str()}:
+            return dict(value)
+    raise ValueError(f"a filter or compressor must be an object with an 'id', not {brief(value)}")

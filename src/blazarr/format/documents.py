@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import reprlib
+import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from blazarr.errors import MetadataValidationError
+from blazarr.errors import MetadataValidationError, ZarrUserWarning
 
 Document = dict[str, Any]
 
@@ -18,6 +19,10 @@ METADATA_LIMIT = 128 << 20
 NESTING_LIMIT = 100
 
 _TOO_DEEP = f"is nested more than {NESTING_LIMIT} levels deep"
+_NOT_JSON = (
+    "JSON has no NaN or infinity, so this array's attributes are stored in zarr-python's spelling, "
+    "which stops tensorstore and zarrs from opening it; use None or a string to avoid that"
+)
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
@@ -55,7 +60,11 @@ def dump_json(document: Mapping[str, Any]) -> bytes:
     """Serialise a document, refusing one that `load_json` would not take back."""
     with naming("this node"):
         _check_nesting(document)
-        data = json.dumps(document, indent=2).encode()
+        try:
+            data = json.dumps(document, indent=2, allow_nan=document.get("node_type") != "array").encode()
+        except ValueError:
+            data = json.dumps(document, indent=2).encode()
+            warnings.warn(_NOT_JSON, ZarrUserWarning, stacklevel=1)
         _check_size(len(data))
     return data
 

@@ -76,6 +76,7 @@ def _numpy(description: Any) -> DType:
 def _record(fields: Any, parse: Callable[[Any], DType]) -> DType:
     described = []
     size = 0
+    shape: list[Any]
     for field in as_list(fields, "the fields of a record type"):
         match field:
             case {"name": str(name), "data_type": inner} if len(field) == 2:

@@ -16,7 +16,7 @@ from blazarr.codecs.registry import Kind
 from blazarr.codecs.specs import kind_of, to_specs, to_v2_config
 from blazarr.config import Settings, current
 from blazarr.format import ArrayMetadata, CodecSpec, KeyEncoding, dtypes, dump_json, to_json
-from blazarr.format.array import default_serializer
+from blazarr.format.array import default_serializer, parse_numcodec
 from blazarr.format.documents import Document, brief
 from blazarr.format.dtypes import DType
 from blazarr.format.fill import cast_fill, default_fill, spell_fill
@@ -313,7 +313,8 @@ class _Draft:
         return _checked({".zarray": document}, attributes)
 
     def _configs(self, codecs: Any) -> list[Document]:
-        return [to_json(to_v2_config(codec, self.dtype), "a codec") for codec in _each(codecs)]
+        configs = (to_json(to_v2_config(codec, self.dtype), "a codec") for codec in _each(codecs))
+        return [parse_numcodec(config, self.dtype) for config in configs]
 
 
 def _checked(documents: dict[str, Document], attributes: Any) -> ArrayMetadata:

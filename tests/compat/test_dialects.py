@@ -1,0 +1,71 @@
+"""Arrays spelled as netCDF-C, GDAL and zarr-python 2 spell them, built by hand."""
+
+import json
+import lzma
+import zlib
+
+import numcodecs
+import numpy as np
+import pytest
+
+import blazarr
+from tests.support.metadata import v2_document
+from tests.support.samples import assert_identical, sample
+
+
+def stored(folder, chunk=None, attributes=None, **fields):
+    """A 2 by 4 array of one chunk."""
+    (folder / ".zarray").write_text(json.dumps(v2_document(shape=[2, 4], **fields)))
+    (folder / ".zattrs").write_text(json.dumps(attributes or {}))
+    if chunk is not None:
+        (folder / "0.0").write_bytes(chunk)
+    return blazarr.open_array(folder, mode="r+")
+
+
+@pytest.mark.parametrize(("size", "dtype", "step"), [(0, "<f4", 4), ("0", ">i2", 2), (0, "|S128", 8)])
+def test_netcdf_shuffles_by_the_size_of_its_c_type(tmp_path, size, dtype, step):
+    values = sample(dtype, (2, 4))
+    shuffled = values.view("u1").reshape(-1, step).T.tobytes()
+    filters = [{"id": "shuffle", "elementsize": size}]
+    array = stored(
+        tmp_path,
+        zlib.compress(shuffled),
+        dtype="<f4",
+        filters=filters,
+        compressor={"id": "zlib", "level": "2"},
+    )
+    assert_identical(array[...], values)
+    array[...] = values
+    assert zlib.decompress((tmp_path / "0.0").read_bytes()) == shuffled
+
+
+def test_a_shuffle_of_no_size_is_written_so_that_all_readers_agree(tmp_path):
+    array = blazarr.create_array(tmp_path, shape=4, dtype="i4", zarr_format=2, filters=numcodecs.Shuffle(0))
+    assert array.metadata.to_dict()["filters"] == [{"id": "shuffle", "elementsize": 4}]
+
+
+def test_netcdf_writes_a_string_fill_as_text(tmp_path):
+    assert (
+        stored(tmp_path, dtype="|S8", fill_value="none", attributes={"_FillValue": "none"})[0, 0] == b"none"
+    )
+    assert stored(tmp_path, dtype="|S8", fill_value="none")[0, 0] == b"\x9e\x89\xde"
+
+
+def test_gdal_adds_a_delta_step_to_lzma(tmp_path):
+    values = sample("<i2", (2, 4))
+    steps = [{"id": lzma.FILTER_DELTA, "dist": 1}, {"id": lzma.FILTER_LZMA2, "preset": 6}]
+    compressor = {"id": "lzma", "preset": 6, "delta": 1}
+    assert_identical(
+        stored(tmp_path, lzma.compress(values.tobytes(), filters=steps), compressor=compressor)[...], values
+    )
+
+
+@pytest.mark.parametrize("fill_value", [0, None])
+def test_absent_v2_strings_are_empty(tmp_path, fill_value):
+    array = stored(tmp_path, dtype="|O", filters=[{"id": "vlen-utf8"}], fill_value=fill_value)
+    assert array[...].tolist() == [[""] * 4] * 2
+
+
+def test_a_netcdf_char_array_that_calls_itself_unicode_is_refused(tmp_path):
+    with pytest.raises(blazarr.errors.CorruptChunkError, match="0.0"):
+        np.asarray(stored(tmp_path, b"abcdefgh", dtype="<U1", fill_value=""))
