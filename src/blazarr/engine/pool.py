@@ -31,7 +31,7 @@ class Cancelled(Exception):
 
 
 class _Job:
-    __slots__ = ("draw", "error", "function", "helpers", "parent", "root", "seats", "tasks", "width")
+    __slots__ = ("draw", "error", "function", "helpers", "parent", "seats", "tasks", "width")
 
     def __init__(self, tasks: Iterator[Any], function: Callable[[Any], object], width: int) -> None:
         self.tasks = tasks
@@ -41,8 +41,12 @@ class _Job:
         self.helpers = 0
         self.error: BaseException | None = None
         self.parent: _Job | None = _here.job
-        self.root: _Job = self.parent.root if self.parent else self
         self.seats = 0  # on a root: the workers busy anywhere below it
+
+    @property
+    def root(self) -> _Job:
+        # Not stored: a cycle would keep the caller's arrays alive until the next garbage collection.
+        return self.parent.root if self.parent else self
 
     def lineage(self) -> Iterator[_Job]:
         job: _Job | None = self
@@ -207,8 +211,13 @@ def run(tasks: Iterable[T], function: Callable[[T], object], width: int, *, aban
     except BaseException as error:
         job.error = error
     pool.finish(job, abandon=abandon)
+    # A worker may hold on to the job for a moment longer, but not to the caller's arrays.
+    job.tasks, job.function = iter(()), id
     if job.error is not None:
-        raise job.error
+        try:
+            raise job.error
+        finally:
+            job.error = Cancelled()  # the real one's traceback would form a cycle
 
 
 class Turns:
