@@ -10,12 +10,11 @@ import numpy as np
 from blazarr.array import Array
 from blazarr.config import current
 from blazarr.errors import ContainsArrayError, ContainsGroupError
-from blazarr.format import ArrayMetadata, check_node_name, normalize_path
+from blazarr.format import ArrayMetadata
 from blazarr.group import Group
 from blazarr.nodes import factories
 from blazarr.nodes.consolidation import consolidate
 from blazarr.nodes.documents import Stored, find
-from blazarr.nodes.filling import dtype_of
 from blazarr.nodes.opening import Mode, array_config, check_keywords, not_found, parse_as, warn_unused
 from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
@@ -179,13 +178,11 @@ def save_group(
     zarr_format, numbered = _or_default(zarr_format), {f"arr_{i}": data for i, data in enumerate(args)}
     if clashes := numbered.keys() & arrays.keys():
         raise ValueError(f"two arrays would be named {min(clashes)!r}")
-    values = {}
-    for name, data in (numbered | arrays).items():
-        for part in normalize_path(name).split("/"):
-            check_node_name(part, zarr_format)
-        # Read now, since it may be stored in the group that is about to be replaced.
-        values[name] = np.asarray(_checked(name, data))
-        factories.checked_values(values[name], dtype_of(values[name]), zarr_format)
+    # Read now, since they may be stored in the group that is about to be replaced.
+    values = {name: np.asarray(_checked(name, data)) for name, data in (numbered | arrays).items()}
+    rehearsal = create_group(None, zarr_format=zarr_format)
+    for name, data in values.items():
+        rehearsal.empty_like(name=name, data=data)  # Names and types are refused before anything is deleted.
     if not values:
         raise ValueError("give at least one array to save")
     root = open_group(store, mode="w", path=path, zarr_format=zarr_format, storage_options=storage_options)

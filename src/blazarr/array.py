@@ -28,6 +28,7 @@ from blazarr.storage.resolve import resolve
 
 if TYPE_CHECKING:
     from blazarr.async_array import AsyncArray
+    from blazarr.nodes.streaming import ArrayWriter
 
 
 class Array(Node, Selections):
@@ -146,6 +147,12 @@ class Array(Node, Selections):
     def append(self, data: Any, axis: int = 0) -> tuple[int, ...]:
         """Add data at the stored end of an axis, and return the shape just after that."""
         return resizing.append(self, data, axis)
+
+    def writer(self) -> ArrayWriter:
+        """A context manager that appends frames along the first axis, storing each shard once."""
+        from blazarr.nodes.streaming import ArrayWriter
+
+        return ArrayWriter(self)
 
     def with_config(self, config: Any) -> Self:
         """Another handle on the same array, with these settings laid over this one's."""
@@ -286,7 +293,7 @@ class Array(Node, Selections):
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         url, documents = self._identity()
-        return "blazarr.Array", url, documents, self.read_only, sorted(self._config.overrides.items())
+        return "blazarr.Array", url, documents, sorted(self._config.overrides.items())
 
     def __repr__(self) -> str:
         shards = f" shards={self.shards}" if self.shards else ""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from blazarr.array import Array
 from blazarr.config import ArrayConfig
 from blazarr.format import ArrayMetadata
-from blazarr.nodes.creation import DEFAULT, legacy_array_metadata, new_array_metadata
+from blazarr.nodes.creation import DEFAULT, legacy_array_metadata, new_array_metadata, parse_dtype
 from blazarr.nodes.filling import as_source, create_filled, dtype_of, regular_chunks
 from blazarr.nodes.lifecycle import Policy
 from blazarr.nodes.opening import Mode, array_config, warn_unused
@@ -251,19 +251,27 @@ def like_keywords(model: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
     given = {
         k: v for k, v in keywords.items() if v is not None or k not in ("dtype", "chunks", "zarr_format")
     }
-    like = {"shape": model.shape, "dtype": dtype_of(model), "chunks": regular_chunks(model)}
+    dtype = given["dtype"] if "dtype" in given else dtype_of(model)
+    like = {"shape": model.shape, "dtype": dtype, "chunks": regular_chunks(model)}
     if source_format := _zarr_format_of(model):
         document = model.metadata.to_dict()
         same_format = given.get("zarr_format", source_format) == source_format
         like |= {"zarr_format": source_format, "fill_value": model.fill_value}
         if same_format and source_format == 2:
             like |= {name: document.get(name) for name in ("order", "compressor", "filters")}
-        # Codecs may depend on the type, and a sharding codec on the chunks.
-        elif same_format and not given.keys() & {"codecs", "dtype", "chunks", "chunk_shape"}:
+        elif same_format and _codecs_still_fit(model, given):
             like |= {"codecs": document["codecs"], "chunks": model.shards or model.chunks}
     if "chunk_shape" in given:
         del like["chunks"]
     return like | given
+
+
+def _codecs_still_fit(model: Any, given: Mapping[str, Any]) -> bool:
+    if model.shards and given.keys() & {"chunks", "chunk_shape", "codecs"}:
+        return False
+    old, new = model.dtype, parse_dtype(given["dtype"]) if "dtype" in given else model.dtype
+    # Variable-length types each have a serializer of their own.
+    return bool(old == new) or not {old.kind, new.kind} & {"O", "T"}
 
 
 def checked_values(data: Any, dtype: Any, zarr_format: int) -> NDArray[Any]:

@@ -35,11 +35,14 @@ def as_source(data: Any) -> Any:
 
 
 def dtype_of(data: Any) -> Any:
-    """The type to store a source as. Python objects are bytes or strings, going by the first."""
+    """The type to store a source as. Python objects must be strings or bytes; a lazy source is sampled."""
     if data.dtype.kind != "O":
         return data.dtype
-    first = np.asarray(data[(slice(1),) * len(data.shape) or ...]).ravel()
-    return bytes if first.size and isinstance(first[0], bytes) else str
+    items = np.asarray(data[(slice(1),) * len(data.shape) or ...] if is_lazy(data) else data)
+    for kind in (str, bytes):
+        if all(isinstance(item, kind) for item in items.flat):
+            return kind
+    raise ValueError("data of dtype object must hold only strings, or only bytes")
 
 
 def regular_chunks(data: Any) -> tuple[int, ...] | None:

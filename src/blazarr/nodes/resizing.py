@@ -83,12 +83,8 @@ def append(array: Array, data: Any, axis: int) -> Shape:
         return _along(stored.shape, axis, stored.shape[axis] + values.shape[axis])
 
     grown = change_shape(array, reserve, repeatable=False)
-    stop, step = grown.shape[axis], grown.chunk_shape[axis]
-    start = stop - values.shape[axis]
-    # A later appender may share the last object. Seen as part of the array, its share is kept.
-    padded = _along(grown.shape, axis, -(-stop // step) * step)
-    engine = Engine(at, grown.with_shape(padded))
-    reserved = select_basic((slice(None),) * axis + (slice(start, stop),), padded)
+    engine, start = Engine(at, grown), grown.shape[axis] - values.shape[axis]
+    reserved = select_basic((slice(None),) * axis + (slice(start, None),), grown.shape)
 
     def give_back(stored: ArrayMetadata, settings: Settings) -> Shape:
         return _along(stored.shape, axis, start) if stored.shape == grown.shape else stored.shape

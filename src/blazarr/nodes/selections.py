@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from blazarr.config import ArrayConfig
 from blazarr.engine import Engine
+from blazarr.engine.values import coerce
 from blazarr.indexing import Selection, select_basic, select_blocks, select_coordinates, select_orthogonal
 
 Fields: TypeAlias = str | Sequence[str] | None
@@ -123,7 +124,7 @@ class Selections:
         if names is not None:
             records = np.empty(selection.shape, engine.metadata.dtype)
             engine.read(selection, settings._replace(read_missing_chunks=True), records)
-            records[names] = value
+            records[names] = coerce(value, records.dtype[names].base)
             value = records
         engine.write(selection, value, settings)
 

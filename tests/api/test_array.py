@@ -1,0 +1,246 @@
+import copy
+import json
+import pickle
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr import errors
+from blazarr.codecs import ShardingCodec
+from blazarr.nodes import filling
+
+DATA = np.arange(120, dtype="i4").reshape(10, 12)
+RECORDS = np.array([(i, i / 2, b"x" * (i % 3)) for i in range(7)], [("n", "i4"), ("f", "f8"), ("s", "S2")])
+
+
+@pytest.fixture
+def z(tmp_path):
+    return blazarr.create_array(tmp_path / "z", data=DATA, chunks=(2, 3), shards=(4, 6))
+
+
+def test_length_iteration_and_truth(z):
+    assert len(z) == 10
+    np.testing.assert_array_equal(list(z), DATA)
+    assert blazarr.zeros(0)
+    scalar = blazarr.array(5)
+    assert scalar[()] == 5 and np.asarray(scalar).shape == ()
+    for call in (len, iter):
+        with pytest.raises(TypeError, match="0-d"):
+            call(scalar)
+
+
+def test_numpy_conversion_makes_no_second_copy(tmp_path):
+    z = blazarr.create_array(tmp_path, data=np.ones((1000, 1000)), chunks=(1000, 1000), compressors=None)
+    tracemalloc.start()
+    try:
+        result = np.array(z)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert result.sum() == 1e6 and peak < 1.5 * result.nbytes
+    with pytest.raises(ValueError, match="without a copy"):
+        np.asarray(z, copy=False)
+
+
+def test_reading_into_the_callers_arrays(z):
+    out = np.empty((2, 12), "i4")
+    assert z.read(np.s_[3:5], out=out) is out
+    np.testing.assert_array_equal(out, DATA[3:5])
+    assert z.get_orthogonal_selection(([7, 1], slice(None)), out=out) is out
+    np.testing.assert_array_equal(out, DATA[[7, 1]])
+    crops, batch = [np.s_[:2, :2], np.s_[5:7, 8:10]], np.empty((2, 2, 2), "i4")
+    assert z.read_many(iter(crops), out=batch) is batch
+    np.testing.assert_array_equal(batch, [DATA[crop] for crop in crops])
+    np.testing.assert_array_equal(z.read_many(crops), batch)
+
+
+def test_each_selection_method_takes_only_its_kind(z):
+    for call in (
+        lambda: z.get_mask_selection(([1], [2])),
+        lambda: z.get_coordinate_selection(DATA > 3),
+        lambda: z.get_basic_selection([1, 2]),
+        lambda: z.get_basic_selection(fields="x"),
+    ):
+        with pytest.raises(IndexError):
+            call()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_fields_of_records(zarr_format):
+    z, model = blazarr.array(RECORDS, chunks=3, zarr_format=zarr_format), RECORDS.copy()
+    z["f"] = model["f"] = -1
+    z["n", 2:4] = model["n"][2:4] = [20, 30]
+    z.oindex["s", [0, 6]] = model["s"][[0, 6]] = b"ab"
+    z.set_basic_selection(1, (9, 9.5), fields=["n", "f"])
+    model[["n", "f"]][1] = (9, 9.5)
+    np.testing.assert_array_equal(z[:], model)
+    np.testing.assert_array_equal(z["n"], model["n"])
+    assert z[["s", "n"]].tolist() == z["s", "n"].tolist() == model[["s", "n"]].tolist()
+    assert z["n", 3] == 30
+    out = np.empty(2, "f8")
+    assert z.get_coordinate_selection([1, 2], fields="f", out=out).tolist() == out.tolist() == [9.5, -1]
+    with pytest.raises(IndexError, match="no field 'q'"):
+        z["q"]
+    with pytest.raises(ValueError, match="does not fit"):
+        z["s"] = b"too long"
+
+
+def test_chunk_sizes_show_where_shards_end(z):
+    assert z.read_chunk_sizes == ((2,) * 5, (3,) * 4)
+    assert z.write_chunk_sizes == ((4, 4, 2), (6, 6))
+
+
+def test_stored_size_is_that_of_the_files(z, tmp_path):
+    size = sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file())
+    assert z.nbytes_stored() == size
+    assert f"No. bytes stored   : {size}" in str(z.info_complete())
+    assert "Shard shape : (4, 6)" in str(z.info)
+    assert "shape=(10, 12) dtype=int32" in repr(z)
+
+
+def test_config_of_one_array(z):
+    fortran = z.with_config({"order": "F"})
+    both = fortran.with_config({"write_empty_chunks": True})
+    assert both[:].flags.f_contiguous and both.config.write_empty_chunks
+    assert z[:].flags.c_contiguous and not fortran.config.write_empty_chunks
+    assert blazarr.zeros((2, 2), config=both.config).order == blazarr.zeros((2, 2), order="F").order == "F"
+    eager = blazarr.open(z.store, write_empty_chunks=True)
+    eager[:] = 0
+    assert eager.nchunks_initialized > 0
+
+
+@pytest.mark.parametrize("opener", [blazarr.open, blazarr.open_array])
+def test_options_that_do_nothing_warn_and_unknown_ones_raise(z, opener):
+    with pytest.warns(errors.ZarrUserWarning, match="synchronizer"):
+        opener(z.store, synchronizer=object())
+    with pytest.raises(TypeError, match="colour"):
+        opener(z.store, colour="red")
+    with pytest.raises(ValueError, match="mode"):
+        opener(z.store, mode="x")
+    with pytest.raises(ValueError, match="zarr_format"):
+        opener(z.store, zarr_format=4)
+
+
+def test_read_only_arrays_refuse_every_change(z):
+    frozen = blazarr.open(z.store, mode="r")
+    for change in (
+        lambda: frozen.__setitem__(0, 1),
+        lambda: frozen.resize((1, 1)),
+        lambda: frozen.append(DATA),
+        lambda: frozen.attrs.put({}),
+        lambda: blazarr.create_array(frozen.store, data=DATA, overwrite=True),
+    ):
+        with pytest.raises(errors.ReadOnlyError):
+            change()
+    np.testing.assert_array_equal(blazarr.load(z.store), DATA)
+
+
+def test_pickles_are_small_and_load_without_the_store(z, tmp_path):
+    z = z.with_config({"order": "F"})
+    before = pickle.dumps(z)
+    z[:]
+    assert pickle.dumps(z) == before and len(before) < 1500
+    (tmp_path / "z").rename(tmp_path / "away")
+    twin = pickle.loads(before)
+    (tmp_path / "away").rename(tmp_path / "z")
+    assert twin == z == copy.deepcopy(z) and twin.order == "F"
+    np.testing.assert_array_equal(twin[:], DATA)
+
+
+def test_class_constructors(tmp_path):
+    options = {"shape": (4,), "dtype": "i2", "chunk_shape": (2,)}
+    z = blazarr.Array.create(tmp_path / "a", **options, chunk_key_encoding=("v2", "."))
+    z[:] = [1, 2, 3, 4]
+    assert (tmp_path / "a" / "1").read_bytes() == b"\3\0\4\0"
+    assert blazarr.Array.open(tmp_path / "a") == z
+    with pytest.raises(errors.ContainsArrayError):
+        blazarr.Array.create(tmp_path / "a", **options)
+    assert blazarr.Array.create(tmp_path / "a", **options, exists_ok=True, fill_value=7)[0] == 7
+
+    old = blazarr.array([5, 6], store=tmp_path / "b", zarr_format=2, attributes={"k": 1})
+    with pytest.raises(errors.ArrayNotFoundError):
+        blazarr.Array.open(tmp_path / "b")
+    assert blazarr.Array.open_auto(tmp_path / "b") == old
+    assert blazarr.Array.from_dict(old.store_path, old.metadata.to_dict()) == old
+
+
+def test_from_dict_stores_its_metadata_at_the_first_change(z, tmp_path):
+    unsaved = blazarr.Array.from_dict(tmp_path / "new", z.metadata.to_dict())
+    assert not (tmp_path / "new").exists()
+    assert unsaved.resize((3, 3)) is unsaved
+    assert blazarr.open(tmp_path / "new").shape == (3, 3)
+
+
+def test_with_a_sharding_codec_chunks_is_the_shard():
+    codecs = [ShardingCodec(chunk_shape=(2, 2))]
+    z = blazarr.open({}, mode="w", shape=[8, 8], chunks=[4, 4], dtype="u1", codecs=codecs)
+    for each in (z, blazarr.zeros_like(z), blazarr.array(z), blazarr.zeros_like(z, dtype="f4")):
+        assert (each.chunks, each.shards) == ((2, 2), (4, 4))
+
+
+@pytest.mark.parametrize("items", [["a", "é"], [b"a", b"\xff"]])
+def test_python_objects_are_stored_as_strings_or_bytes(items):
+    z = blazarr.create_array({}, data=np.array(items, object))
+    assert z[:].tolist() == blazarr.from_array({}, data=z)[:].tolist() == items
+
+
+def test_attributes_take_numpy_values_and_refuse_what_json_cannot_hold(z, tmp_path):
+    z.attrs.update(n=np.int64(3), v=np.arange(2))
+    with pytest.raises(TypeError, match="bad"):
+        z.attrs["bad"] = object()
+    assert (
+        z.attrs == json.loads((tmp_path / "z/zarr.json").read_text())["attributes"] == {"n": 3, "v": [0, 1]}
+    )
+
+
+class Lazy:
+    def __init__(self, data):
+        self.data, self.shape, self.dtype, self.sizes = data, data.shape, data.dtype, []
+
+    def __getitem__(self, key):
+        self.sizes.append(self.data[key].size)
+        return self.data[key]
+
+
+@pytest.mark.parametrize("shape", [(50, 30), (1000,), (0, 3), ()])
+def test_lazy_sources_are_read_once_in_blocks(monkeypatch, shape):
+    monkeypatch.setattr(filling, "BLOCK_BYTES", 8 * 200)
+    source = Lazy(np.random.default_rng(0).random(shape))
+    z = blazarr.from_array({}, data=source, chunks=(7,) * len(shape))
+    np.testing.assert_array_equal(z[...], source.data)
+    assert sum(source.sizes) == source.data.size and max(source.sizes, default=0) <= 200
+
+
+def test_users_text_stays_text(tmp_path):
+    root = blazarr.open_group(tmp_path, attributes={"<i>": "<script>"})
+    z = root.create_array("<img>\x1b", shape=1, dtype=str, fill_value="<u>", dimension_names=["<s>"])
+    z.attrs["<i>"] = "<script>"
+    for shown in (root, z, root.tree(), z.info):
+        page = shown._repr_html_()
+        assert "&lt;" in page and "\x1b" not in page + repr(shown)
+        assert not any(tag in page for tag in ("<img>", "<i>", "<script>", "<u>", "<s>"))
+
+
+def test_dask_blocks_are_whole_shards(z):
+    dask = pytest.importorskip("dask")
+    with dask.config.set({"array.chunk-size": "200B"}):
+        lazy = z.to_dask()
+    assert lazy.chunks == ((4, 4, 2), (12,))
+    assert z.to_dask((5, 5)).chunks == ((5, 5), (5, 5, 2))
+    np.testing.assert_array_equal(lazy.compute(scheduler="sync"), DATA)
+    for odd in (np.array(3), np.zeros((0, 2)), np.array(["a", "b"], "T")):
+        np.testing.assert_array_equal(blazarr.array(odd).to_dask().compute(scheduler="sync"), odd)
+
+
+def test_dask_tokens(z, tmp_path):
+    tokenize = pytest.importorskip("dask.base").tokenize
+    code = "import sys, blazarr, dask.base; print(dask.base.tokenize(blazarr.open(sys.argv[1])))"
+    elsewhere = subprocess.check_output([sys.executable, "-c", code, tmp_path / "z"], text=True).strip()
+    assert tokenize(z) == tokenize(blazarr.open(tmp_path / "z", mode="r")) == elsewhere
+    assert z.to_dask().name == blazarr.open(tmp_path / "z").to_dask().name
+    assert len({tokenize(blazarr.zeros(3)) for _ in range(20)}) == 20
+    assert tokenize(z.resize((3, 3))) != elsewhere

@@ -1,0 +1,93 @@
+import asyncio
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr import AsyncArray, async_array
+from blazarr.storage import MemoryStore
+
+DATA = np.arange(1000)
+
+
+def test_the_whole_interface(tmp_path):
+    async def main():
+        z = await AsyncArray.create(tmp_path, shape=(4,), dtype="i4", chunk_shape=(2,))
+        await z.setitem(slice(None), [1, 2, 3, 4])
+        assert await z.append([5]) == (5,)
+        assert await z.resize(6) is z and await z.update_attributes({"a": 1}) is z
+        copy = AsyncArray.from_dict(z.store_path, z.metadata.to_dict())
+        for each in (z, await AsyncArray.open(tmp_path), await AsyncArray.open_auto(tmp_path), copy):
+            assert (each.shape, each.chunks, each.dtype, each.attrs) == ((6,), (2,), "i4", {"a": 1})
+            assert (await each.getitem(...)).tolist() == [1, 2, 3, 4, 5, 0]
+        assert await z.read_many([0, 4]) == [1, 5]
+        assert (await z.get_orthogonal_selection([3, 0])).tolist() == [4, 1]
+        assert await z.nchunks_initialized() == 3
+        assert blazarr.open(tmp_path)[1] == 2  # The blocking API works inside a loop too.
+
+    asyncio.run(main())
+
+
+def test_a_thousand_reads_share_a_few_threads():
+    z = blazarr.array(DATA, chunks=10).async_array
+
+    async def main():
+        return await asyncio.gather(*(z.getitem(i) for i in range(1000)))
+
+    before = threading.active_count()
+    assert asyncio.run(main()) == DATA.tolist()
+    assert threading.active_count() - before <= async_array._MOST_THREADS
+
+
+class Gated(MemoryStore):
+    """Once `closed`, holds each write of a chunk until the gate opens."""
+
+    closed = False
+
+    def begin(self, key, *arguments, **keywords):
+        self._wait()
+        return super().begin(key, *arguments, **keywords)
+
+    def put(self, key, *arguments):
+        self._wait()
+        return super().put(key, *arguments)
+
+    def _wait(self):
+        if self.closed:
+            self.entered.set()
+            assert self.gate.wait(20)
+
+
+def test_the_loop_runs_during_a_write_and_cancelling_stops_it():
+    store = Gated()
+    z = blazarr.create_array(store, shape=(200, 2**18), dtype="u1", chunks=(1, 2**18))
+    store.entered, store.gate, store.closed = threading.Event(), threading.Event(), True
+
+    async def main():
+        task = asyncio.create_task(z.async_array.setitem(..., 1))
+        while not store.entered.is_set():
+            await asyncio.sleep(0.001)
+        task.cancel()
+        await asyncio.sleep(0.01)
+        assert not task.done()
+        store.gate.set()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        return z.nchunks_initialized
+
+    assert asyncio.run(main()) == z.nchunks_initialized < 200
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_works_in_a_forked_child(tmp_path):
+    z = blazarr.array(DATA, store=tmp_path).async_array
+    assert asyncio.run(z.getitem(5)) == 5
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(int(asyncio.run(asyncio.wait_for(z.getitem(7), 20))))
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7

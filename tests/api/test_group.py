@@ -1,0 +1,176 @@
+import json
+import pickle
+import threading
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr import errors
+from blazarr.storage import MemoryStore
+
+formats = pytest.mark.parametrize("zarr_format", [2, 3])
+
+
+def build(store, zarr_format):
+    root = blazarr.open_group(store, zarr_format=zarr_format)
+    root.create_array("g/h/x", data=np.array([1, 2]), chunks=3)
+    root.create_array(0, shape=(4, 4), dtype="u1")
+    return root
+
+
+def snapshot(root):
+    nodes = [("", root), *root.members(None)]
+    return {path: (getattr(node, "shape", None), node.attrs.asdict()) for path, node in nodes}
+
+
+@formats
+def test_integer_keys_and_tree(tmp_path, zarr_format):
+    root = build(tmp_path, zarr_format)
+    (tmp_path / "README").write_text("not a member")
+    (tmp_path / "folder").mkdir()
+    assert root[0] == root["0"] == root[np.int64(0)] and 0 in root and None not in root and ".." not in root
+    assert str(root.tree()) == "/\n├── 0 (4, 4) uint8\n└── g\n    └── h\n        └── x (2,) int64"
+    assert str(root.tree(level=0)) == "/\n├── 0 (4, 4) uint8\n└── g"
+    assert "first 1 members" in str(root.tree(max_nodes=1))
+    assert "No. arrays  : 2" in str(root.info_complete())
+    assert blazarr.load(tmp_path).keys() == {"0", "g/h/x"}
+    with pytest.raises(KeyError):
+        del root["folder"]
+
+
+def test_members_by_kind():
+    root = build({}, 3)
+    assert list(root.array_values()) == [root.get_array(0)]
+    assert list(root.group_values()) == [root.get_group("g")]
+    for error, call in [
+        (errors.ContainsGroupError, lambda: root.get_array("g")),
+        (errors.ContainsArrayError, lambda: root.get_group(0)),
+        (errors.ArrayNotFoundError, lambda: root.get_array("absent")),
+        (errors.NodeTypeValidationError, lambda: blazarr.open_array(root.store)),
+        (errors.ContainsArrayError, lambda: blazarr.open_group(root.store, path="0")),
+    ]:
+        with pytest.raises(error):
+            call()
+
+
+@formats
+def test_datasets_and_creators(zarr_format):
+    root = blazarr.group(zarr_format=zarr_format)
+    cast = root.create_dataset("a", data=[1, 2], shape=(2,), dtype="f4", compressor=None)
+    assert cast[:].tolist() == [1, 2] and cast.dtype == "f4" and cast.compressors == ()
+    assert root.create_dataset("b", shape=3).dtype == root.require_dataset("b", shape=3).dtype == "f8"
+    assert root.full(name="c", shape=2, fill_value=4)[:].tolist() == [4, 4]
+    assert root.ones_like(name="d", data=blazarr.zeros(2))[:].tolist() == [1, 1]
+    assert list(root) == ["a", "b", "c", "d"]
+
+
+@formats
+def test_an_array_opens_where_its_parents_have_no_metadata(tmp_path, zarr_format):
+    root = blazarr.open_group(tmp_path, zarr_format=zarr_format)
+    blazarr.array([7], store=tmp_path / "a" / "b", zarr_format=zarr_format)
+    assert blazarr.open(tmp_path, path="a/b", mode="r")[0] == root["a/b"][0] == 7
+
+
+@pytest.mark.parametrize("consolidated", [False, True])
+def test_an_unreadable_member_harms_no_other(tmp_path, consolidated):
+    root = build(tmp_path, 3)
+    file = tmp_path / "0" / "zarr.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"data_type": "quaternion"}))
+    root = blazarr.consolidate_metadata(tmp_path) if consolidated else root
+    root["g"].attrs["k"] = 1
+    assert list(root) == ["0", "g"] and "unreadable" in str(root.tree()) and root["g/h/x"][0] == 1
+    with pytest.raises(errors.MetadataValidationError, match="quaternion"):
+        root[0]
+
+
+@formats
+@pytest.mark.parametrize("pickled", [False, True])
+def test_changes_keep_every_consolidated_copy_true(tmp_path, zarr_format, pickled):
+    build(tmp_path, zarr_format)
+    blazarr.consolidate_metadata(tmp_path, "g")
+    root = blazarr.consolidate_metadata(tmp_path)
+
+    def via(node):
+        return pickle.loads(pickle.dumps(node)) if pickled else node
+
+    for change in (
+        lambda: via(root["g/h/x"]).append([3, 4]),
+        lambda: via(root["g"]["h"]["x"]).resize(3),
+        lambda: via(root["g/h/x"]).attrs.put({"a": 1}),
+        lambda: via(root["g"]).attrs.put({"b": 2}),
+        lambda: root.attrs.put({"c": 3}),
+        lambda: via(root["g"]).create_array("new/deep/y", shape=5, dtype="i1"),
+        lambda: via(root["g/new"]).require_group("more"),
+        lambda: via(root["g"]).create_array("new", shape=1, dtype="i1", overwrite=True),
+        lambda: via(root["g"]).__delitem__("h"),
+    ):
+        before = snapshot(root)
+        change()
+        truth = snapshot(blazarr.open_group(tmp_path, use_consolidated=False))
+        assert before != truth == snapshot(root) == snapshot(blazarr.open_consolidated(tmp_path))
+        inner = blazarr.open_consolidated(tmp_path / "g")
+        assert snapshot(inner) == snapshot(blazarr.open_group(tmp_path / "g", use_consolidated=False))
+    if zarr_format == 2:
+        assert json.loads((tmp_path / ".zmetadata").read_text())["metadata"][".zattrs"] == {"c": 3}
+
+
+@formats
+def test_appending_through_reopened_groups(tmp_path, zarr_format):
+    build(tmp_path, zarr_format)
+    blazarr.consolidate_metadata(tmp_path)
+    for more in ([3, 4], [5, 6]):
+        blazarr.open_group(tmp_path)["g/h/x"].append(more)
+    assert blazarr.open_consolidated(tmp_path)["g/h/x"][:].tolist() == [1, 2, 3, 4, 5, 6]
+
+
+def test_consolidating_replaces_a_damaged_copy(tmp_path):
+    build(tmp_path, 2)
+    (tmp_path / ".zmetadata").write_text("{")
+    with pytest.raises(errors.MetadataValidationError, match="zmetadata"):
+        blazarr.open_group(tmp_path)
+    assert list(blazarr.consolidate_metadata(tmp_path)) == ["0", "g"]
+
+
+def remote(objects, together=1, absent=None):
+    """A store that records requests, and answers none until `together` of them are in flight."""
+    barrier = threading.Barrier(together, timeout=20)
+
+    class Remote(MemoryStore):
+        remote, requests = True, []
+
+        def get(self, key, limit=None):
+            self.requests.append(key)
+            barrier.wait()
+            data = super().get(key, limit)
+            if data is None and absent:
+                raise absent(key)
+            return data
+
+    return Remote(objects)
+
+
+@formats
+@pytest.mark.parametrize("opener", [blazarr.open, blazarr.open_group, blazarr.open_consolidated])
+def test_a_consolidated_hierarchy_opens_in_one_round_trip(zarr_format, opener):
+    objects = {}
+    build(objects, zarr_format)
+    expected = snapshot(blazarr.consolidate_metadata(objects))
+    store = remote(objects, together=5)
+    root = opener(store, mode="r")
+    assert snapshot(root) == expected and root["g"]["h/x"].shape == (2,) and "absent" not in root
+    assert len(store.requests) == 5
+
+
+@formats
+def test_forbidden_probes_do_not_stop_an_open_but_other_failures_do(zarr_format):
+    objects = {}
+    build(objects, zarr_format)
+    store = remote(objects, absent=PermissionError)
+    assert blazarr.open(store, path="0", mode="r").shape == (4, 4)
+    assert blazarr.open(store, mode="r")["g/h/x"].shape == (2,)
+    with pytest.raises(PermissionError):
+        blazarr.open(store, path="absent", mode="r")
+    if zarr_format == 2:
+        with pytest.raises(errors.StorageError):
+            blazarr.open(remote(objects, absent=errors.StorageError), path="0", mode="r")

@@ -1,0 +1,132 @@
+"""Nothing is deleted that the caller did not mean to lose."""
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr import errors
+
+DATA = np.arange(12, dtype="i4")
+REPLACERS = [
+    lambda path: blazarr.open(path, mode="w"),
+    lambda path: blazarr.open(path, mode="w", shape=3),
+    lambda path: blazarr.group(path, overwrite=True),
+    lambda path: blazarr.create_array(path, data=DATA, overwrite=True),
+    lambda path: blazarr.Array.create(path, shape=3, dtype="i4", chunk_shape=3, exists_ok=True),
+    lambda path: blazarr.save(path, a=DATA),
+]
+
+
+def files(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("replace", REPLACERS)
+@pytest.mark.parametrize("holding", ["a file", "only Zarr nodes"])
+def test_a_folder_that_is_not_a_node_is_refused(tmp_path, replace, holding):
+    if holding == "a file":
+        (tmp_path / "thesis.tex").write_text("years of work")
+    else:
+        blazarr.array(DATA, store=tmp_path / "results.zarr")
+    before = files(tmp_path)
+    with pytest.raises(FileExistsError, match="not a Zarr"):
+        replace(tmp_path)
+    assert files(tmp_path) == before
+
+
+@pytest.mark.parametrize("replace", REPLACERS)
+def test_empty_folders_and_nodes_of_any_kind_are_replaced(tmp_path, replace):
+    (tmp_path / "empty" / "inside").mkdir(parents=True)
+    blazarr.array(DATA, store=tmp_path / "old", path="deep/a", zarr_format=2)
+    blazarr.array(DATA, store=tmp_path / "broken")
+    (tmp_path / "broken" / "zarr.json").write_text("{")
+    for name in ("empty", "old", "broken"):
+        replace(tmp_path / name)
+        assert blazarr.open(tmp_path / name, mode="r").metadata.zarr_format == 3
+    assert not (tmp_path / "old" / "deep").exists() and not (tmp_path / "old" / ".zgroup").exists()
+
+
+class Failing:
+    shape, dtype = DATA.shape, DATA.dtype
+
+    def __getitem__(self, key):
+        raise ValueError("the source is damaged")
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda path: blazarr.open(path, mode="w", shape=3, dtype="nonsense"),
+        lambda path: blazarr.open(path, mode="w", shape=3, chunks=(1, 1)),
+        lambda path: blazarr.open(path, mode="w", shape=3, colour="red"),
+        lambda path: blazarr.open(path, mode="w", dtype="i4"),
+        lambda path: blazarr.open(path, mode="w", attributes={"a": object()}),
+        lambda path: blazarr.open_array(path, mode="w"),
+        lambda path: blazarr.open_group(path, mode="w", zarr_format=7),
+        lambda path: blazarr.open_consolidated(path, mode="w"),
+        lambda path: blazarr.create_array(path, data=DATA, overwrite=True, config={"order": "X"}),
+        lambda path: blazarr.create_array(path, data=DATA, overwrite=True, compressors="nonsense"),
+        lambda path: blazarr.create_array(path, data=Failing(), overwrite=True),
+        lambda path: blazarr.create_array(path, name="inside", data=DATA, overwrite=True),
+        lambda path: blazarr.create(3, store=path, overwrite=True, data=DATA),
+        lambda path: blazarr.array(["x"], store=path, overwrite=True, dtype="i4"),
+        lambda path: blazarr.array(["long"], store=path, overwrite=True, dtype="U1"),
+        lambda path: blazarr.save(path, a=DATA, mode="w"),
+        lambda path: blazarr.save(path, a=DATA, __b=DATA),
+        lambda path: blazarr.save(path, a=DATA, b=np.array([{}])),
+        lambda path: blazarr.save(path, **{"a": DATA, "a/b": DATA}),
+    ],
+)
+def test_a_mistake_is_found_before_anything_is_deleted(tmp_path, mistake):
+    blazarr.array(DATA, store=tmp_path)
+    before = files(tmp_path)
+    with pytest.raises((TypeError, ValueError)):
+        mistake(tmp_path)
+    assert files(tmp_path) == before
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_an_array_can_be_replaced_by_a_lazy_view_of_itself(tmp_path, zarr_format):
+    root = blazarr.open_group(tmp_path, zarr_format=zarr_format)
+    old = root.create_array("a", data=DATA, chunks=5)
+    new = blazarr.from_array(tmp_path, name="a", data=old, chunks=2, overwrite=True)
+    assert new.chunks == (2,) and new[:].tolist() == DATA.tolist()
+    root["a"] = root["a"]
+    assert root["a"][:].tolist() == DATA.tolist()
+    pytest.importorskip("dask.array")
+    root["a"] = root["a"].to_dask() + 1
+    assert root["a"][:].tolist() == (DATA + 1).tolist()
+
+
+@pytest.mark.parametrize("name", ["..", "../outside", "a/../../outside", "a\\..\\..\\outside", ".", "", "/"])
+def test_no_name_leads_outside_its_group(tmp_path, name):
+    blazarr.array(DATA, store=tmp_path / "outside")
+    root = blazarr.open_group(tmp_path / "root")
+    before = files(tmp_path)
+    for call in (
+        lambda: root.create_group(name, overwrite=True),
+        lambda: root.create_array(name, data=DATA, overwrite=True),
+        lambda: root.__delitem__(name),
+    ):
+        with pytest.raises(ValueError):
+            call()
+    assert files(tmp_path) == before
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_handle_does_not_bring_a_deleted_node_back(tmp_path, zarr_format):
+    root = blazarr.open_group(tmp_path, zarr_format=zarr_format)
+    z = root.create_array("a", data=DATA)
+    del root["a"]
+    before = files(tmp_path)
+    for change in (lambda: z.attrs.put({"a": 1}), lambda: z.resize(3), lambda: z.append([1])):
+        with pytest.raises(errors.ArrayNotFoundError):
+            change()
+    assert files(tmp_path) == before
+
+
+def test_a_node_of_the_other_format_is_not_hidden(tmp_path):
+    blazarr.open_group(tmp_path, zarr_format=2)
+    with pytest.raises(errors.ContainsGroupError):
+        blazarr.open_group(tmp_path, zarr_format=3)
+    assert not (tmp_path / "zarr.json").exists()

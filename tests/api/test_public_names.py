@@ -1,0 +1,65 @@
+"""Every name here is a promise for good: add with care, and never remove."""
+
+import subprocess
+import sys
+
+import pytest
+
+import blazarr
+
+NODE = (
+    "attrs basename info info_complete metadata name open path read_only store store_path update_attributes"
+)
+ARRAY = f"""{NODE} append cdata_shape chunks compressor compressors config create dtype fill_value filters
+    from_dict get_coordinate_selection get_mask_selection get_orthogonal_selection nbytes nbytes_stored
+    nchunks nchunks_initialized ndim open_auto order read_chunk_sizes read_many resize serializer shape shards
+    size with_config write_chunk_sizes"""
+CLASSES = {
+    blazarr.Array: f"""{ARRAY} async_array blocks get_basic_selection get_block_selection oindex read
+        set_basic_selection set_block_selection set_coordinate_selection set_mask_selection
+        set_orthogonal_selection to_dask vindex writer""",
+    blazarr.AsyncArray: f"{ARRAY} getitem setitem",
+    blazarr.Group: f"""{NODE} array_keys array_values arrays create create_array create_dataset create_group
+        empty empty_like from_store full full_like get get_array get_group group_keys group_values groups keys
+        members nmembers ones ones_like require_array require_dataset require_group require_groups tree zeros
+        zeros_like""",
+}
+MODULES = {
+    blazarr: """Array AsyncArray Group array codecs config consolidate_metadata create create_array
+        create_group empty empty_like errors from_array full full_like group load ones ones_like open
+        open_array open_consolidated open_group open_like save save_array save_group storage zeros
+        zeros_like""",
+    blazarr.config: "get reset set",
+    blazarr.storage: "FsspecStore LocalStore MemoryStore ObjectStore StorePath ZipStore",
+    blazarr.codecs: """BloscCname BloscCodec BloscShuffle BytesCodec Crc32cCodec GzipCodec ShardingCodec
+        ShardingCodecIndexLocation TransposeCodec VLenBytesCodec VLenUTF8Codec ZstdCodec
+        register_codec""",
+    blazarr.errors: """ArrayNotFoundError BaseZarrError BoundsCheckError ChunkNotFoundError ContainsArrayError
+        ContainsGroupError CorruptChunkError GroupNotFoundError MetadataValidationError NodeNotFoundError
+        NodeTypeValidationError ReadOnlyError StorageError UnknownCodecError VindexInvalidSelectionError
+        ZarrUserWarning""",
+}
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_names_of_modules(module):
+    assert sorted(module.__all__) == sorted(MODULES[module].split())
+    assert all(hasattr(module, name) for name in module.__all__)
+
+
+@pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
+def test_names_of_classes(cls):
+    assert [name for name in dir(cls) if not name.startswith("_")] == sorted(CLASSES[cls].split())
+
+
+def test_array_and_group_are_the_functions_not_the_modules():
+    assert isinstance(blazarr.array([1]), blazarr.Array)
+    assert isinstance(blazarr.group(), blazarr.Group)
+
+
+def test_import_loads_nothing_slow_or_optional():
+    code = "import sys, numpy; before = set(sys.modules); import blazarr; print(*set(sys.modules) - before)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    packages = {name.partition(".")[0] for name in loaded.split()}
+    assert packages - set(sys.stdlib_module_names) <= {"blazarr", "numpy"}
+    assert not packages & {"asyncio", "concurrent", "http", "multiprocessing", "ssl", "zipfile"}
