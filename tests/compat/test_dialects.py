@@ -30,7 +30,7 @@ def test_netcdf_shuffles_by_the_size_of_its_c_type(tmp_path, size, dtype, step):
     array = stored(
         tmp_path,
         zlib.compress(shuffled),
-        dtype="<f4",
+        dtype=dtype,
         filters=filters,
         compressor={"id": "zlib", "level": "2"},
     )

@@ -6,7 +6,9 @@ import pytest
 import blazarr
 from tests.support.samples import assert_identical, sample
 
-pytestmark = pytest.mark.filterwarnings("ignore:::zarr", "ignore:Consolidated metadata")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:::zarr", "ignore:Consolidated metadata", "ignore:JSON has no NaN"
+)
 
 both_formats = pytest.mark.parametrize("zarr_format", [2, 3])
 ATTRIBUTES = {"unit": "µm", "scale": [1, 0.5], "nested": {"none": None}}
@@ -69,3 +71,28 @@ def test_z5py_both_ways(tmp_path, compression):
     assert_identical(array[...], values)
     array[1:4] = values[1:4] = 7
     assert_identical(z5py.File(path, "r")["x"][:], values)
+
+
+@pytest.mark.parametrize("codec", [None, "BLOSC_LZ4", "BLOSC_ZSTD"])
+def test_a_stream_from_acquire_zarr(tmp_path, codec):
+    acquire = pytest.importorskip("acquire_zarr")
+    frames = sample("u2", (5, 20, 24))
+    kinds = acquire.DimensionType
+    axes = [("t", kinds.TIME, 0, 2), ("y", kinds.SPACE, 20, 8), ("x", kinds.SPACE, 24, 8)]
+    dimensions = [
+        acquire.Dimension(name=name, kind=kind, array_size_px=size, chunk_size_px=chunk, shard_size_chunks=2)
+        for name, kind, size, chunk in axes
+    ]
+    settings = acquire.ArraySettings(data_type=np.uint16, dimensions=dimensions, output_key="frames")
+    if codec:
+        settings.compression = acquire.CompressionSettings(
+            compressor=acquire.Compressor.BLOSC1,
+            codec=getattr(acquire.CompressionCodec, codec),
+            level=1,
+            shuffle=1,
+        )
+    path = str(tmp_path / "camera.zarr")
+    stream = acquire.ZarrStream(acquire.StreamSettings(store_path=path, arrays=[settings]))
+    stream.append(frames)
+    stream.close()
+    assert_identical(blazarr.open_group(path, mode="r")["frames"][...], frames)

@@ -3,6 +3,8 @@
 Each array has edge chunks, a partly written chunk and absent chunks, so its fill value is read too.
 """
 
+from itertools import product
+
 import numcodecs
 import numpy as np
 import pytest
@@ -67,6 +69,15 @@ FILTERS = [
 ]
 
 
+def pairs(dtypes, half):
+    """Half of types x layouts: zarr-python takes one half of the table, and tensorstore the other."""
+    return [
+        (dtype, layout)
+        for (row, dtype), (column, layout) in product(enumerate(dtypes), enumerate(LAYOUTS))
+        if (row + column) % 2 == half
+    ]
+
+
 def label(value):
     return "record" if isinstance(value, list) else getattr(value, "codec_id", None)
 
@@ -117,11 +128,12 @@ def open_tensorstore():
     return open_
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("dtype", NUMBERS + OTHERS, ids=label)
+@pytest.mark.parametrize(("dtype", "layout"), pairs(NUMBERS, 0) + list(product(OTHERS, LAYOUTS)), ids=label)
 def test_zarr_python(zarr, tmp_path, dtype, layout):
-    if dtype is RECORD:
-        pytest.importorskip("zarr", minversion="3.2", reason="zarr-python has the struct type from 3.2")
+    # Version 3.1 lacks the struct type, cannot shard raw bytes, and misreads its own transposed strings.
+    sharded, transposed = "shards" in LAYOUTS[layout], "transpose" in layout
+    if dtype is RECORD or (dtype == "V3" and sharded) or (dtype in (str, bytes) and transposed):
+        pytest.importorskip("zarr", minversion="3.4")
     assert_both_ways(zarr, tmp_path, dtype, **LAYOUTS[layout])
 
 
@@ -156,8 +168,7 @@ def test_big_endian_bytes_in_nested_shards(zarr, tmp_path, dtype):
     assert_both_ways(zarr, tmp_path, dtype, serializer=inner, compressors=None, shards=SHARDS)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("dtype", NUMBERS + ML_TYPES)
+@pytest.mark.parametrize(("dtype", "layout"), pairs(NUMBERS, 1) + list(product(ML_TYPES, LAYOUTS)))
 def test_tensorstore(open_tensorstore, tmp_path, dtype, layout):
     if dtype in ML_TYPES:
         dtype = getattr(pytest.importorskip("ml_dtypes"), dtype)

@@ -35,6 +35,7 @@ def model(metadata):
         {"dimension_names": []},
         {"storage_transformers": []},
         {"chunk_grid": grid(2.0, 4.0)},
+        {"chunk_grid": {"configuration": {"chunk_shape": [2, 4]}}},
         {"codecs": [BYTES | {"must_understand": True}]},
         {"note": {"must_understand": False}},
     ],

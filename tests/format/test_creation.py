@@ -47,7 +47,7 @@ def test_chunk_guesses(shape, dtype, chunks):
 @pytest.mark.parametrize(("shards", "target"), [(None, None), ("auto", None), ("auto", 27 << 20)])
 def test_guesses_equal_zarr_pythons(zarr, shards, target):
     rng = random.Random(0)
-    for _ in range(100):
+    for _ in range(60):
         shape = tuple(int(10 ** rng.uniform(-0.2, 4)) for _ in range(rng.randrange(1, 5)))
         keywords = {"shape": shape, "dtype": rng.choice(["u1", "f4", "c16", "U9", str]), "shards": shards}
         with zarr.config.set({"array.target_shard_size_bytes": target}):

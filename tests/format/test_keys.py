@@ -57,6 +57,7 @@ def test_reserved_names(name):
 
 
 def test_only_v3_reserves_double_underscores():
-    check_node_name("__xarray_dataarray_variable__", 2)
+    check_node_name("__categories", 2)
+    check_node_name("__xarray_dataarray_variable__", 3)
     with pytest.raises(ValueError, match="reserves"):
         check_node_name("__categories", 3)

@@ -212,7 +212,10 @@ def test_what_users_pass_as_fill(dtype, value, expected):
     assert cast_fill(value, np.dtype(dtype))[()] == expected
 
 
-@pytest.mark.parametrize(("dtype", "value"), [("f2", 1e9), ("f8", 1j), ("i4", np.nan), ("i4", np.arange(2))])
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [("f2", 1e9), ("f8", 1j), ("i1,U1", (1, "ab")), ("i1,i1", (1,)), ("i4", np.nan), ("i4", np.arange(2))],
+)
 def test_a_users_fill_is_never_changed_silently(dtype, value):
     with pytest.raises(ValueError, match="does not suit"):
         cast_fill(value, np.dtype(dtype))

@@ -105,7 +105,8 @@ class ArrayMetadata:
         codecs = as_list(document.get("codecs"), "codecs")
         self.codecs = tuple(map(_codec, codecs)) or (default_serializer(self.dtype),)
 
-        grid, configuration = as_extension(self._required("chunk_grid"), "chunk_grid")
+        described = {"name": "regular"} | as_object(self._required("chunk_grid"), "chunk_grid")
+        grid, configuration = as_extension(described, "chunk_grid")
         stored = configuration.get("chunk_shape")
         if grid == "regular" and isinstance(stored, list) and any(isinstance(n, list) for n in stored):
             grid = "rectilinear"

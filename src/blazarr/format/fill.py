@@ -63,7 +63,12 @@ def _cast(value: Any, dtype: DType) -> Fill:
     if dtype.kind in "mM" and not isinstance(value, int | float | str):
         return np.array(value, dtype).reshape(())
     if dtype.names is not None and isinstance(value, tuple | list):
-        return np.array(tuple(value), dtype)
+        if len(value) != len(dtype.names):
+            raise ValueError(f"the type has {len(dtype.names)} fields")
+        fill = blank(dtype)
+        for name, item in zip(dtype.names, value, strict=True):
+            fill[name] = item if dtype[name].shape else _cast(item, dtype[name])
+        return fill
     if dtype.names is not None and isinstance(value, int | float):
         return np.full((), value, dtype) if value else blank(dtype)
     if dtype.kind in "OSTU" and isinstance(value, int | float) and value:

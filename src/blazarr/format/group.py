@@ -176,7 +176,7 @@ def parse_node(documents: Documents, where: str) -> NodeMetadata:
     """The array or group that these files, given by name, describe. v3 comes before v2."""
     with naming(where):
         if "zarr.json" in documents:
-            node_type = _node_type(documents["zarr.json"])
+            node_type = type_of_node(documents["zarr.json"])
             if node_type not in ("array", "group"):
                 raise ValueError(f"node_type must be 'array' or 'group', not {brief(node_type)}")
         else:
@@ -202,7 +202,8 @@ def node_from_dict(data: Mapping[str, Any], where: str) -> NodeMetadata:
     return parse_node({".zgroup": {"zarr_format": 2}, ".zattrs": attributes}, where)
 
 
-def _node_type(document: Document) -> Any:
+def type_of_node(document: Document) -> Any:
+    """The node_type of a v3 document, or the obvious one if it has none."""
     return document.get("node_type", "array" if "shape" in document else "group")
 
 
@@ -216,7 +217,7 @@ def _without_copy(document: Document) -> Document:
 
 def _v3_copy(document: Document) -> Document:
     # Without an empty copy of its own, zarr-python lists the store to find an empty group's members.
-    return document | {_INLINE: _inline({})} if _node_type(document) == "group" else document
+    return document | {_INLINE: _inline({})} if type_of_node(document) == "group" else document
 
 
 def _member_path(key: str) -> str:

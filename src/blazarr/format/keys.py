@@ -9,6 +9,9 @@ from blazarr.format.documents import as_extension, brief, check_understood
 
 V2_FILES = (".zarray", ".zgroup", ".zattrs")
 
+# xarray stores an unnamed DataArray under this name in v3 too, and looks for no other.
+_UNNAMED_VARIABLE = "__xarray_dataarray_variable__"
+
 
 class KeyEncoding(NamedTuple):
     """How a chunk's grid coordinates become its key."""
@@ -69,7 +72,7 @@ def check_node_name(name: str, zarr_format: int) -> None:
         cause = "it is the name of a metadata file"
     elif name.startswith(".") and name.endswith(".partial"):
         cause = "names of that form are kept for unfinished writes"
-    elif zarr_format == 3 and name.startswith("__"):
+    elif zarr_format == 3 and name.startswith("__") and name != _UNNAMED_VARIABLE:
         cause = "Zarr v3 reserves names that start with '__'"
     else:
         return
