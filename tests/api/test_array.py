@@ -188,6 +188,16 @@ def test_python_objects_are_stored_as_strings_or_bytes(items):
     assert z[:].tolist() == blazarr.from_array({}, data=z)[:].tolist() == items
 
 
+def test_an_empty_array_of_bytes_is_copied_as_bytes():
+    assert blazarr.array(blazarr.create_array({}, shape=0, dtype=bytes)).append([b"\xff"]) == (1,)
+
+
+def test_resize_keeps_the_number_of_dimensions(z):
+    with pytest.raises(ValueError, match="number of dimensions"):
+        z.resize(3)
+    np.testing.assert_array_equal(blazarr.load(z.store), DATA)
+
+
 def test_attributes_take_numpy_values_and_refuse_what_json_cannot_hold(z, tmp_path):
     z.attrs.update(n=np.int64(3), v=np.arange(2))
     with pytest.raises(TypeError, match="bad"):

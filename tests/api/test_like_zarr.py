@@ -28,7 +28,6 @@ def facts(z):
 
 
 def failure(call):
-    """The most specific class that both libraries could share."""
     with pytest.raises(Exception) as caught:
         call()
     return type(caught.value).__name__
@@ -87,7 +86,7 @@ def creators_like_another(lib, path, v):
 def from_array_keeps_the_layout(lib, path, v):
     extra = {"shards": (4, 6), "dimension_names": ["y", "x"]} if v == 3 else {"order": "F"}
     source = lib.create_array({}, data=DATA, chunks=(2, 3), compressors=None, zarr_format=v, **extra)
-    return facts(lib.from_array(path, data=source))
+    return facts(lib.from_array(path, data=source)), facts(lib.array(source, store={}))
 
 
 @program
@@ -124,7 +123,6 @@ def refusals(lib, path, v):
         lambda: lib.open_group(path).require_array("a", shape=(2,), dtype="i8", exact=True),
         lambda: lib.open_group(path).require_group("a"),
         lambda: lib.open_array(path, path="a").append(DATA),
-        lambda: lib.open_array(path, path="a").resize((1, 1)),
         lambda: lib.save(path),
     ]
     return list(map(failure, calls))

@@ -1,7 +1,9 @@
 """Every name here is a promise for good: add with care, and never remove."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -63,3 +65,9 @@ def test_import_loads_nothing_slow_or_optional():
     packages = {name.partition(".")[0] for name in loaded.split()}
     assert packages - set(sys.stdlib_module_names) <= {"blazarr", "numpy"}
     assert not packages & {"asyncio", "concurrent", "http", "multiprocessing", "ssl", "zipfile"}
+
+
+def test_the_reference_has_every_name_and_setting():
+    words = set(re.findall(r"\w+", (Path(__file__).parents[2] / "docs" / "reference.md").read_text("utf-8")))
+    names = " ".join([*MODULES.values(), *CLASSES.values(), *blazarr.config.Settings._fields]).split()
+    assert set(names) - words == set()

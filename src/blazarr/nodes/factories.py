@@ -195,12 +195,13 @@ def _stored(at: StorePath, metadata: ArrayMetadata, config: ArrayConfig, data: A
 
 
 def array(data: Any, **keywords: Any) -> Array:
-    """`create`, with the shape and values of `data`, and by default its type and chunks."""
+    """`create`, with the shape and values of `data`; or `from_array`, if that is a Zarr array."""
     data = as_source(data)
-    like = like_keywords(data, keywords)
     if _zarr_format_of(data):
-        like = {"attributes": dict(data.attrs)} | like
-    return create(data=data, **like | {"shape": data.shape})
+        if keywords.keys() <= {"store", *(create_array.__kwdefaults__ or ())} - {"shape", "dtype"}:
+            return from_array(keywords.pop("store", None), data=data, **keywords)
+        keywords = {"attributes": dict(data.attrs)} | keywords
+    return create(data=data, **like_keywords(data, keywords) | {"shape": data.shape})
 
 
 def empty(shape: ShapeLike, **keywords: Any) -> Array:

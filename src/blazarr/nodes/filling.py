@@ -39,7 +39,8 @@ def dtype_of(data: Any) -> Any:
     if data.dtype.kind != "O":
         return data.dtype
     items = np.asarray(data[(slice(1),) * len(data.shape) or ...] if is_lazy(data) else data)
-    for kind in (str, bytes):
+    # With no items to go by, a lazy source is likely Zarr's, whose objects are bytes.
+    for kind in (bytes, str) if is_lazy(data) else (str, bytes):
         if all(isinstance(item, kind) for item in items.flat):
             return kind
     raise ValueError("data of dtype object must hold only strings, or only bytes")
