@@ -196,11 +196,12 @@ def test_a_zstd_stream_is_one_frame_with_its_size():
 @pytest.mark.parametrize(
     ("name", "decompress"), [("gzip", gzip.decompress), ("numcodecs.zlib", zlib.decompress)]
 )
-def test_deflate_streams(name, decompress):
-    plain = PLAIN[:5000] * 7000
-    chain = chain_of(["bytes", name], (len(plain),), "u1")
+@pytest.mark.parametrize("level", [1, 2])
+def test_deflate_streams(name, decompress, level, monkeypatch):
+    monkeypatch.setattr("blazarr.codecs.deflate.MIB", 16 * KIB)  # so that this chunk counts as large
+    chain = chain_of(["bytes", (name, {"level": level})], (COUNT,))
     assert chain.streams
-    assert decompress(stream(chain, plain, 2)) == plain
+    assert decompress(stream(chain, PLAIN, 2)) == PLAIN
 
 
 @pytest.mark.parametrize("config", [{}, {"typesize": 3}, {"cname": "zstd", "clevel": 1, "blocksize": 20_000}])

@@ -69,13 +69,18 @@ BLOSC = {"typesize": 2, "cname": "lz4", "clevel": 5, "shuffle": "shuffle", "bloc
         ),
         (numcodecs.CRC32C(), ("crc32c", {})),
         (numcodecs.Zlib(3), ("numcodecs.zlib", {"level": 3})),
-        (zarr.codecs.Delta(), ("numcodecs.delta", {"dtype": "<u2", "astype": "<u2"})),
+        ({"name": "numcodecs.delta"}, ("numcodecs.delta", {"dtype": "<u2", "astype": "<u2"})),
         ({"name": "numcodecs.shuffle"}, ("numcodecs.shuffle", {"elementsize": 2})),
     ],
     ids=repr,
 )
 def test_v3_spellings(codec, expected):
     assert to_spec(codec, U2) == expected
+
+
+def test_zarr_pythons_wrappers_of_numcodecs():
+    assert to_spec(zarr.codecs.Delta(), U2) == ("numcodecs.delta", {"dtype": "<u2", "astype": "<u2"})
+    assert to_v2_config(zarr.codecs.BZ2(level=2), U2) == {"id": "bz2", "level": 2}
 
 
 def test_later_codecs_see_the_type_that_a_filter_gives():
@@ -92,7 +97,7 @@ def test_later_codecs_see_the_type_that_a_filter_gives():
         (codecs.BloscCodec(), {"id": "blosc", "cname": "zstd", "clevel": 5, "shuffle": 1, "blocksize": 0}),
         (numcodecs.Zstd(1, checksum=True), {"id": "zstd", "level": 1, "checksum": True}),
         ("zlib", {"id": "zlib", "level": 1}),
-        (zarr.codecs.BZ2(level=2), {"id": "bz2", "level": 2}),
+        ({"name": "numcodecs.bz2", "configuration": {"level": 2}}, {"id": "bz2", "level": 2}),
     ],
     ids=repr,
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import deflate
@@ -91,7 +92,13 @@ class Deflate(ByteCodec):
             deflate.gzip_decompress if gzip else deflate.zlib_decompress
         )
         self.windowed = self.size > 4 * MIB
-        self.streams = payload.exact and self.size > 32 * MIB
+        # ISA-L's level 2 packs as tightly as zlib's 1. Above that only zlib streams, at a third of
+        # libdeflate's speed, which is worth paying only when much memory is at stake.
+        fast = self._level == 1 and _streaming is not zlib
+        self._stream: Callable[..., Any] = (
+            partial(_streaming.compressobj, 2) if fast else partial(zlib.compressobj, min(level, 9))
+        )
+        self.streams = payload.exact and self.size > (16 if fast else 128) * MIB
 
     def encode(self, data: Buffer) -> Buffer:
         return self._compress(data, self._level)
@@ -104,7 +111,7 @@ class Deflate(ByteCodec):
         update, checksum = (_streaming.crc32, 0) if self._gzip else (_streaming.adler32, 1)
 
         def compress(group: memoryview) -> tuple[memoryview, bytes]:
-            stream = zlib.compressobj(min(self._level, 9), wbits=-15)
+            stream = self._stream(wbits=-15)
             return group, stream.compress(group) + stream.flush(zlib.Z_SYNC_FLUSH)
 
         yield _GZIP_HEADER if self._gzip else _ZLIB_HEADER
@@ -119,7 +126,9 @@ class Deflate(ByteCodec):
             yield _LAST_BLOCK + struct.pack(">I", checksum)
 
     def decode(self, data: Buffer, verify: bool) -> Buffer:
-        if self._exact and self.size < 1 << 31:
+        # A lone gzip member ends with its decoded size.
+        usual = not self._gzip or int.from_bytes(data[-4:], "little") == self.size
+        if usual and self._exact and self.size < 1 << 31:
             try:
                 decoded = self._decompress(data, self.size)
                 if len(decoded) == self.size:

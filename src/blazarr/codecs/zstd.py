@@ -39,6 +39,8 @@ _SMALL = 64 * KIB
 _TINY = 64
 _SENTINEL = bytes.fromhex("9d3c71e5b20f48a6")
 
+_SLICE = 64 * KIB
+
 # Idle contexts. Popping and appending are atomic, so no lock can be left held by a fork.
 _decompressors: list[zstandard.ZstdDecompressor] = []
 _compressors: dict[tuple[int, bool], list[zstandard.ZstdCompressor]] = {}
@@ -60,11 +62,10 @@ def _keep(context: Any, idle: list[Any]) -> None:
 class _Frames:
     """Follows the headers to where the frames end, as the library takes a cut stream for a whole one."""
 
-    __slots__ = ("_in_frame", "_size", "_trailer", "checksummed", "done", "end")
-
-    def __init__(self, size: int) -> None:
-        self._size, self._in_frame, self._trailer = size, False, 0
+    def __init__(self, size: int, limit: int) -> None:
+        self._size, self._limit, self._in_frame, self._trailer = size, limit, False, 0
         self.end, self.done, self.checksummed = 0, False, False
+        self.declared, self.all_declared = 0, True  # the decoded size, by the frames so far
 
     def follow(self, data: Buffer, base: int, stop: int) -> None:
         """Pass the headers that begin before `stop`. `data` holds them, and starts at `base`."""
@@ -82,9 +83,11 @@ class _Frames:
                 magic, flags = _FRAME_START.unpack_from(data, end - base) if self._size - end > 4 else (0, 0)
                 if magic == _MAGIC:
                     single_segment = flags >> 5 & 1
-                    end += (
-                        6 - single_segment + (0, 1, 2, 4)[flags & 3] + (single_segment, 2, 4, 8)[flags >> 6]
-                    )
+                    width = (single_segment, 2, 4, 8)[flags >> 6]
+                    end += 6 - single_segment + (0, 1, 2, 4)[flags & 3] + width
+                    self.declared += int.from_bytes(data[end - base - width : end - base], "little")
+                    self.declared += 256 if width == 2 else 0
+                    self.all_declared &= width > 0
                     self._in_frame, self._trailer = True, flags & 4
                     self.checksummed |= bool(flags & 4)
                 elif magic & ~15 == _SKIPPABLE:
@@ -98,11 +101,13 @@ class _Frames:
             raise DecodeError("it does not start with a zstd frame")
         if end > self._size or (end == self._size and self._in_frame):
             raise DecodeError(_TRUNCATED)
+        if self.declared > self._limit:
+            raise too_long(self._limit)
         self.end, self.done = end, self.done or end == self._size
 
 
-def _whole_frames(data: Buffer) -> Buffer:
-    frames = _Frames(len(data))
+def _whole_frames(data: Buffer, limit: int) -> Buffer:
+    frames = _Frames(len(data), limit)
     frames.follow(data, 0, len(data))
     return data if frames.end == len(data) else memoryview(data)[: frames.end]
 
@@ -110,9 +115,9 @@ def _whole_frames(data: Buffer) -> Buffer:
 class _Feed:
     """A source as the file that the library reads, ending with the last frame."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, limit: int) -> None:
         self._source, self._position = source, 0
-        self.frames = _Frames(source.size)
+        self.frames = _Frames(source.size, limit)
 
     def read(self, count: int) -> Buffer:
         frames, source, start = self.frames, self._source, self._position
@@ -128,7 +133,7 @@ class _Feed:
 class _Window(StreamWindow):
     def __init__(self, source: Source, size: int, verify: bool) -> None:
         super().__init__(size, verify)
-        feed: Any = _Feed(source)
+        feed: Any = _Feed(source, size)
         self._frames: _Frames = feed.frames
         self._context = _decompressor()
         self._reader = self._context.stream_reader(feed, source.request_bytes, read_across_frames=True)
@@ -143,6 +148,9 @@ class _Window(StreamWindow):
         return self._frames.checksummed
 
     def finish(self, whole: bool) -> None:
+        frames = self._frames
+        if frames.done and frames.all_declared and frames.declared != self._size:
+            raise wrong_size(frames.declared, self._size)
         super().finish(whole)
         del self._reader
         _keep(self._context, _decompressors)
@@ -193,19 +201,19 @@ class Zstd(ByteCodec):
         options = {"source_size": self.size, "write_checksum": self._checksum, "write_content_size": True}
         if threads > 1:
             # The default job is four windows long, and several are buffered.
-            job_size = max(MIB, 1 << for_level(self._level, **options).window_log - 1)
+            job_size = max(768 * KIB, 1 << for_level(self._level, **options).window_log - 2)
             options |= {"threads": stream_threads(threads, self.size), "job_size": job_size}
         context = zstandard.ZstdCompressor(compression_params=for_level(self._level, **options))
         stream = context.compressobj(self.size)
         for piece in pieces:
-            if encoded := stream.compress(piece):
-                yield encoded
+            # A call hands back about one block. Fed faster than that, finished jobs would pile up.
+            for start in range(0, len(piece), _SLICE):
+                if encoded := stream.compress(memoryview(piece)[start : start + _SLICE]):
+                    yield encoded
         yield stream.flush()
 
     def decode(self, data: Buffer, verify: bool) -> Buffer:
-        frames, context = _whole_frames(data), _decompressor()
-        if zstandard.frame_content_size(frames) > self.size:
-            raise too_long(self.size)
+        frames, context = _whole_frames(data, self.size), _decompressor()
 
         def pieces() -> Iterator[Buffer]:
             reader = context.stream_reader(frames, read_across_frames=True)
@@ -218,7 +226,7 @@ class Zstd(ByteCodec):
 
     def decode_one(self, data: Buffer, out: memoryview, verify: bool) -> None:
         context = _decompressor()
-        reader = context.stream_reader(_whole_frames(data), read_across_frames=True)
+        reader = context.stream_reader(_whole_frames(data, self.size), read_across_frames=True)
         if (count := reader.readinto(out)) != self.size:
             raise wrong_size(count, self.size)
         if reader.read(1):
