@@ -39,6 +39,12 @@ def test_integer_keys_and_tree(tmp_path, zarr_format):
         del root["folder"]
 
 
+def test_a_group_written_by_hand_without_its_node_type(tmp_path):
+    (tmp_path / "zarr.json").write_text('{"zarr_format": 3}')
+    blazarr.open(tmp_path).create_group("g")
+    assert list(blazarr.consolidate_metadata(tmp_path)) == ["g"]
+
+
 def test_members_by_kind():
     root = build({}, 3)
     assert list(root.array_values()) == [root.get_array(0)]

@@ -11,6 +11,7 @@ from blazarr.engine import map_requests, update_object
 from blazarr.errors import MetadataValidationError
 from blazarr.format import METADATA_LIMIT, ArrayMetadata, GroupMetadata, dump_json, load_json, parse_node
 from blazarr.format.documents import Document as Document
+from blazarr.format.group import type_of_node
 from blazarr.storage.base import Buffer
 from blazarr.storage.path import StorePath
 
@@ -45,7 +46,7 @@ class Stored(NamedTuple):
         if V3 not in self.contents:
             return "array" if V2_ARRAY in self.contents else "group"
         try:
-            return "group" if self.documents()[V3].get("node_type") == "group" else "array"
+            return "group" if type_of_node(self.documents()[V3]) == "group" else "array"
         except MetadataValidationError:
             return "array"
 
