@@ -28,7 +28,11 @@ class Environment:
         return {"name": self.name, "python": self.python, "packages": self.packages}
 
     def release(self, package: str) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", self.packages[package])[:3]))
+        return _release(self.packages[package])
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
 def find_environments(pythons: Iterable[str] = ()) -> list[Environment]:
@@ -61,15 +65,17 @@ class Entrant:
 
     @property
     def version(self) -> str | None:
-        return self.environment.packages.get(next(iter(self.library.packages), ""))
+        packages = self.library.packages
+        return self.environment.packages.get(packages[0].partition(">=")[0]) if packages else None
 
     def missing(self, also: Sequence[str] = ()) -> str | None:
         """What its environment lacks."""
-        for package, least in (self.library.packages | dict.fromkeys(also, ())).items():
+        for requirement in (*self.library.packages, *also):
+            package, _, least = requirement.partition(">=")
             if package not in self.environment.packages:
                 return f"{package} is not installed"
-            if self.environment.release(package) < least:
-                return f"needs {package} {'.'.join(map(str, least))} or later"
+            if self.environment.release(package) < _release(least):
+                return f"needs {package} {least} or later"
         return None
 
     @property

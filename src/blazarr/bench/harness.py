@@ -107,7 +107,7 @@ class Trial:
 
     @contextlib.contextmanager
     def array(self) -> Iterator[str]:
-        """The URL for one run. A new array is deleted at once, before the system starts writing it to disk."""
+        """The URL for one run. A new array is deleted at once, before the system writes it to disk."""
         url = self._url or self._new_array(self.task.empty_layout)
         if self.lab.options.cold:
             evict(url)

@@ -1,4 +1,4 @@
-"""What all the measurements of one experiment share: the options, the scratch folder and the stored arrays."""
+"""What the measurements of one experiment share: the options, the scratch folder and the stored arrays."""
 
 from __future__ import annotations
 
@@ -87,9 +87,10 @@ class Lab:
             raise BenchError(f"this experiment {reason}")
 
     @contextlib.contextmanager
-    def sharing_processes(self) -> Iterator[None]:
+    def sharing_processes(self, wanted: bool = True) -> Iterator[None]:
         """Within this, a library keeps its process from case to case, unless it fails."""
-        self.idle = idle = {}
+        idle: dict[Entrant, list[Process]] = {}
+        self.idle = idle if wanted else None
         try:
             yield
         finally:

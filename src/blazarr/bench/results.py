@@ -7,7 +7,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ STATUSES = ("ok", "skipped", "failed")
 Row = dict[str, Any]
 Run = dict[str, Any]
 
+_FILE_FIELDS = ("profile", "flame_graph")  # stored relative to the results file
 _SECRET_VARIABLE = re.compile("KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _URL_QUERY = re.compile(r"(://[^\s?]*)\?\S+")
@@ -56,8 +57,24 @@ def new_run(
     }
 
 
+def _with_files(run: Run, change: Callable[[str], str]) -> Run:
+    rows = [
+        row | {name: change(row[name]) for name in _FILE_FIELDS if isinstance(row.get(name), str)}
+        for row in run["results"]
+    ]
+    return run | {"results": rows}
+
+
 def save_run(run: Run, path: str | Path) -> None:
+    folder = Path(path).absolute().parent
+    run = _with_files(run, lambda file: Path(os.path.relpath(file, folder)).as_posix())
     Path(path).write_text(json.dumps(run, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def load_runs(paths: Sequence[Path]) -> dict[str, Run]:
+    """By file name, or by whole path where names repeat."""
+    distinct = len({path.stem for path in paths}) == len(paths)
+    return {path.stem if distinct else str(path): load_run(path) for path in paths}
 
 
 def load_run(path: str | Path) -> Run:
@@ -78,7 +95,10 @@ def load_run(path: str | Path) -> Run:
     for number, row in enumerate(run["results"]):
         if not _is_valid(row):
             raise BenchError(f"{path}: result {number} needs a library, a status and, when ok, seconds")
-    return run
+    for environment in run["environments"]:
+        if not isinstance(environment, dict) or not {"name", "python", "packages"} <= environment.keys():
+            raise BenchError(f"{path}: an environment needs a name, a python and packages")
+    return _with_files(run, lambda file: os.path.join(Path(path).absolute().parent, file))
 
 
 def _is_valid(row: Any) -> bool:

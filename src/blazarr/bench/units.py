@@ -27,4 +27,4 @@ def size_text(nbytes: float) -> str:
 
 
 def shape_text(shape: Iterable[int]) -> str:
-    return "×".join(map(str, shape))
+    return "×".join(map(str, shape)) or "()"

@@ -14,6 +14,7 @@ from blazarr import __version__
 
 COMMANDS = {
     "bench": "blazarr.cli.bench",
+    "demo": "blazarr.cli.demo",
 }
 
 

@@ -12,6 +12,7 @@ import click
 
 from blazarr.bench.lab import Lab, Options
 from blazarr.bench.report.model import Section
+from blazarr.bench.report.page import save_page
 from blazarr.bench.report.sections import sections
 from blazarr.bench.results import Row, new_run, save_run
 from blazarr.bench.worker.libraries import LIBRARIES
@@ -21,7 +22,7 @@ from blazarr.cli.terminal import progress_bar, say, show_table
 Command = TypeVar("Command", bound=Callable[..., Any])
 POSITIVE = click.IntRange(min=1)
 
-_EXPERIMENTS = ("suite",)
+_EXPERIMENTS = ("suite", "memory", "shards", "points", "write", "report")
 
 
 @click.group("bench", cls=LazyGroup, modules={name: f"blazarr.cli.bench_{name}" for name in _EXPERIMENTS})
@@ -93,7 +94,7 @@ def conduct(
     repeats: int | None,
     **common: Any,
 ) -> None:
-    """Run an experiment, save and show its results, and end with status 1 if blazarr, or everything, failed."""
+    """Run an experiment, then save and show it. The status is 1 if blazarr, or everything, failed."""
     options = Options(repeats=repeats or (1 if common["quick"] else usual_repeats), **common)
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the scratch folder is removed
     try:
@@ -109,8 +110,6 @@ def conduct(
     shown = sections({experiment: result})
     show(shown)
     if html_file:
-        from blazarr.bench.report.page import save_page
-
         save_page(html_file, f"blazarr bench {experiment}", {experiment: result}, shown)
     failed = [row for row in rows if row["status"] == "failed"]
     worked = any(row["status"] == "ok" and row["library"] != "limit" for row in rows)

@@ -12,7 +12,7 @@ from blazarr.bench.results import Row
 class Cell(NamedTuple):
     text: str
     tone: Literal["", "good", "bad", "dim"] = ""
-    link: str | None = None  # a file, relative to the page
+    link: str | None = None  # the path of a file
 
 
 @dataclass
@@ -30,7 +30,6 @@ class Bar(NamedTuple):
     text: str
     spread: tuple[float, float] | None = None
     highlight: bool = False
-    mark: float | None = None  # a tick, such as a target
 
 
 @dataclass
@@ -114,23 +113,43 @@ def grid(
     rows: Sequence[Row],
     text: Callable[[Row], str],
     *,
+    across: Literal["library", "case"] = "library",
     notes: Sequence[str] = (),
-    corner: str = "case",
+    corner: str = "",
 ) -> Table:
-    """Cases down, libraries across; the least time of each case stands out."""
-    names = list(dict.fromkeys(map(label, rows)))
-    lines = []
+    """Cases by libraries; the least time of each case stands out."""
+    cells: dict[str, dict[str, Cell]] = {}
     for case, found in by_case(rows).items():
-        timed = [row["seconds"] for row in succeeded(found) if row["library"] != "limit"]
-        cells = {
-            label(row): Cell(text(row), "good" if row["seconds"] == min(timed, default=0) else "")
-            if row["status"] == "ok"
-            else status_cell(row)
-            for row in found
-        }
-        line: list[str | Cell] = [case, *(cells.get(name, "") for name in names)]
-        lines.append(line)
-    return Table(title, [corner, *names], lines, notes)
+        best = min((row["seconds"] for row in succeeded(found) if row["library"] != "limit"), default=0)
+        for row in found:
+            line, column = (case, label(row)) if across == "library" else (label(row), case)
+            cell = (
+                Cell(text(row), "good" if row["seconds"] == best else "") if row["status"] == "ok" else None
+            )
+            cells.setdefault(line, {})[column] = cell or status_cell(row)
+    columns = list(dict.fromkeys(column for line in cells.values() for column in line))
+    lines: list[list[str | Cell]] = [
+        [name, *(line.get(column, "") for column in columns)] for name, line in cells.items()
+    ]
+    return Table(title, [corner, *columns], lines, notes)
+
+
+def speed_text(row: Row) -> str:
+    middle, least, most = (
+        row["bytes"] / row[time] / 1e9 for time in ("seconds", "max_seconds", "min_seconds")
+    )
+    return f"{middle:.2f}" + (f" ({least:.2f}–{most:.2f})" if most > least else "")
+
+
+def speed_chart(title: str, rows: Sequence[Row]) -> BarChart:
+    return bar_chart(
+        title,
+        "Median speed, with the least and greatest; more is better",
+        rows,
+        lambda row, seconds: row["bytes"] / seconds / 1e9,
+        "{:.2f} GB/s".format,
+        more_is_better=True,
+    )
 
 
 def bar_chart(

@@ -53,3 +53,12 @@ def sections(runs: Mapping[str, Run]) -> list[Section]:
             raise BenchError(f"the results in {', '.join(own)} are incomplete: {error!r}") from error
         result.append(Section(experiment, view.ABOUT, drawn, [table for table in listed if table.rows]))
     return result
+
+
+def find_chart(shown: Sequence[Section], text: str) -> Chart:
+    drawn = [chart for section in shown for chart in section.charts]
+    for chart in drawn:
+        if text.lower() in chart.title.lower():
+            return chart
+    titles = "; ".join(chart.title for chart in drawn) or "none"
+    raise BenchError(f"no chart has {text!r} in its title; the titles are: {titles}")

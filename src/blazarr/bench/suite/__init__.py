@@ -43,13 +43,9 @@ def run(
         cases = [_case(lab, row, factor) for row in _chosen(SPEED, rows) for factor in (1, scale)]
     else:
         cases = [_case(lab, row) for row in _chosen(SPEED + STREAM + COPIES, rows)]
-    if not lab.options.quick:
-        return add_ratios(measure_all(lab, cases))
-    # Copies are counted in fresh processes even then, and mean little on a tiny array.
-    cases = [case for case in cases if rows or case.parameters["group"] != "copies"]
-    if any(case.prime for case in cases):
-        return add_ratios(measure_all(lab, cases))
-    with lab.sharing_processes():
+    if lab.options.quick and not rows:  # copies mean little on a tiny array
+        cases = [case for case in cases if case.parameters["group"] != "copies"]
+    with lab.sharing_processes(lab.options.quick and not any(case.prime for case in cases)):
         return add_ratios(measure_all(lab, cases))
 
 
@@ -120,7 +116,7 @@ def _measure_cloud(lab: Lab, patterns: Sequence[str], latency_ms: float | None) 
 
 
 def _retire_slow(trials: Sequence[Trial]) -> None:
-    """A peer far behind the best in both its runs cannot change the ratio, and would take most of the wait."""
+    """A peer far behind in both its runs cannot change the ratio, and would take most of the wait."""
     best = {
         trial: min(sample["stop"] - sample["start"] for sample in trial.samples)
         for trial in trials

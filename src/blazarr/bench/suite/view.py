@@ -75,9 +75,8 @@ def _speed(title: str, rows: Sequence[Row]) -> Table:
     notes = []
     if own:
         mean = statistics.geometric_mean(row["ratio"] for row in own.values())
-        notes.append(
-            f"Geometric mean of {len(own)} ratios: {mean:.2f}. Targets missed: {', '.join(missed) or 'none'}."
-        )
+        notes.append(f"Geometric mean of the ratios: {mean:.2f} ({len(own)} of {len(lines)} rows).")
+        notes.append(f"Targets missed: {', '.join(missed) or 'none'}.")
     if "limit" in columns:
         notes.append("limit: the bare read or write calls, or the codec alone, on all cores.")
     if plugged:
@@ -102,7 +101,7 @@ def _copies(rows: Sequence[Row]) -> Table:
         for name in sorted(cells, key=lambda name: not name.startswith("blazarr"))
     ]
     target = rows[0]["parameters"]["target"]
-    note = f"Growth of peak memory, less the result, over the array's size. Target for blazarr: at most {target}."
+    note = f"Growth of peak memory, less the result, over the array's size. Target: at most {target}."
     return Table("Extra copies", ["library", *columns], lines, [note])
 
 
@@ -132,7 +131,8 @@ def _random(rows: Sequence[Row]) -> Table:
         seed, number = worst["parameters"]["seed"], worst["case"].rpartition("-")[2]
         notes = [
             f"At least level in {level} of {len(lines)} cases ({level / len(lines):.0%}). "
-            f"Geometric mean {statistics.geometric_mean(ratios):.2f}. Worst: {worst['ratio']:.2f}, {worst['case']}.",
+            f"Geometric mean {statistics.geometric_mean(ratios):.2f}. "
+            f"Worst: {worst['ratio']:.2f}, {worst['case']}.",
             f"To run it alone: blazarr bench suite --random {number} --seed {seed} --row {worst['case']}",
         ]
     columns = ["case", "work, array, chunks, codec", "fastest peer", "peer, ms", "blazarr, ms", "ratio"]

@@ -57,7 +57,7 @@ def generate(source: str, shape: tuple[int, ...], dtype: DTypeLike, seed: int = 
 
 
 def fingerprint(arrays: Iterable[Any]) -> int:
-    """A checksum of the arrays' bytes in C order, at memory speed: a CRC of each tile's row and column sums."""
+    """A checksum of the bytes in C order, at memory speed: a CRC of each tile's row and column sums."""
     crc = 0
     for array in arrays:
         data = np.ascontiguousarray(array).reshape(-1).view("u1")

@@ -1,4 +1,4 @@
-"""The work that is timed. The parent makes a task and asks what it `expected`; a process loads and runs it."""
+"""The work that is timed. The parent makes a task and asks what is `expected`; a process runs it."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Task:
         return self.layout
 
     def expected(self) -> Any:
-        """For a read, what `run` checks against; for a write, the fingerprint of the array's slabs after it."""
+        """For a read, what `run` checks against; for a write, the fingerprint of the slabs after it."""
         raise NotImplementedError
 
     def load(self, part: int) -> None:

@@ -85,7 +85,7 @@ class Library:
     """Made in the measuring process, which is when the library is imported."""
 
     name: ClassVar[str]
-    packages: ClassVar[dict[str, tuple[int, ...]]]  # least versions; the first package names the release
+    packages: ClassVar[tuple[str, ...]]  # each "name" or "name>=1.2"; the first gives its version
     schemes: ClassVar[tuple[str, ...] | None] = ("file", "s3")  # None is any
     s3_package: ClassVar[str | None] = None  # needed only there
     can_write: ClassVar[bool] = True

@@ -13,7 +13,7 @@ from .base import Library, OpenArray
 
 class Blazarr(Library):
     name = "blazarr"
-    packages = {"blazarr": ()}
+    packages = ("blazarr",)
     schemes = None
     s3_package = "obstore"
 

@@ -5,4 +5,4 @@ from .base import Library
 
 class Limit(Library):
     name = "limit"
-    packages = {}
+    packages = ()

@@ -23,7 +23,7 @@ class _TensorStoreArray(OpenArray):
 
 class TensorStore(Library):
     name = "tensorstore"
-    packages = {"tensorstore": ()}
+    packages = ("tensorstore",)
 
     def set_up(self) -> None:
         import tensorstore
@@ -49,7 +49,7 @@ class TensorStore(Library):
 
 class Z5py(Library):
     name = "z5py"
-    packages = {"z5py": (3,)}
+    packages = ("z5py>=3",)
     schemes = ("file",)
 
     def set_up(self) -> None:
@@ -69,7 +69,7 @@ class Z5py(Library):
 
 class AcquireZarr(Library):
     name = "acquire-zarr"
-    packages = {"acquire-zarr": ()}
+    packages = ("acquire-zarr",)
     schemes = ("file",)
 
     def stream(self, url: str, layout: Layout) -> Callable[[Any], None]:

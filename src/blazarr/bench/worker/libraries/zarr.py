@@ -12,7 +12,7 @@ from .base import REQUESTS_IN_FLIGHT, Library, OpenArray
 
 class Zarr(Library):
     name = "zarr"
-    packages = {"zarr": (2,)}
+    packages = ("zarr>=2",)
     schemes: ClassVar[tuple[str, ...] | None] = None
     s3_package: ClassVar[str | None] = "s3fs"
     pipeline: ClassVar[str | None] = None
@@ -60,7 +60,7 @@ class Zarr(Library):
 
 class ZarrFused(Zarr):
     name = "zarr-fused"
-    packages = {"zarr": (3, 3)}
+    packages = ("zarr>=3.3",)
     pipeline = "zarr.core.codec_pipeline.FusedCodecPipeline"
 
     def set_up(self) -> None:
@@ -72,7 +72,7 @@ class ZarrFused(Zarr):
 
 class ZarrObstore(Zarr):
     name = "zarr-obstore"
-    packages = {"zarr": (3, 0, 7), "obstore": ()}
+    packages = ("zarr>=3.0.7", "obstore")
     schemes = ("file", "s3")
     s3_package = "obstore"
 
@@ -84,7 +84,7 @@ class ZarrObstore(Zarr):
 
 class Zarrs(ZarrObstore):
     name = "zarrs"
-    packages = {"zarrs": (), "zarr": (3,)}
+    packages = ("zarrs", "zarr>=3")
     pipeline = "zarrs.ZarrsCodecPipeline"
 
     def store(self, url: str, *, write: bool) -> Any:
@@ -94,7 +94,7 @@ class Zarrs(ZarrObstore):
 
 class ZarrBlazarr(Zarrs):
     name = "zarr-blazarr"
-    packages = {"blazarr": (), "zarr": (3, 1)}
+    packages = ("blazarr", "zarr>=3.1")
     pipeline = "blazarr.integrations.zarr.Pipeline"
 
 
@@ -105,7 +105,7 @@ class _Transaction(OpenArray):
 
 class ZarrIcechunk(Zarr):
     name = "zarr-icechunk"
-    packages = {"zarr": (3, 1), "icechunk": (1,)}
+    packages = ("zarr>=3.1", "icechunk>=1")
     schemes = ("file", "s3")
     s3_package = None
     icechunk = True

@@ -72,7 +72,7 @@ class _AsyncArray(_Array):
 
 class Zarrista(Library):
     name = "zarrista"
-    packages = {"zarrista": ()}
+    packages = ("zarrista",)
     schemes = ("file",)
 
     def set_up(self) -> None:
@@ -86,8 +86,8 @@ class Zarrista(Library):
 
 class ZarristaObstore(Zarrista):
     name = "zarrista-obstore"
-    packages = {"zarrista": (), "obstore": ()}
-    schemes = ("file", "s3")  # type: ignore[assignment]
+    packages = ("zarrista", "obstore")
+    schemes = ("file", "s3")
 
     def open(self, url: str, zarr_format: int, *, write: bool) -> OpenArray:
         store = stores.icechunk_session(url, write=False) if self.icechunk else stores.obstore_at(url)
@@ -98,6 +98,6 @@ class ZarristaObstore(Zarrista):
 
 class ZarristaIcechunk(ZarristaObstore):
     name = "zarrista-icechunk"
-    packages = {"zarrista": (), "icechunk": (1,)}
+    packages = ("zarrista", "icechunk>=1")
     can_write = False
     icechunk = True

@@ -1,0 +1,118 @@
+"""`bench memory`: how many extra copies one write, and one read, of a single large chunk cost."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from blazarr.bench.harness import Case, Trial, measure_all
+from blazarr.bench.lab import Lab
+from blazarr.bench.process import Failure
+from blazarr.bench.report.model import Cell, Chart, Table, bar_chart, by_case, label, succeeded
+from blazarr.bench.results import Row, redact
+from blazarr.bench.units import size_text, time_text
+from blazarr.bench.worker import calls
+from blazarr.bench.worker.layout import Layout
+from blazarr.bench.worker.tasks import Read, Write
+
+ABOUT = (
+    "Extra copies made by one write, and one read, of random float32 values in a single chunk: "
+    "the growth of peak memory during the call, less the result, over the array's size."
+)
+
+
+def run(lab: Lab, *, size: int | None, compress: bool | None, profiles: Path | None) -> list[Row]:
+    """`compress` None is both ways. Profiles and flame graphs are kept only if there is a folder for them."""
+    quick = lab.options.quick
+    shape = (size or (1500 if quick else 5000),) * 2
+    both = ["zstd"] if quick else ["none", "zstd"]
+    layouts = [
+        Layout(shape, "f4", shape, codec=codec)
+        for codec in (both if compress is None else ["zstd" if compress else "none"])
+    ]
+    lab.require(memory=4 * layouts[0].nbytes, space=3 * layouts[0].nbytes)
+    with tempfile.TemporaryDirectory() as temporary:
+        cases = [
+            Case(
+                f"{'raw' if layout.codec == 'none' else layout.codec} {work}",
+                task(layout, "random"),
+                lab.entrants(),
+                {"work": work, **vars(layout)},
+                warm_up=False,
+                prime=True,
+                afterwards=lambda trial: _profile(trial, profiles or Path(temporary), draw=bool(profiles)),
+            )
+            for layout in layouts
+            for work, task in (("write", Write), ("read", Read))
+        ]
+        rows = measure_all(lab, cases)
+    for row in succeeded(rows):
+        row["extra_copies"] = row["extra_bytes"] / row["bytes"]
+    return rows
+
+
+def _profile(trial: Trial, folder: Path, *, draw: bool) -> None:
+    """One more run, under memray, which would have disturbed the others. Its faults cost only the profile."""
+    entrant = trial.entrant
+    if "memray" not in entrant.environment.packages:
+        trial.found["profile_note"] = "memray is not installed"
+        return
+    name = re.sub(r"[^\w.]+", "-", f"{entrant.library.name} {entrant.environment.name} {trial.case.name}")
+    capture, graph = folder.absolute() / f"{name}.bin", folder.absolute() / f"{name}.html"
+    folder.mkdir(parents=True, exist_ok=True)
+    capture.unlink(missing_ok=True)
+    try:
+        with trial.array() as url:
+            peak = trial.processes[0].call(calls.profile, url, str(capture))
+        result = 0 if trial.task.writes else trial.task.nbytes
+        trial.found |= {"heap_peak_bytes": peak, "heap_copies": max(0, peak - result) / trial.task.nbytes}
+        if draw:
+            command = [
+                entrant.environment.executable,
+                "-m",
+                "memray",
+                "flamegraph",
+                "-f",
+                "-o",
+                graph,
+                capture,
+            ]
+            if entrant.environment.release("memray") >= (1, 19):
+                command.append("--no-web")
+            subprocess.run(command, check=True, capture_output=True, timeout=trial.lab.options.timeout)
+            trial.found |= {"profile": str(capture), "flame_graph": str(graph)}
+    except (Failure, subprocess.SubprocessError) as error:
+        trial.found["profile_note"] = redact(f"memray failed: {error}")
+
+
+def tables(rows: Sequence[Row]) -> list[Table]:
+    lines: list[list[str | Cell]] = [
+        [
+            row["case"],
+            label(row),
+            f"{row['extra_copies']:.2f}",
+            f"{row['heap_copies']:.2f}" if "heap_copies" in row else "",
+            size_text(row["peak_rss_bytes"]),
+            time_text(row["seconds"]),
+            Cell("flame graph", link=row["flame_graph"])
+            if "flame_graph" in row
+            else Cell(row.get("profile_note", "not kept"), "dim"),
+        ]
+        for row in succeeded(rows)
+    ]
+    columns = ["case", "library", "copies (RSS)", "copies (memray)", "peak RSS", "time", "profile"]
+    note = (
+        "memray does not see every allocator, and counts pages that are never touched; RSS is what was used."
+    )
+    return [Table("Extra copies", columns, lines, [note], text_columns=2)]
+
+
+def charts(rows: Sequence[Row]) -> list[Chart]:
+    subtitle = "Extra copies of the array, by peak RSS; less is better"
+    return [
+        bar_chart(case, subtitle, found, lambda row, _: row["extra_copies"], "{:.2f}".format)
+        for case, found in by_case(rows).items()
+    ]

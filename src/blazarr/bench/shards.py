@@ -1,0 +1,69 @@
+"""`bench shards`: write and read a whole volume, cut into different numbers of chunks and shards."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from blazarr.bench.harness import Case, measure_all
+from blazarr.bench.lab import Lab
+from blazarr.bench.process import BenchError
+from blazarr.bench.report.model import Chart, Table, by_case, grid, speed_chart, speed_text
+from blazarr.bench.results import Row
+from blazarr.bench.worker.layout import Layout
+from blazarr.bench.worker.tasks import Read, Write
+
+ABOUT = (
+    "Writing and reading a whole uncompressed int32 volume, for each number of chunks and shards per axis."
+)
+
+
+def run(
+    lab: Lab,
+    *,
+    volume_size: Sequence[int] | None,
+    chunks_per_dim: Sequence[int],
+    shards_per_dim: Sequence[int],
+    write: bool,
+    read: bool,
+) -> list[Row]:
+    shape = tuple(volume_size or ((128, 128, 64) if lab.options.quick else (2048, 2048, 512)))
+    pairs = [(c, s) for c, s in itertools.product(chunks_per_dim, shards_per_dim) if c >= s]
+    if not pairs:
+        raise BenchError("no pairing has at least as many chunks as shards")
+    halves = [("write", Write)] * (write or not read) + [("read", Read)] * (read or not write)
+    cases = []
+    for chunks, shards in pairs:
+        layout = _layout(shape, chunks, shards)
+        for work, task in halves:
+            parameters = {"work": work, "chunks_per_dim": chunks, "shards_per_dim": shards, **vars(layout)}
+            name = f"{work}, {chunks}³ chunks in {shards}³ shards"
+            # At this size a warm-up costs much and changes little.
+            cases.append(
+                Case(name, task(layout), lab.entrants(), parameters, warm_up=layout.nbytes < 1 << 30)
+            )
+    nbytes = cases[0].task.nbytes
+    lab.require(memory=nbytes, space=2 * nbytes)
+    if nbytes >= 1 << 30:  # the others may need several times the volume in memory
+        lab.writers, lab.checkers = ("blazarr",), ("blazarr", "zarrista", "zarr", "tensorstore")
+    with lab.sharing_processes(lab.options.quick):
+        return measure_all(lab, cases)
+
+
+def _layout(shape: tuple[int, ...], chunks_per_dim: int, shards_per_dim: int) -> Layout:
+    if chunks_per_dim % shards_per_dim:
+        raise BenchError(
+            f"{chunks_per_dim} chunks per axis do not divide evenly among {shards_per_dim} shards"
+        )
+    chunks = tuple(-(-length // chunks_per_dim) for length in shape)
+    per_shard = chunks_per_dim // shards_per_dim
+    # A shard of one chunk is stored as a plain chunk, as users would.
+    return Layout(shape, "i4", chunks, tuple(n * per_shard for n in chunks) if per_shard > 1 else None)
+
+
+def tables(rows: Sequence[Row]) -> list[Table]:
+    return [grid("Speed in GB/s: median (least–greatest)", rows, speed_text, across="case")]
+
+
+def charts(rows: Sequence[Row]) -> list[Chart]:
+    return [speed_chart(case, found) for case, found in by_case(rows).items()]

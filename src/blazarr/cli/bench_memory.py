@@ -1,0 +1,28 @@
+"""`blazarr bench memory`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from blazarr.bench import memory
+from blazarr.cli.bench import POSITIVE, common_options, conduct
+
+
+@click.command("memory")
+@click.option("--compress/--no-compress", default=None, help="With zstd, or raw. Default: both.")
+@click.option("--size", type=POSITIVE, metavar="N", help="The array is N × N. Default: 5000.")
+@click.option(
+    "--profiles",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep memray profiles and flame graphs here. Default: beside the --html or --json file.",
+)
+@common_options
+def command(compress: bool | None, size: int | None, profiles: Path | None, **options: Any) -> None:
+    """Count the extra copies that one write and one read cost."""
+    if profiles is None and (output := options["html_file"] or options["json_file"]):
+        profiles = output.with_name(f"{output.stem}-profiles")
+    own = {"compress": compress, "size": size, "profiles": profiles}
+    conduct("memory", memory.run, own, usual_repeats=3, **options)

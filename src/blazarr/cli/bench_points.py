@@ -1,0 +1,34 @@
+"""`blazarr bench points`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from blazarr.bench import points
+from blazarr.cli.bench import POSITIVE, common_options, conduct
+from blazarr.cli.sweeps import SweepCommand, sweep_option
+
+
+@click.command("points", cls=SweepCommand)
+@click.argument("path", required=False)
+@sweep_option("--level", "levels", type=click.IntRange(min=0), help="Pyramid levels. Default: all.")
+@click.option("--pixels", type=POSITIVE, metavar="N", help="Random pixels in each run. Default: 100.")
+@sweep_option(
+    "--dask-power",
+    "dask_powers",
+    type=click.IntRange(4, 40),
+    help="dask's chunk sizes in bytes, as powers of two. Default: 10 to 32.",
+)
+@click.option("--dask/--no-dask", default=True, help="Also read through dask, which is the default.")
+@common_options
+def command(**options: Any) -> None:
+    """Time opening a pyramid and reading one pixel.
+
+    PATH is your pyramid or array, which is only read. Without it, one is generated.
+    """
+    own = {name: options.pop(name) for name in ("path", "levels", "pixels", "dask_powers", "dask")}
+    if options["cold"] and "://" in (own["path"] or ""):
+        raise click.UsageError("--cold evicts local files, so it cannot be used with a URL")
+    conduct("points", points.run, own, usual_repeats=3, **options)
