@@ -1,0 +1,1 @@
+"""Adapters to other libraries. Each library finds its own through an entry point."""

@@ -1,0 +1,66 @@
+"""blazarr's engine under zarr-python.
+
+    zarr.config.set({"codec_pipeline.path": "blazarr.integrations.zarr.Pipeline"})
+
+zarr-python imports this module whether or not that is set, so the rest is imported on first use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from zarr.core.array import create_codec_pipeline
+from zarr.core.codec_pipeline import BatchedCodecPipeline
+
+from blazarr.async_array import _run
+
+if TYPE_CHECKING:
+    from blazarr.integrations.zarr.bridge import Bridge
+
+__all__ = ["Pipeline"]
+
+
+class Pipeline(BatchedCodecPipeline):  # type: ignore[misc]
+    """zarr-python's default pipeline, but with blazarr doing each read and write that it can."""
+
+    # None in a pipeline made from codecs alone, as for the inside of a shard that blazarr did not take.
+    _metadata: Any = None
+
+    @classmethod
+    def from_array_metadata_and_store(cls, array_metadata: Any, store: Any) -> Any:
+        # Given no store, zarr-python builds the configured class from the codecs.
+        pipeline = create_codec_pipeline(array_metadata)
+        object.__setattr__(pipeline, "_metadata", array_metadata)
+        return pipeline
+
+    async def read(self, batch_info: Iterable[Any], out: Any, drop_axes: tuple[int, ...] = ()) -> Any:
+        batch = list(batch_info)
+        if self._may_take(batch) and await _run(
+            partial(self._bridge.read, batch, out.as_ndarray_like(), drop_axes)
+        ):
+            # zarr-python looks at these only if absent chunks are an error, and then none was absent.
+            return ({"status": "present"},) * len(batch)
+        return await super().read(batch, out, drop_axes)
+
+    async def write(self, batch_info: Iterable[Any], value: Any, drop_axes: tuple[int, ...] = ()) -> None:
+        batch = list(batch_info)
+        if self._may_take(batch) and await _run(
+            partial(self._bridge.write, batch, value.as_ndarray_like(), drop_axes)
+        ):
+            return
+        await super().write(batch, value, drop_axes)
+
+    def _may_take(self, batch: list[Any]) -> bool:
+        return bool(batch) and self._metadata is not None and self._bridge.reaches(batch[0][0].store)
+
+    @cached_property
+    def _bridge(self) -> Bridge:
+        from blazarr.integrations.zarr.bridge import Bridge
+
+        return Bridge(self._metadata)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # dask names an array by its pickle, which therefore must not change with use.
+        return {name: value for name, value in vars(self).items() if name != "_bridge"}

@@ -1,0 +1,90 @@
+"""zarr-python's metadata, stores and settings as blazarr's."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import zarr
+import zarr.storage
+
+from blazarr.config import Settings, current
+from blazarr.engine.pool import thread_count
+from blazarr.format import ArrayMetadata, dtypes, node_from_dict
+from blazarr.format.fill import boxed, spell_fill
+from blazarr.storage.base import Store
+from blazarr.storage.cloud_options import KINDS
+from blazarr.storage.fsspec_store import protocol_of
+from blazarr.storage.object_store import ObjectStore
+from blazarr.storage.resolve import resolve
+
+_DEFAULT_CONCURRENCY = zarr.config.defaults[0]["async"]["concurrency"]
+
+
+def metadata_of(theirs: Any, where: str) -> ArrayMetadata:
+    """Not by `to_dict`, which warns about some data types and drops the payload of a NaN."""
+    dtype = theirs.dtype.to_native_dtype()
+    # zarr-python treats v2's null as the type's default, in reading and in leaving out empty chunks.
+    value = theirs.dtype.default_scalar() if theirs.fill_value is None else theirs.fill_value
+    fill = boxed(value) if dtype.kind == "O" else np.asarray(value, dtype)
+    document = {"zarr_format": theirs.zarr_format, "shape": theirs.shape}
+    if theirs.zarr_format == 2:
+        document |= {
+            "dtype": dtypes.to_v2(dtype),
+            "chunks": theirs.chunks,
+            "order": theirs.order,
+            "dimension_separator": theirs.dimension_separator,
+            "filters": [codec.get_config() for codec in theirs.filters or ()],
+            "compressor": theirs.compressor and theirs.compressor.get_config(),
+        }
+    else:
+        fill = fill if dtype.isnative else fill.astype(dtype.newbyteorder("="))
+        document |= {
+            "node_type": "array",
+            "data_type": dtypes.to_v3(fill.dtype),
+            "chunk_grid": theirs.chunk_grid.to_dict(),
+            "chunk_key_encoding": theirs.chunk_key_encoding.to_dict(),
+            "codecs": [codec.to_dict() for codec in theirs.codecs],
+            "storage_transformers": theirs.storage_transformers,
+        }
+    metadata = node_from_dict(document | {"fill_value": spell_fill(fill, theirs.zarr_format)}, where)
+    assert isinstance(metadata, ArrayMetadata)
+    return metadata
+
+
+def store_of(theirs: Any) -> Store:
+    """The store with the safest writes among those that reach the same data."""
+    if type(theirs) is zarr.storage.ObjectStore:
+        return resolve(theirs.store, mode="r" if theirs.read_only else None).store
+    if type(theirs) is zarr.storage.FsspecStore and (scheme := protocol_of(theirs.fs)) in KINDS:
+        # fsspec has no conditional puts, but it must do where obstore is absent or refuses an option.
+        with suppress(Exception):
+            if not theirs.fs.storage_args:
+                url = f"{scheme}://{theirs.path}"
+                return ObjectStore.from_url(url, theirs.fs.storage_options, theirs.read_only)
+    return resolve(theirs, mode=None).store
+
+
+def settings_of(array_config: Any) -> Settings:
+    """blazarr's settings, under those of the zarr-python array and process."""
+    ours = current()
+    workers, concurrency = zarr.config.get("threading.max_workers"), zarr.config.get("async.concurrency")
+    if ours.max_workers is None and _in_dask_worker():
+        workers = 1
+    return ours._replace(
+        max_workers=min(workers, thread_count(ours)) if workers else ours.max_workers,
+        concurrency=ours.concurrency if concurrency in (None, _DEFAULT_CONCURRENCY) else concurrency,
+        write_empty_chunks=array_config.write_empty_chunks,
+        read_missing_chunks=getattr(array_config, "read_missing_chunks", True),
+        # zarr-python deletes and resizes behind the engine's back.
+        chunk_cache_bytes=0,
+    )
+
+
+def _in_dask_worker() -> bool:
+    """The engine asks this of its thread, but here the task's thread is not the one that does the work."""
+    module: Any = sys.modules.get("distributed.worker")
+    workers = getattr(getattr(module, "Worker", None), "_instances", ())
+    return any(worker.status in module.WORKER_ANY_RUNNING for worker in list(workers))
