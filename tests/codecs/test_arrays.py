@@ -90,6 +90,13 @@ def test_compressors_and_checksums_among_v2_filters():
     np.testing.assert_array_equal(decode(chain, bytes(theirs)), values)
 
 
+def test_shuffle_leaves_a_checksum_after_the_last_element_in_place():
+    chain, values = chain_of([v2(numcodecs.Fletcher32(), numcodecs.Shuffle(8))], (3,), "<f8"), noise(3, "<f8")
+    stored = values.view("u1").reshape(3, 8).T.tobytes() + bytes(numcodecs.Fletcher32().encode(values))[-4:]
+    assert encode(chain, values) == stored
+    np.testing.assert_array_equal(decode(chain, stored), values)
+
+
 def test_bitround_keeps_what_is_not_a_number():
     chain = chain_of([("bitround", {"keepbits": 2}), "bytes"], (4,), "<f4")
     bits = np.array([0x7FFFFFFF, 0x7F800001, 0xFF800000, 0x3F9FFFFF], "<u4")
@@ -225,6 +232,7 @@ def test_every_changed_byte_of_a_checked_shard_is_found():
         (["bytes", ("zstd", {"level": []})], "level must be an integer"),
         (["bytes", ("blosc", {"cname": "rar"})], "rar"),
         (["bytes", ("numcodecs.bz2", {"speed": 1})], "speed"),
+        ([v2(numcodecs.Shuffle(3))], "does not divide"),
         ([shard([3])], "must divide"),
         ([shard([0])], "must divide"),
         ([shard([1])], "over the limit"),

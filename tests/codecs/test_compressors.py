@@ -4,6 +4,7 @@ import gzip
 import multiprocessing
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numcodecs
 import numpy as np
@@ -156,6 +157,16 @@ def test_numbers_written_as_strings():
     )
     stored = numcodecs.Zlib().encode(numcodecs.Shuffle(2).encode(noise(9)))
     np.testing.assert_array_equal(decode(chain, stored), noise(9))
+
+
+@pytest.mark.parametrize("name", ["zstd", "blosc", "gzip"])
+@pytest.mark.parametrize("size", [500, 50_000])
+def test_threads_share_a_chain(name, size):
+    chain = chain_of(["bytes", name], (size,))
+    batches = [noise((4, size), seed=seed) for seed in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        decoded = pool.map(lambda batch: chain.decode_values(chain.encode(batch), True), batches)
+    assert all(map(np.array_equal, decoded, batches))
 
 
 def _round_trips():

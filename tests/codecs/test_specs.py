@@ -7,6 +7,7 @@ import numcodecs
 import numpy as np
 import pytest
 
+import blazarr
 from blazarr import codecs
 from blazarr.codecs.specs import describe, to_spec, to_specs, to_v2_config
 from blazarr.errors import UnknownCodecError, ZarrUserWarning
@@ -169,6 +170,18 @@ def test_a_registered_codec_can_stand_anywhere(names, private_registry):
     chain, values = chain_of(names, (2, 3)), noise((2, 3))
     assert encode(chain, values) == (~values).tobytes()
     np.testing.assert_array_equal(decode(chain, (~values).tobytes()), values)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("slot", ["filters", "compressors"])
+def test_a_registered_codec_in_an_array(tmp_path, zarr_format, slot, private_registry):
+    codecs.register_codec(Invert)
+    options = {"compressors": None, slot: [Invert()]}
+    blazarr.create_array(tmp_path, data=noise(6), zarr_format=zarr_format, **options)
+    assert (tmp_path / ("0" if zarr_format == 2 else "c/0")).read_bytes() == (~noise(6)).tobytes()
+    array = blazarr.open_array(tmp_path)
+    assert getattr(array, slot) == (Invert(),)
+    np.testing.assert_array_equal(array[:], noise(6))
 
 
 def test_pickle_under_another_name_is_refused(private_registry):

@@ -28,7 +28,7 @@ from blazarr.codecs.base import (
 )
 from blazarr.codecs.registry import KINDS, PREFIX, conversion, get_numcodec, with_defaults
 
-_OVERHEADS = {"adler32": 4, "crc32": 4, "crc32c": 4, "fletcher32": 4, "jenkins_lookup3": 4, "shuffle": 0}
+_OVERHEADS = {"adler32": 4, "crc32": 4, "crc32c": 4, "fletcher32": 4, "jenkins_lookup3": 4}
 _VLEN = ("vlen-array", "vlen-bytes", "vlen-utf8")
 _LISTS = ("json2", "msgpack2")
 
@@ -71,14 +71,15 @@ def _encoded_payload(codec_id: str, config: Config, given: Payload) -> Payload:
 class Compressor(ByteCodec):
     def __init__(self, codec_id: str, config: Config, payload: Payload) -> None:
         super().__init__(payload)
-        self._id, self._payload = codec_id, payload
-        self._config = with_defaults(codec_id, config, payload.dtype)
+        self._id, self._config, self._payload = (
+            codec_id,
+            with_defaults(codec_id, config, payload.dtype),
+            payload,
+        )
         self._codec = get_numcodec(codec_id, self._config)
         self.overhead = _OVERHEADS.get(codec_id)
         if codec_id == "lz4" and payload.exact and payload.size > self._codec.max_buffer_size:
             raise ValueError(f"LZ4 holds less than 2 GiB, and a chunk has {payload.size} bytes")
-        if codec_id == "shuffle" and payload.exact and payload.size % max(1, self._codec.elementsize):
-            raise ValueError(f"elementsize {self._codec.elementsize} does not divide {payload.size} bytes")
 
     def bound(self) -> int:
         if self.overhead is not None or self._id in ("bz2", "lz4", "lzma"):
@@ -130,6 +131,33 @@ class Compressor(ByteCodec):
             data = stream.unused_data
             if data[: len(magic)] != magic:
                 return
+
+
+class Shuffle(ByteCodec):
+    """As in HDF5, bytes after the last whole element stay in place: netCDF shuffles behind a checksum."""
+
+    overhead = 0
+
+    def __init__(self, config: Config, payload: Payload) -> None:
+        super().__init__(payload)
+        self._codec = get_numcodec("shuffle", with_defaults("shuffle", config, payload.dtype))
+        self._width = max(1, self._codec.elementsize)
+        # Bare values that do not divide are a mistake, and zarr-python could not read them.
+        if payload.shape != (-1,) and payload.size % self._width:
+            raise ValueError(f"elementsize {self._width} does not divide {payload.size} bytes")
+
+    def _apply(self, function: Callable[[Array], Any], data: Buffer) -> Buffer:
+        whole = len(data) - len(data) % self._width
+        moved = _as_bytes(function(np.frombuffer(data, np.uint8, whole))) if whole else b""
+        return moved if whole == len(data) else b"".join((moved, data[whole:]))
+
+    def encode(self, data: Buffer) -> Buffer:
+        return self._apply(self._codec.encode, data)
+
+    def decode(self, data: Buffer, verify: bool) -> Buffer:
+        if len(data) > self.size:
+            raise too_long(self.size)
+        return self._apply(self._codec.decode, data)
 
 
 def _decode_list(codec: Any, data: Buffer, limit: int) -> Array:

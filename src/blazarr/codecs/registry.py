@@ -109,8 +109,8 @@ def get_numcodec(codec_id: str, config: Config) -> Any:
 
 
 def _is_numeral(value: Any) -> bool:
-    """netCDF writes numbers as strings. Its "0" can mean "not worked out yet", so that is left to fail."""
-    return isinstance(value, str) and value.isdecimal() and int(value) > 0
+    """netCDF writes numbers as strings."""
+    return isinstance(value, str) and value.isdecimal()
 
 
 def with_defaults(codec_id: str, config: Config, dtype: np.dtype[Any]) -> dict[str, Any]:

@@ -136,6 +136,6 @@ def byte_codec(name: str, config: Config, payload: Payload) -> ByteCodec:
         from blazarr.codecs.crc32c import Crc32c
 
         return Crc32c(payload)
-    from blazarr.codecs.foreign import Compressor
+    from blazarr.codecs.foreign import Compressor, Shuffle
 
-    return Compressor(name, config, payload)
+    return Shuffle(config, payload) if name == "shuffle" else Compressor(name, config, payload)
