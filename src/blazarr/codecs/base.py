@@ -23,6 +23,18 @@ STEP = 256 * KIB
 _UINT8 = np.dtype(np.uint8)
 
 
+class Adjacent(list[Any]):
+    """Buffers that lie end to end in `whole`, so that joining them takes no copy."""
+
+    def __init__(self, buffers: Iterable[Any], whole: Buffer) -> None:
+        super().__init__(buffers)
+        self.whole = whole
+
+
+def joined(buffers: Sequence[Buffer]) -> Buffer:
+    return buffers.whole if isinstance(buffers, Adjacent) else b"".join(buffers)
+
+
 class DecodeError(Exception):
     """Encoded bytes are damaged. `position` says which chunk of a batch; the engine adds the key."""
 

@@ -23,6 +23,7 @@ from blazarr.codecs.base import (
     Window,
     gather,
     integer,
+    joined,
     stream_threads,
     too_long,
     wrong_size,
@@ -244,7 +245,7 @@ class Zstd(ByteCodec):
         try:
             if set(map(zstandard.frame_content_size, encoded)) != {self.size}:
                 return False
-            self._decompress_joined(b"".join(encoded), out)
+            self._decompress_joined(joined(encoded), out)
         except (zstandard.ZstdError, RuntimeError, ValueError):
             return False
         return out[-len(_SENTINEL) :] != _SENTINEL

@@ -23,26 +23,36 @@ _SCRATCH_BYTES = 2 << 20
 _LARGEST_KEPT_SCRATCH_BYTES = 8 << 20
 _KEPT_SCRATCH_COUNT = 2 * (os.cpu_count() or 1) + 2
 
-_spare: list[NDArray[np.uint8]] = []
+_NO_ROOM = memoryview(bytearray())
+_spare: list[memoryview] = []
+
+
+# Freeing one large block teaches glibc to keep smaller ones for reuse. Until then, each buffer that a codec
+# returns is mapped, faulted in and unmapped again.
+np.empty(_LARGEST_KEPT_SCRATCH_BYTES, np.uint8)
 
 
 class Scratch:
     """Lends bytes that were used before: fresh memory costs a page fault for every 4 KiB."""
 
-    __slots__ = ("_buffers",)
+    __slots__ = ("_buffers", "_room")
 
     def __init__(self) -> None:
-        self._buffers: list[NDArray[np.uint8]] = []
+        self._buffers: list[memoryview] = []
+        self._room = _NO_ROOM
 
-    def take(self, nbytes: int) -> NDArray[np.uint8]:
-        try:
-            buffer = _spare.pop()
-        except IndexError:
-            buffer = None
-        if buffer is None or len(buffer) < nbytes:
-            buffer = np.empty(max(nbytes, _SCRATCH_BYTES), np.uint8)
-        self._buffers.append(buffer)
-        return buffer[:nbytes]
+    def take(self, nbytes: int) -> memoryview:
+        room = self._room
+        if len(room) < nbytes:
+            try:  # noqa: SIM105 (`suppress` would triple the cost of this method)
+                room = _spare.pop()
+            except IndexError:
+                pass
+            if len(room) < nbytes:
+                room = np.empty(max(nbytes, _SCRATCH_BYTES) + 64, np.uint8).data
+            self._buffers.append(room)
+        self._room = room[(nbytes + 63) & ~63 :]
+        return room[:nbytes]
 
     def __enter__(self) -> Scratch:
         return self
@@ -109,7 +119,7 @@ class Layout:
     def new_block(self, count: int, scratch: Scratch) -> Block:
         if self.dtype.hasobject:
             return np.empty((count, *self.stored_shape), self.dtype)
-        return np.ndarray((count, *self.stored_shape), self.dtype, scratch.take(count * self.nbytes).data)
+        return np.ndarray((count, *self.stored_shape), self.dtype, scratch.take(count * self.nbytes))
 
     def block_in_place(self, region: Region) -> Block | None:
         """The caller's own memory as a block, where it is laid out as one."""
@@ -208,11 +218,14 @@ class Layout:
 def _matching_views(
     cells: Block, array: NDArray[Any], runs: list[list[tuple[slice, slice, slice]]]
 ) -> Iterator[tuple[Block, NDArray[Any]]]:
-    insides = itertools.product(*[[run[:2] for run in along] for along in runs])
-    outsides = itertools.product(*[[run[2] for run in along] for along in runs])
-    for inner, outer in zip(insides, outsides, strict=True):
-        inside = cells[(*itertools.chain(*inner), ...)]
-        yield inside, array[(*outer, ...)].reshape(inside.shape)
+    keys: list[tuple[tuple[Any, ...], tuple[Any, ...]]] = [((...,), (...,))]
+    for along in reversed(runs):
+        keys = [
+            ((ranks, within, *inner), (to, *outer)) for ranks, within, to in along for inner, outer in keys
+        ]
+    for inner, outer in keys:
+        inside = cells[inner]
+        yield inside, array[outer].reshape(inside.shape)
 
 
 def _outer(keys: list[Any]) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings
@@ -20,7 +21,7 @@ def decode_chunks(
 ) -> list[int]:
     """Decode each chunk into its place in the block. Return the places of absent ones, which are left alone."""
     chain = array.chain
-    if chain.raw and chain.nbytes >= tuning.DIRECT_RAW_BYTES and not source.remote:
+    if chain.raw and chain.nbytes >= tuning.DIRECT_RAW_BYTES and source.opens and not source.remote:
         return _read_raw(array, source, chunks, bytes_of(block))
     with Scratch() as scratch:
         encoded = source.fetch(chunks, scratch)
@@ -28,8 +29,9 @@ def decode_chunks(
         for before, end in itertools.pairwise([-1, *absent, len(chunks)]):
             if end > before + 1:
                 run = slice(before + 1, end)
+                present: Any = encoded[run] if absent else encoded
                 try:
-                    chain.decode_into(encoded[run], block[run], settings.validate_checksums)  # type: ignore[arg-type]
+                    chain.decode_into(present, block[run], settings.validate_checksums)
                 except DecodeError as cause:
                     raise array.damaged(chunks[run][cause.position], cause) from None
     return absent

@@ -8,7 +8,8 @@ import numpy as np
 
 from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings
-from blazarr.engine.sources import Encoded, ShardChunks, open_window
+from blazarr.engine.shard_sources import ShardChunks
+from blazarr.engine.sources import Encoded, open_window
 from blazarr.engine.stored import StoredArray
 from blazarr.storage.base import Missing
 

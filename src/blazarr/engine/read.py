@@ -15,15 +15,8 @@ from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
 from blazarr.engine.blocks import Block, Layout, Scratch, bytes_of
 from blazarr.engine.decode import decode_chunks
-from blazarr.engine.sources import (
-    ChunkSource,
-    HeldChunks,
-    LooseChunks,
-    ShardChunks,
-    in_memory,
-    index_name,
-    open_window,
-)
+from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory, index_name
+from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_window
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region, Span, split
 from blazarr.storage.base import Conflict, Missing
@@ -41,7 +34,8 @@ class Read:
     def __init__(self, array: StoredArray, settings: Settings, regions: Sequence[Region]) -> None:
         self.array, self.settings, self.regions = array, settings, regions
         self.layout, self.edges = array.layout, array.chunk_shape
-        self.effort = tuning.Effort(array, settings, sum([r.cell_count(self.edges) for r in regions]))
+        self.chunk_count = sum([region.cell_count(self.edges) for region in regions])
+        self.effort = tuning.Effort(array, settings, self.chunk_count)
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self.computing: contextlib.AbstractContextManager[Any] = (
             threading.Semaphore(self.effort.threads) if array.store.remote else contextlib.nullcontext()
@@ -52,9 +46,20 @@ class Read:
     def run(self) -> None:
         if self.array.sharding is None:
             self._read_chunks(LooseChunks(self.array), self.regions, abandon=True)
+            return
+        most = 1
+        if not self.array.store.remote and not any(map(self._skips_enough, self.regions)):
+            shards = sum([region.cell_count(self.array.object_shape) for region in self.regions])
+            most = max(min(self.effort.per_batch * shards // self.chunk_count, shards), 1)
+        task = self._read_shard if most == 1 else self._read_shards
+        pool.run(split(self.regions, self.array.object_shape, most), task, self.effort.width, abandon=True)
+
+    def _read_shards(self, regions: list[Region]) -> None:
+        """As one batch, unless these shards have far more than their share of the chunks."""
+        if sum([region.cell_count(self.edges) for region in regions]) <= 3 * self.effort.per_batch:
+            self._read_block(SeveralShards(self.array, self.settings), regions)
         else:
-            shards = split(self.regions, self.array.object_shape, 1)
-            pool.run(shards, self._read_shard, self.effort.width, abandon=True)
+            pool.run(split(regions, self.array.object_shape, 1), self._read_shard, self.effort.width)
 
     def _read_shard(self, regions: list[Region]) -> None:
         array, settings, store = self.array, self.settings, self.array.store
@@ -91,7 +96,7 @@ class Read:
 
     def _any_present(self, shard: ShardChunks, regions: list[Region]) -> bool:
         batches = split(regions, self.edges, tuning.MOST_CHUNKS_IN_BATCH)
-        return any(offset >= 0 for batch in batches for offset, _ in shard.ranges(self._chunks(batch)))
+        return any(shard.any_present(self._chunks(batch)) for batch in batches)
 
     def _read_chunks(self, source: ChunkSource, regions: Sequence[Region], *, abandon: bool = False) -> None:
         effort = self.effort
@@ -208,7 +213,7 @@ class Read:
                 pool.run(slabs, lambda s: self._read_slab(window, slab, *s), width if window.seekable else 1)
                 window.finish(any(region.covers(chunk, self.edges, array.shape) for region in regions))
         except Missing:
-            if isinstance(source, ShardChunks) and source.ranges([chunk])[0][0] >= 0:
+            if isinstance(source, ShardChunks) and source.any_present([chunk]):
                 raise  # the whole shard has gone
             self._read_absent(regions)
         except DecodeError as cause:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from blazarr.engine import pool, tuning
 from blazarr.engine.blocks import Scratch
 from blazarr.engine.encode import Encoder
-from blazarr.engine.sources import ShardChunks, merge_ranges
+from blazarr.engine.shard_sources import ShardChunks, merge_ranges
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Region
@@ -42,21 +43,20 @@ class ShardWriter:
             for box in region.boxes(edges, 1 << 16):
                 kept[self._array.slots(box.cells(edges))] = False
         slots = np.flatnonzero(kept)
-        ranges = zip(*old.index[slots].T.tolist(), slots.tolist(), strict=True)
+        offsets, lengths = old.index[slots].T.tolist()
+        stretches, positions = merge_ranges(offsets, lengths, 0, sys.maxsize)
+        self._index[slots, 0] = np.add(positions, self._end)
+        self._index[slots, 1] = lengths
         step = tuning.REMOTE_SLAB_BYTES if old.remote else tuning.SLAB_BYTES
         with Scratch() as scratch:
-            room = scratch.take(step).data
-            for start, stop, chunks in merge_ranges(ranges, 0, 1 << 62):
+            room = scratch.take(step)
+            for start, stop, _ in stretches:
                 for at in range(start, stop, step):
                     pool.check()
                     piece = room[: min(step, stop - at)]
                     if old.reader.read_into(at, piece) != len(piece):
-                        raise CorruptChunkError(
-                            f"a shard of {self._array.url} was cut short while being read"
-                        )
+                        raise CorruptChunkError(f"shard {old.url} is shorter than its index says")
                     self.writer.append([piece])
-                moved = np.array(chunks)
-                self._index[moved[:, 2]] = moved[:, :2] + (self._end - start, 0)
                 self._end += stop - start
 
     def write(self, region: Region, encoder: Encoder, old: ShardChunks | None, effort: tuning.Effort) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blazarr.codecs.chain import build_chain
 from blazarr.engine.blocks import Layout
@@ -49,14 +51,32 @@ class StoredArray:
     def object_url(self, key: str) -> str:
         return f"{self.url.rstrip('/')}/{key[len(self._prefix) :]}"
 
+    def slot(self, chunk: Edges) -> int:
+        """A chunk's place in its shard's index."""
+        slot = 0
+        for index, count in zip(chunk, self._counts):  # noqa: B905
+            slot = slot * count + index % count
+        return slot
+
     def slots(self, chunks: Sequence[Edges]) -> list[int]:
-        """The places of some chunks in their shard's index."""
-        counts, strides = self._counts, self._slot_strides
-        if len(chunks) < 8:
-            return [sum(map(operator.mul, map(operator.mod, chunk, counts), strides)) for chunk in chunks]
-        flat = np.fromiter((index for chunk in chunks for index in chunk), np.int64)
-        slots: list[int] = (flat.reshape(len(chunks), -1) % counts @ strides).tolist()
+        if len(chunks) < 24:
+            return list(map(self.slot, chunks))
+        slots: list[int] = (_as_rows(chunks) % self._counts @ self._slot_strides).tolist()
         return slots
+
+    def by_shard(self, chunks: Sequence[Edges]) -> dict[Edges, tuple[list[int], list[int]]]:
+        """For each shard that has some of the chunks: their places in the list, and in its index."""
+        shards, within = np.divmod(_as_rows(chunks), self._counts)
+        slots = (within @ self._slot_strides).tolist()
+        cuts = (np.flatnonzero((shards[1:] != shards[:-1]).any(axis=1)) + 1).tolist()
+        groups: dict[Edges, tuple[list[int], list[int]]] = {}
+        for begin, end, shard in zip(
+            [0, *cuts], [*cuts, len(chunks)], shards[[0, *cuts]].tolist(), strict=True
+        ):
+            places, its_slots = groups.setdefault(tuple(shard), ([], []))
+            places += range(begin, end)
+            its_slots += slots[begin:end]
+        return groups
 
     def describe(self, chunk: Edges) -> str:
         url = self.object_url(self.key_template % self.object_of(chunk))
@@ -69,3 +89,8 @@ class StoredArray:
 
     def absent(self, chunk: Edges) -> ChunkNotFoundError:
         return ChunkNotFoundError(f"{self.describe(chunk)} is absent, and array.read_missing_chunks is off")
+
+
+def _as_rows(chunks: Sequence[Edges]) -> NDArray[np.int64]:
+    flat = np.fromiter(itertools.chain.from_iterable(chunks), np.int64, len(chunks) * len(chunks[0]))
+    return flat.reshape(len(chunks), -1)

@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
 from blazarr.engine.encode import Encoder
 from blazarr.engine.shard import ShardWriter, head_length
-from blazarr.engine.sources import ShardChunks
+from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.stored import StoredArray
 from blazarr.engine.write import Write
 from blazarr.errors import StorageError
 from blazarr.indexing import Edges, Region, Span
 from blazarr.storage.base import Conflict, Missing
 
-_streams: weakref.WeakSet[ShardStream] = weakref.WeakSet()
-
 
 def refuse_own_stream(array: StoredArray, region: Region | None = None) -> None:
-    """Raise where a write would wait for ever on shards that its own thread's stream holds."""
-    for stream in list(_streams) if _streams else ():
-        if stream.feeder == threading.get_ident() and stream.array.url == array.url:
-            first_axis = (1,) + (0,) * (len(array.shape) - 1)
-            edge = array.object_shape[0]
-            if region is None or region.bounds(first_axis)[1] >= stream.published // edge * edge:
-                raise RuntimeError(f"{array.url} has a writer with unpublished frames here: flush() it first")
+    """Raise where a resize (no region) would end this process's stream, or a write would wait on it for ever."""
+    stream = caches.shared(array).stream
+    if stream is None or stream.feeder is None:
+        return
+    if region is not None:
+        first_axis, edge = (1,) + (0,) * (len(array.shape) - 1), array.object_shape[0]
+        held = array.sharding and region.bounds(first_axis)[1] >= stream.published // edge * edge
+        if not held or stream.feeder != threading.get_ident():
+            return
+    raise RuntimeError(f"{array.url} has a writer with unpublished frames here: flush() it first")
 
 
 class _OpenShard:
@@ -53,7 +53,6 @@ class ShardStream:
         self.published = array.shape[0]
         self.feeder: int | None = None
         self._open: dict[Edges, _OpenShard] = {}
-        _streams.add(self)
 
     def write(self, region: Region) -> None:
         array = self.array
@@ -62,7 +61,6 @@ class ShardStream:
             return Write(array, self._settings, region).run()
         effort = tuning.Effort(array, self._settings, region.cell_count(array.chunk_shape))
         encoder = Encoder(array, self._settings, region, effort)
-        full = []
 
         def write_piece(piece: Region) -> None:
             [cell] = piece.cells(array.object_shape)
@@ -75,11 +73,10 @@ class ShardStream:
             if opened.old is not None:
                 opened.written.append(piece)
             if self._ends_shard(piece):
-                full.append(cell)
+                self._commit(cell)
 
         with self._rivals_refused():
-            pool.run(region.boxes(array.object_shape, 1), write_piece, effort.width)
-        return self._commit(full)
+            return pool.run(region.boxes(array.object_shape, 1), write_piece, effort.width)
 
     def _ends_shard(self, piece: Region) -> bool:
         edges, shape = self.array.object_shape, self.array.shape
@@ -90,24 +87,21 @@ class ShardStream:
         )
 
     def commit_all(self) -> None:
-        self._commit(list(self._open))
+        width = self._settings.concurrency if self.array.store.remote else 1
+        with self._rivals_refused():
+            pool.run(list(self._open), self._commit, width)
 
-    def _commit(self, cells: list[Edges]) -> None:
-        def commit(cell: Edges) -> None:
-            opened = self._open.pop(cell)
-            with opened.resources:
-                if opened.old is not None:
-                    opened.shard.keep(opened.old, opened.written)
+    def _commit(self, cell: Edges) -> None:
+        opened = self._open.pop(cell)
+        with opened.resources:
+            if opened.old is not None:
+                opened.shard.keep(opened.old, opened.written)
+            self._before_commit()
+            with caches.changing(self.array, [opened.key]):
                 if opened.shard.is_empty and self.array.store.removes_safely:
                     opened.shard.writer.remove()
                 else:
                     opened.shard.commit()
-            caches.forget_cached(self.array.object_url(opened.key))
-
-        if cells:
-            self._before_commit()
-            with self._rivals_refused():
-                pool.run(cells, commit, self._settings.concurrency if self.array.store.remote else 1)
 
     @contextlib.contextmanager
     def _rivals_refused(self) -> Iterator[None]:
@@ -120,5 +114,7 @@ class ShardStream:
             ) from None
 
     def abort(self) -> None:
-        while self._open:
-            self._open.popitem()[1].resources.close()
+        """Drop the unfinished shards: all of them, whichever fail."""
+        with contextlib.ExitStack() as stack:
+            while self._open:
+                stack.push(self._open.popitem()[1].resources)

@@ -26,7 +26,8 @@ WORTH_SKIPPING_RAW_BYTES = 192 << 10
 DIRECT_RAW_BYTES = 32 << 10
 # Unwanted bytes that are cheaper to read than to step over.
 GAP_BYTES = 8 << 10
-FEW_REQUESTS = 16
+FEW_CALLS = 16
+SLOW_CALL_SECONDS = 50e-6
 
 REMOTE_GAP_BYTES = 512 << 10
 REMOTE_SLAB_BYTES = 8 << 20

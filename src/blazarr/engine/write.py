@@ -16,7 +16,8 @@ from blazarr.engine.blocks import Scratch
 from blazarr.engine.encode import Encoder
 from blazarr.engine.objects import attempts
 from blazarr.engine.shard import ShardWriter, head_length
-from blazarr.engine.sources import OneChunk, ShardChunks, in_memory
+from blazarr.engine.shard_sources import ShardChunks, in_memory
+from blazarr.engine.sources import OneChunk
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Region

@@ -127,7 +127,6 @@ class Span:
 class _Grouped(NamedTuple):
     """Points sorted by cell. Those of the cell of rank i are `starts[i]:starts[i + 1]`."""
 
-    edges: Edges
     coords: tuple[Indices, ...]
     dest: Indices
     starts: Indices
@@ -144,14 +143,14 @@ class Points:
         self.coords = coords
         self.count = len(coords[0])
         self.dest = np.arange(self.count) if dest is None else dest
-        self._grouped: _Grouped | None = None
+        self._grouped: dict[Edges, _Grouped] = {}
 
     def destination(self) -> Indices:
         return self.dest
 
     def _group(self, edges: Edges) -> _Grouped:
-        grouped = self._grouped
-        if grouped is None or grouped.edges != edges:
+        grouped = self._grouped.get(edges)
+        if grouped is None:
             cells = [along // edges[axis] for axis, along in zip(self.axes, self.coords, strict=True)]
             coords, dest, labels = self.coords, self.dest, _labels(cells)
             if (labels[1:] < labels[:-1]).any():
@@ -160,7 +159,7 @@ class Points:
                 coords, dest, labels = tuple(along[order] for along in coords), dest[order], labels[order]
             starts = np.concatenate(([0], np.flatnonzero(labels[1:] != labels[:-1]) + 1, [self.count]))
             firsts = tuple(c[starts[:-1]] // edges[a] for a, c in zip(self.axes, coords, strict=True))
-            grouped = self._grouped = _Grouped(edges, coords, dest, starts, firsts)
+            grouped = self._grouped[edges] = _Grouped(coords, dest, starts, firsts)
         return grouped
 
     def cell_count(self, edges: Edges) -> int:
@@ -181,13 +180,13 @@ class Points:
         return Points(self.axes, coords, self.dest)
 
     def split(self, edges: Edges, most: int) -> Iterator[Points]:
-        _, coords, dest, starts, cells = self._group(edges)
+        coords, dest, starts, cells = self._group(edges)
         for rank in range(0, len(starts) - 1, most):
             cuts = starts[rank : rank + most + 1]
             taken = slice(cuts[0], cuts[-1])
             piece = Points(self.axes, tuple(along[taken] for along in coords), dest[taken])
             its_cells = tuple(along[rank : rank + most] for along in cells)
-            piece._grouped = _Grouped(edges, piece.coords, piece.dest, cuts - cuts[0], its_cells)
+            piece._grouped[edges] = _Grouped(piece.coords, piece.dest, cuts - cuts[0], its_cells)
             yield piece
 
     def by_coverage(self, edges: Edges) -> list[Points]:
@@ -211,7 +210,7 @@ class Points:
 
     def in_tile(self, edges: Edges) -> tuple[Indices, Indices]:
         """The points' positions in the touched cells, flattened and laid end to end; and where each goes."""
-        _, coords, dest, starts, _ = self._group(edges)
+        coords, dest, starts, _ = self._group(edges)
         position = np.repeat(np.arange(len(starts) - 1), starts[1:] - starts[:-1])
         for axis, along in zip(self.axes, coords, strict=True):
             if edges[axis] > 1:
