@@ -139,6 +139,8 @@ def _complete_s3(config: dict[str, Any], arguments: dict[str, Any]) -> None:
             config["endpoint"] = profile["endpoint_url"]
     if endpoint := endpoint_of("S3Store", config):
         config["endpoint"] = endpoint.rstrip("/")  # So that a pickle names the same server.
+        if config.pop("endpoint_url_s3", None) or "AWS_ENDPOINT_URL_S3" in os.environ:  # It would win.
+            config["aws_endpoint_url_s3"] = config["endpoint"]
 
 
 def read_profile(name: str) -> dict[str, str]:

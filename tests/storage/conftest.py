@@ -1,0 +1,18 @@
+import pytest
+
+from blazarr.storage import files, local_writer, remote
+from tests.support.s3 import s3, s3_proxy  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(remote, "FIRST_PAUSE", 0.001)
+
+
+@pytest.fixture
+def portable(monkeypatch):
+    """As on a system without flock or the positional and vector calls."""
+    monkeypatch.setattr(local_writer, "HAS_FLOCK", False)
+    monkeypatch.setattr(local_writer, "fcntl", None)
+    for name in ("pread", "preadv", "writev"):
+        monkeypatch.setattr(files, name, getattr(files, f"portable_{name}"))

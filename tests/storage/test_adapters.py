@@ -1,0 +1,202 @@
+import base64
+import pickle
+import threading
+import traceback
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.errors import ReadOnlyError, StorageError
+from blazarr.storage import FsspecStore, ObjectStore
+from blazarr.storage.resolve import resolve
+from tests.support.http import FileServer
+from tests.support.processes import fork, output_of, python
+
+fsspec = pytest.importorskip("fsspec")
+zarr = pytest.importorskip("zarr")
+
+VALUES = np.arange(64, dtype="<i4").reshape(8, 8)
+LAYOUT = {"chunks": (2, 2), "shards": (4, 8)}
+
+
+def test_urls_and_mappers():
+    url = f"memory://{uuid.uuid4().hex}"
+    blazarr.create_array(url, data=VALUES, **LAYOUT)
+    for source in (url, fsspec.get_mapper(url), FsspecStore.from_mapper(fsspec.get_mapper(url))):
+        assert np.array_equal(blazarr.open(source)[1:3, 2:], VALUES[1:3, 2:])
+
+
+def test_a_chained_url(tmp_path):
+    with blazarr.storage.ZipStore(tmp_path / "x.zip", mode="w") as store:
+        blazarr.open_group(store).create_array("v", data=VALUES, **LAYOUT)
+    group = blazarr.open(f"zip::file://{tmp_path}/x.zip", mode="r")
+    assert list(group) == ["v"] and group["v"][5, 5] == 45
+
+
+@pytest.mark.parametrize("target", ["file", "http"])
+def test_kerchunk_references(tmp_path, target):
+    objects = {}
+    group = blazarr.open_group(objects, zarr_format=2)
+    group.create_array("v", data=VALUES, chunks=(2, 8), compressors=None, fill_value=-1)
+    (tmp_path / "data.bin").write_bytes(b"header" + VALUES.tobytes())
+    with FileServer(tmp_path) as server:
+        url = f"{server.url if target == 'http' else tmp_path}/data.bin"
+        refs = {key: data.decode() for key, data in objects.items() if ".z" in key}
+        refs |= {"v/0.0": [url, 6, 64], "v/1.0": [url, 70, 64]}
+        refs["v/2.0"] = "base64:" + base64.b64encode(VALUES[4:6].tobytes()).decode()
+        options = {"fo": {"version": 1, "refs": refs}, "remote_protocol": target}
+        if target == "http":  # As zarr-python needs them.
+            options |= {"asynchronous": True, "remote_options": {"asynchronous": True}}
+        group = blazarr.open_group("reference://", mode="r", storage_options=options)
+        assert list(group) == ["v"]
+        assert np.array_equal(group["v"][:], np.vstack([VALUES[:6], np.full((2, 8), -1)]))
+        assert (group["v"][3, 1], group["v"][5, 1]) == (25, 41)
+        (tmp_path / "data.bin").unlink()
+        with pytest.raises(StorageError, match="v/0.0"):
+            group["v"][0]
+
+
+def test_zarr_pythons_remote_stores_become_ours(s3):
+    pytest.importorskip("s3fs")
+    blazarr.create_array(s3.url, data=VALUES, storage_options=s3.options, **LAYOUT)
+    for theirs, ours in (
+        (zarr.storage.ObjectStore(s3.obstore()), ObjectStore),
+        (zarr.storage.FsspecStore.from_url(s3.url, s3.options), FsspecStore),
+    ):
+        z = blazarr.open(theirs)
+        assert z.store is theirs and type(z.store_path.store) is ours
+
+        def read(z=z):
+            assert z[5, 5] == 45
+
+        read()
+        fork(read)()
+
+
+def test_fsspec_errors_hold_no_secrets():
+    class Refusing(fsspec.AbstractFileSystem):
+        def cat_file(self, path, **options):
+            raise PermissionError(f"bad password {self.storage_options['password']}")
+
+    store = FsspecStore(Refusing(password="hush-hush"), path="x")
+    with pytest.raises(PermissionError, match="x/k.*bad password") as caught:
+        store.get("k")
+    assert "hush" not in repr(store) + "".join(traceback.format_exception(caught.value))
+
+
+def test_a_store_that_cannot_list_says_so():
+    class Unlisted(zarr.storage.MemoryStore):
+        supports_listing = False
+
+    with pytest.raises(StorageError, match="cannot list"):
+        resolve(Unlisted(), mode="r").store.walk("")
+
+
+def test_zarr_stores_are_named_by_their_data():
+    objects = {}
+    sources = [
+        zarr.storage.MemoryStore(objects),
+        zarr.storage.MemoryStore(objects),
+        zarr.storage.MemoryStore(),
+    ]
+    first, same, other = (resolve(source, mode="a").store for source in sources)
+    assert first.url() == same.url() != other.url()
+
+
+@pytest.fixture
+def repo(tmp_path):
+    icechunk = pytest.importorskip("icechunk")
+    return icechunk.Repository.create(icechunk.local_filesystem_storage(str(tmp_path / "repo")))
+
+
+def test_icechunk_transactions_and_snapshots(repo):
+    with repo.transaction("main", message="first") as store:
+        z = blazarr.open_group(store).create_array("deep/v", data=VALUES, **LAYOUT)
+        assert z.store is store
+    first = repo.lookup_branch("main")
+    with repo.transaction("main", message="second") as store:
+        z = blazarr.open_group(store)["deep/v"]
+        z[0, 0] = 100
+        z.append(VALUES[:3])
+        z.resize((6, 8))
+        z.resize((9, 8))
+        z.attrs["unit"] = "m"
+    expected = np.vstack([VALUES[:6], np.zeros((3, 8), int)])
+    expected[0, 0] = 100
+    latest = repo.readonly_session("main").store
+    assert np.array_equal(zarr.open_array(latest, path="deep/v", mode="r")[:], expected)
+    z = blazarr.open_array(latest, path="deep/v")
+    assert np.array_equal(z[:], expected) and z.attrs["unit"] == "m" and z.nchunks_initialized
+    old = blazarr.open_array(repo.readonly_session(snapshot_id=first).store, path="deep/v")
+    assert (old[0, 0], z[0, 0], old[7, 7], z[8, 7]) == (0, 100, 63, 0)
+    assert pickle.loads(pickle.dumps(old))[7, 7] == 63
+    with pytest.raises(ReadOnlyError):
+        old[0, 0] = 1
+
+
+def test_icechunk_overwrite_and_delete(repo):
+    store = repo.writable_session("main").store
+    group = blazarr.open_group(store)
+    for name in ("a", "b", "a"):
+        group.create_array(name, data=VALUES, overwrite=True)
+    del group["b"]
+    assert list(group) == ["a"]
+    assert list(blazarr.open_group(store, mode="w")) == []
+
+
+def test_icechunk_fork_and_merge_across_processes(repo, tmp_path):
+    with repo.transaction("main", message="create") as store:
+        blazarr.create_array(store, name="v", shape=(8, 8), dtype="i4", **LAYOUT)
+    session = repo.writable_session("main")
+    code = """
+        import pathlib, pickle, sys
+        file, half = pathlib.Path(sys.argv[1]), int(sys.argv[2])
+        z = pickle.loads(file.read_bytes())
+        z[4 * half : 4 * half + 4] = half + 1
+        file.write_bytes(pickle.dumps(z.store.session))
+    """
+    files = [tmp_path / "0", tmp_path / "1"]
+    for file in files:
+        file.write_bytes(pickle.dumps(blazarr.open_array(session.fork().store, path="v")))
+    for process in [python(code, file, file.name) for file in files]:
+        output_of(process)
+    session.merge(*(pickle.loads(file.read_bytes()) for file in files))
+    session.commit("merged")
+    assert blazarr.open(repo.readonly_session("main").store, path="v")[:, 0].tolist() == [1] * 4 + [2] * 4
+
+
+def test_icechunk_raises_at_once_in_a_forked_child(repo):
+    z = blazarr.create_array(repo.writable_session("main").store, data=VALUES)
+
+    def child():
+        with pytest.raises(StorageError, match="'spawn' or 'forkserver'"):
+            z[0]
+
+    fork(child)()
+
+
+def test_readers_beside_a_writer_see_no_index_of_another_version(repo):
+    session = repo.writable_session("main")
+    layout = {"shape": (16,), "chunks": (1,), "shards": (16,), "dtype": "u1", "compressors": None}
+    z = blazarr.create_array(session.store, **layout)
+    z[9] = 9
+    other, done = blazarr.open_array(session.store), threading.Event()
+
+    def read():
+        seen = {int(other[9])}
+        while not done.is_set():
+            seen.add(int(other[9]))
+        return seen
+
+    with ThreadPoolExecutor(2) as pool:
+        readers = [pool.submit(read) for _ in range(2)]
+        try:
+            for turn in range(60):
+                # The same size each time, with the chunk that is being read first or last.
+                z[:] = np.bincount([9, 15 * (turn % 2)], [9, 1], 16)
+        finally:
+            done.set()
+    assert [reader.result() for reader in readers] == [{9}, {9}]

@@ -1,0 +1,132 @@
+import gzip
+import os
+import traceback
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.errors import ReadOnlyError, StorageError
+from blazarr.storage.resolve import resolve
+from tests.support.http import FileServer
+from tests.support.processes import fork
+
+DATA = bytes(range(256))
+
+
+@pytest.fixture
+def server(tmp_path):
+    (tmp_path / "k").write_bytes(DATA)
+    with FileServer(tmp_path) as server:
+        yield server
+
+
+def store_at(url, **options):
+    return resolve(url, mode="r", storage_options=options).store
+
+
+READS = {
+    "all": lambda reader: reader.read_all() == DATA,
+    "range": lambda reader: reader.read(10, 90) == DATA[10:90],
+    "into": lambda reader: reader.read_into(0, out := memoryview(bytearray(90))) and out == DATA[:90],
+}
+
+
+@pytest.mark.parametrize("read", READS)
+@pytest.mark.parametrize("fault", [429, 500, 503, "reset", "short"])
+def test_faults_are_retried_then_raised(server, fault, read):
+    store = store_at(server.url)
+    server.fail(*[fault] * 5)
+    assert READS[read](store.open("k"))
+    assert len(server.requests) == 6
+    server.fault = lambda request: fault
+    with pytest.raises(StorageError, match=f"{server.url}/k: .*8 attempts"):
+        READS[read](store.open("k"))
+
+
+def test_only_not_found_means_absent(server):
+    store = store_at(server.url)
+    server.fail(404, 410, 403, 401, 400, 204, 403)
+    assert store.get_many(["k", "k"]) == [None, None]
+    with pytest.raises(PermissionError, match="403.*forbidden_as_missing"):
+        store.get("k")
+    for status in ("401", "400", "204"):
+        with pytest.raises(StorageError, match=status):
+            store.get("k")
+    assert store_at(server.url, forbidden_as_missing=True).get("k") is None
+
+
+def test_a_server_that_ignores_ranges_is_asked_once(server):
+    server.ranges = False
+    with store_at(server.url).open("k") as reader:
+        assert (reader.read_tail(3), reader.read(1, 3), reader.size) == (DATA[-3:], DATA[1:3], 256)
+    assert len(server.requests) == 1
+
+
+def test_a_wrong_range_is_not_believed(server):
+    server.fail((206, {"content-range": "bytes 0-3/256"}, DATA[:4]))
+    assert store_at(server.url).open("k").read(8, 12) == DATA[8:12]
+
+
+def test_content_encodings(server):
+    store = store_at(server.url)
+    server.fail((200, {"content-encoding": "gzip"}, gzip.compress(bytes(20 << 20), 1)))
+    assert store.get("k", 10) == bytes(11)
+    server.fail((200, {"content-encoding": "compress"}, b"?"))
+    with pytest.raises(StorageError, match="Content-Encoding 'compress'"):
+        store.get("k")
+
+
+def test_an_old_date_serves_as_a_version(server, tmp_path):
+    server.etag, server.last_modified = None, True
+    store = store_at(server.url)
+    for date, trusted in ((1e9, True), (4e9, False)):
+        os.utime(tmp_path / "k", (date, date))
+        reader = store.open("k")
+        reader.read(0, 1)
+        assert (reader.version is not None) == trusted
+
+
+def test_keys_are_quoted_and_redirects_drop_headers(server, tmp_path):
+    (tmp_path / "a b#?%é").write_bytes(b"1")
+    assert store_at(server.url).get("a b#?%é") == b"1"
+    with FileServer(tmp_path / "nothing") as front:
+        front.fail((302, {"location": f"{server.url}/k"}, b""))
+        assert store_at(front.url, headers={"X-Token": "t"}).open("k").read(1, 3) == DATA[1:3]
+    assert front.requests[0].headers["x-token"] == "t"
+    assert "x-token" not in server.requests[-1].headers
+
+
+@pytest.mark.parametrize("fault", [403, 500, "reset", (302, {"location": "/k?sig=hush-query"}, b"")])
+def test_secrets_are_sent_but_never_shown(server, fault):
+    url = server.url.replace("//", "//me:hush-password@") + "?sig=hush-query"
+    store = store_at(url, attempts=2, client_kwargs={"headers": {"X-Key": "hush-header"}})
+    server.fault = lambda request: fault
+    with pytest.raises(StorageError) as caught:
+        store.get("k")
+    assert server.requests[0].path == "/k?sig=hush-query"
+    assert {"authorization", "x-key"} <= server.requests[0].headers.keys()
+    assert caught.value.__context__ is None
+    assert "hush" not in repr(store) + "".join(traceback.format_exception(caught.value))
+
+
+def test_writes_and_unknown_options_are_refused(server):
+    with pytest.raises(ReadOnlyError):
+        blazarr.create_array(server.url, shape=(1,), dtype="u1")
+    with pytest.raises(TypeError, match="'heders'"):
+        store_at(server.url, heders={})
+
+
+def test_a_forked_child_reads_beside_its_parent(server, tmp_path):
+    values = np.arange(64).reshape(8, 8)
+    blazarr.create_array(tmp_path / "a", data=values, chunks=(2, 2), shards=(4, 4))
+    z = blazarr.open(f"{server.url}/a")
+
+    def read():
+        for _ in range(5):
+            assert np.array_equal(z[1:], values[1:])
+
+    read()
+    wait = fork(read)
+    read()
+    wait()

@@ -1,0 +1,276 @@
+import pickle
+import sys
+import traceback
+from contextlib import suppress
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.config import Settings
+from blazarr.errors import StorageError
+from blazarr.storage import ObjectStore
+from blazarr.storage.base import Conflict, Missing
+from blazarr.storage.cloud_options import store_arguments
+from tests.support.http import FileServer
+from tests.support.processes import fork, output_of, python
+
+obstore = pytest.importorskip("obstore")
+SETTINGS = Settings()
+QUICK = {"retry_config": {"max_retries": 2, "backoff": {"init_backoff": timedelta(milliseconds=1)}}}
+
+
+def store_at(s3, **options):
+    return ObjectStore.from_url(s3.url, s3.options | QUICK | options)
+
+
+def add(store, text, meanwhile=lambda: None):
+    with store.begin("k", SETTINGS) as writer:
+        old = b""
+        with suppress(Missing):
+            old = writer.previous().read_all()
+        meanwhile()
+        writer.append([old, text])
+        writer.commit()
+
+
+@pytest.fixture(params=["new", "existing"])
+def rivals(request, s3_proxy):
+    """Two stores on one object that share no lock, as on two machines. The first goes through the proxy."""
+    theirs = store_at(s3_proxy.direct)
+    if request.param == "existing":
+        theirs.put("k", [b""], SETTINGS)
+    return store_at(s3_proxy.s3), theirs
+
+
+def test_a_writer_in_between_is_a_certain_conflict(rivals, s3_proxy):
+    ours, theirs = rivals
+    with pytest.raises(Conflict) as caught:
+        add(ours, b"a", lambda: add(theirs, b"b"))
+    assert not caught.value.uncertain
+    assert [request.method for request in s3_proxy.requests] == ["GET", "PUT"]
+    assert theirs.get("k") == b"b"
+
+
+@pytest.mark.parametrize("faults", [["lose answer"], ["reset"] * 4, [500] * 4, [409]], ids=str)
+def test_an_unknown_outcome_is_applied_once(rivals, s3_proxy, faults):
+    ours, theirs = rivals
+    s3_proxy.fail(*faults, method="PUT")
+    for _ in range(2):
+        with suppress(Conflict):
+            add(ours, b"a")
+            break
+    assert theirs.get("k") == b"a"
+
+
+def test_a_lost_answer_is_found_in_the_history(rivals, s3_proxy):
+    ours, theirs = rivals
+    s3_proxy.fail(lambda: add(theirs, b"b") or "lose answer", method="PUT")
+    add(ours, b"a")
+    assert theirs.get("k") == b"ab"
+
+
+def test_a_lost_request_is_missed_in_the_history(rivals, s3_proxy):
+    ours, theirs = rivals
+    s3_proxy.fail("reset", method="PUT")
+    with pytest.raises(Conflict) as caught:
+        add(ours, b"a", lambda: add(theirs, b"b"))
+    assert not caught.value.uncertain
+
+
+def test_a_plain_put_leaves_a_lost_answer_uncertain(rivals, s3_proxy):
+    ours, theirs = rivals
+    s3_proxy.fail(lambda: theirs.put("k", [b"b"], SETTINGS) or "lose answer", method="PUT")
+    with pytest.raises(Conflict) as caught:
+        add(ours, b"a")
+    assert caught.value.uncertain
+
+
+def test_a_server_without_conditional_puts_is_named(s3_proxy):
+    s3_proxy.fault = lambda request: 501 if "if-none-match" in request.headers else None
+    with pytest.raises(StorageError, match="'conditional_put': 'disabled'"):
+        add(store_at(s3_proxy.s3), b"a")
+    add(store_at(s3_proxy.s3, conditional_put="disabled"), b"a")
+
+
+def test_large_writes_go_in_parts_and_are_aborted(s3_proxy):
+    store = store_at(s3_proxy.s3)
+    with store.begin("k", SETTINGS) as writer:
+        writer.append([bytes(17 << 20)])
+    methods = [request.method for request in s3_proxy.requests]
+    assert (methods[0], methods[-1]) == ("POST", "DELETE")
+    assert store.get("k") is None
+
+
+def test_only_silence_times_out(s3):
+    assert store_at(s3).store.client_options.items() >= {"timeout": "1d", "read_timeout": "60s"}.items()
+    assert store_at(s3, timeout=5).store.client_options["timeout"] == "5000ms"
+
+
+def test_403_and_a_missing_bucket_are_not_absence(s3_proxy):
+    s3 = s3_proxy.s3
+    s3_proxy.fail(403, 403, (403, {}, b"<Error><Code>SignatureDoesNotMatch</Code></Error>"))
+    with pytest.raises(PermissionError, match="forbidden_as_missing"):
+        store_at(s3).get("k")
+    assert store_at(s3, forbidden_as_missing=True).get("k") is None
+    with pytest.raises(PermissionError, match="SignatureDoesNotMatch"):
+        store_at(s3, forbidden_as_missing=True).get("k")
+    with pytest.raises(StorageError, match="NoSuchBucket"):
+        ObjectStore.from_url("s3://no-such-bucket", s3.options).get("k")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (301, {"x-amz-bucket-region": "eu-west-2"}, b""),
+        (400, {}, b"<Error><Code>AuthorizationHeaderMalformed</Code><Region>eu-west-2</Region></Error>"),
+    ],
+)
+def test_the_right_region_is_found(s3_proxy, answer):
+    def elsewhere(request):
+        return (404, {}, b"") if "/eu-west-2/" in request.headers.get("authorization", "") else answer
+
+    s3_proxy.fault = elsewhere
+    assert store_at(s3_proxy.s3).get("k") is None
+
+
+def test_an_unknown_region_is_named(s3_proxy):
+    s3_proxy.fault = lambda request: 301
+    with pytest.raises(StorageError, match="another region"):
+        store_at(s3_proxy.s3).get("k")
+
+
+def test_spellings(s3_proxy):
+    s3 = s3_proxy.s3
+    keys = {"aws_access_key_id": s3.options["key"], "aws_secret_access_key": s3.options["secret"]}
+    blazarr.create_array(s3.url, data=np.arange(3), storage_options=s3.options)
+    for options in (
+        {"client_kwargs": keys | {"endpoint_url": s3.endpoint, "region_name": "us-east-1"}, "anon": False},
+        {"config": s3.obstore().config, "client_options": {"allow_http": True}},
+    ):
+        assert blazarr.open(s3.url, storage_options=options)[:].tolist() == [0, 1, 2]
+    for store in (s3.obstore(), ObjectStore(store=s3.obstore())):
+        assert blazarr.open(store)[:].tolist() == [0, 1, 2]
+    s3_proxy.fail(404)
+    ObjectStore.from_url(s3.url, {"anon": True, "endpoint_url": s3.endpoint}).get("k")
+    assert "authorization" not in s3_proxy.requests[-1].headers
+    with pytest.raises(ValueError, match="'secert'"):
+        store_at(s3, secert="x")
+
+
+@pytest.mark.parametrize(
+    ("url", "options"),
+    [("gs://bucket/a", {"token": "anon"}), ("az://bucket/a", {"account_name": "me", "account_key": "a2V5"})],
+)
+def test_google_and_azure_read_from_a_plain_server(tmp_path, url, options):
+    values = np.arange(64, dtype="u1")
+    blazarr.create_array(tmp_path / "bucket/a", data=values, chunks=(2,), shards=(64,))
+    with FileServer(tmp_path, last_modified=True, ranges=True if "gs" in url else "no suffix") as server:
+        z = blazarr.open_array(url, mode="r", storage_options=options | {"endpoint_url": server.url})
+        assert z[5] == 5
+        assert np.array_equal(z[:], values)
+
+
+def test_a_given_endpoint_beats_the_environment(s3_proxy, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", s3_proxy.direct.endpoint)
+    store_at(s3_proxy.s3).get("k")
+    assert len(s3_proxy.requests) == 1
+
+
+def test_an_azure_connection_string():
+    text = "DefaultEndpointsProtocol=https;AccountName=me;AccountKey=a2V5=="
+    config = store_arguments("abfs://box/a", {"connection_string": text})[1]["config"]
+    assert config == {"container_name": "box", "account_name": "me", "account_key": "a2V5=="}
+
+
+@pytest.mark.parametrize("source", ["keys", "process"])
+def test_profiles(s3, tmp_path, monkeypatch, source):
+    key, secret = s3.options["key"], s3.options["secret"]
+    (tmp_path / "keys.json").write_text(f'{{"Version":1,"AccessKeyId":"{key}","SecretAccessKey":"{secret}"}}')
+    lines = {
+        "keys": f"aws_access_key_id = {key}\naws_secret_access_key = {secret}",
+        "process": f"credential_process = cat {tmp_path / 'keys.json'}",
+    }
+    (tmp_path / "config").write_text(f"[profile lab]\nendpoint_url = {s3.endpoint}\n{lines[source]}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "none"))
+    for name in s3.environment.keys() - {"AWS_EC2_METADATA_DISABLED"}:
+        monkeypatch.delenv(name, raising=False)
+    store = ObjectStore.from_url(s3.url, {"profile": "lab"})
+    # Before any request, so that none can go elsewhere.
+    assert store.store.config["endpoint"] == s3.endpoint and store.store.credential_provider
+    store.put("k", [b"1"], SETTINGS)
+    assert secret.encode() not in pickle.dumps(store)
+    monkeypatch.setenv("AWS_PROFILE", "lab")
+    assert store_arguments(s3.url, {})[1]["credential_provider"].name == "lab"
+    with pytest.raises(ValueError, match="no AWS profile 'other'"):
+        ObjectStore.from_url(s3.url, {"profile": "other"})
+
+
+@pytest.mark.parametrize("status", [400, 403, 500])
+def test_secrets_are_never_shown(s3_proxy, status):
+    options = (
+        s3_proxy.s3.options | QUICK | {"key": "hush-key", "secret": "hush-secret", "token": "hush-token"}
+    )
+    body = b"<Error><Message>no hush-key</Message><Token-0>hush-token</Token-0></Error>"
+    s3_proxy.fault = lambda request: (status, {}, body)
+    store = ObjectStore.from_url(s3_proxy.s3.url, options)
+    calls = [
+        store.get,
+        store.walk,
+        lambda key: store.put(key, [b"1"], SETTINGS),
+        lambda key: add(store, b"1"),
+    ]
+    calls += [lambda key: store.delete(key, SETTINGS), lambda key: blazarr.open(store, mode="r")]
+    calls += [lambda key: ObjectStore.from_url(s3_proxy.s3.url, options | {"anon": options["secret"]})]
+    for call in calls:
+        with pytest.raises((OSError, ValueError)) as caught:
+            call("k")
+        error, shown = caught.value, repr(store) + "".join(traceback.format_exception(caught.value))
+        while error := error.__context__:
+            shown += repr(error)
+        assert "hush" not in shown
+
+
+def test_a_forked_child_carries_on_through_botocore(s3):
+    z = blazarr.create_array(s3.url, data=np.arange(8), chunks=(2,), shards=(4,), storage_options=s3.options)
+
+    def child():
+        assert z[5] == 5
+        blazarr.open(s3.url, storage_options=s3.options)[1] = 10
+
+    fork(child)()
+    assert z[:3].tolist() == [0, 10, 2]
+
+
+def test_a_forked_child_without_another_client_raises_at_once(s3):
+    stores = [store_at(s3), ObjectStore(obstore.store.MemoryStore())]
+    stores[0].get("k")
+
+    def child():
+        sys.modules["blazarr.storage.boto_client"] = None
+        for store in stores:
+            with pytest.raises(StorageError, match="'spawn' or 'forkserver'"):
+                store.get("k")
+
+    fork(child)()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows the names of threads")
+def test_a_parent_that_used_obstore_by_itself_is_noticed(tmp_path):
+    code = """
+        import os, signal, sys, blazarr, obstore.store
+        theirs = obstore.store.LocalStore(sys.argv[1])
+        for _ in range(2):
+            if os.fork() == 0:
+                signal.alarm(20)
+                try:
+                    print(blazarr.storage.ObjectStore(theirs).get("absent"), flush=True)
+                except OSError as error:
+                    print("spawn" in str(error), flush=True)
+                os._exit(0)
+            os.wait()
+            theirs.put("k", b"1")
+    """
+    assert output_of(python(code, tmp_path)).split() == ["None", "True"]

@@ -1,0 +1,90 @@
+import pickle
+
+import pytest
+
+from blazarr.config import Settings
+from blazarr.errors import ReadOnlyError
+from blazarr.storage import FsspecStore, LocalStore, MemoryStore, ObjectStore, StorePath, ZipStore
+from blazarr.storage.locks import KeyLock
+from blazarr.storage.resolve import resolve
+from tests.support.processes import fork
+
+SETTINGS = Settings()
+
+
+def test_spellings_of_a_directory(tmp_path):
+    folder = tmp_path / "a b"
+    for spelling in (
+        folder,
+        str(folder),
+        f"{folder}/",
+        folder.as_uri(),
+        f"file://{folder}",
+        LocalStore(folder),
+    ):
+        assert resolve(spelling, "/x/y/", mode="a") == StorePath(LocalStore(folder), "x/y")
+    assert not folder.exists()
+
+
+def test_zip_paths(tmp_path):
+    (tmp_path / "folder.zip").mkdir()
+    assert type(resolve(tmp_path / "folder.zip", mode="a").store) is LocalStore
+    with resolve(tmp_path / "x.ZIP", mode="w").store as store:
+        store.put("a/b", [b"1"], SETTINGS)
+    assert resolve(f"{tmp_path}/x.ZIP/a", "b", mode="r") == StorePath(ZipStore(tmp_path / "x.ZIP"), "a/b")
+
+
+def test_store_paths_join_and_pickle(tmp_path):
+    place = resolve(StorePath(LocalStore(tmp_path), "a"), "b", mode="r") / "c"
+    assert place.read_only and place.key("zarr.json") == "a/b/c/zarr.json"
+    assert str(place) == f"file://{tmp_path}/a/b/c"
+    assert pickle.loads(pickle.dumps(place)) == place
+    with pytest.raises(ValueError, match=r"\.\."):
+        place / "../x"
+
+
+def test_refusals(tmp_path):
+    for wrong in (3, b"path", ["a"], object()):
+        with pytest.raises(TypeError, match="a store must be"):
+            resolve(wrong, mode="r")
+    with pytest.raises(TypeError, match="storage_options"):
+        resolve(tmp_path, mode="r", storage_options={"anon": True})
+    with pytest.raises(ValueError, match="mode"):
+        resolve(tmp_path, mode="rw")
+    with pytest.raises(ReadOnlyError):
+        resolve(LocalStore(tmp_path, read_only=True), mode="w")
+    for kind in (LocalStore, MemoryStore, ZipStore, ObjectStore, FsspecStore):
+        with pytest.raises(TypeError, match="int"):
+            kind(3)
+
+
+def test_other_libraries_local_stores_get_the_lock_protocol(tmp_path):
+    zarr, fsspec, obstore = map(pytest.importorskip, ("zarr", "fsspec", "obstore.store"))
+    theirs = zarr.storage.LocalStore(tmp_path)
+    for source in (theirs, fsspec.get_mapper(str(tmp_path)), obstore.LocalStore(tmp_path)):
+        assert resolve(source, mode="a").store == LocalStore(tmp_path)
+    place = resolve(zarr.storage.StorePath(theirs, "a"), "b", mode="r")
+    assert place.path == "a/b" and place.store.origin is theirs
+
+
+def test_a_upath():
+    path = pytest.importorskip("upath").UPath("memory://upath/x")
+    resolve(path, mode="a").store.put("k", [b"1"], SETTINGS)
+    assert (path / "k").read_bytes() == b"1"
+
+
+def test_memory_stores_on_one_dict_are_one_store():
+    objects = {}
+    first, second = MemoryStore(objects), resolve(objects, mode="a").store
+    assert first.url() == second.url() != MemoryStore().url()
+    assert pickle.loads(pickle.dumps(first)).url() != first.url()
+    first.put("k", [b"1"], SETTINGS)
+    versions = [first.open("k").version, second.open("k").version]
+    objects["k"] = b"2"
+    assert versions[0] == versions[1] != first.open("k").version
+
+
+def test_thread_locks_are_free_in_a_forked_child():
+    store = MemoryStore({"k": b"1"})
+    with store.begin("k", SETTINGS) as writer, writer.previous(), KeyLock(MemoryStore):
+        fork(lambda: store.with_read_only(False).put("k", [b"2"], SETTINGS))()

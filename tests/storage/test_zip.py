@@ -1,0 +1,172 @@
+import gc
+import io
+import os
+import random
+import tracemalloc
+import warnings
+import zipfile
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.config import Settings
+from blazarr.errors import CorruptChunkError, StorageError
+from blazarr.storage import ZipStore, files
+from tests.support.processes import fork, output_of, python
+
+SETTINGS = Settings()
+METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "x.zip"
+
+
+def make(target, entries, method=zipfile.ZIP_STORED):
+    with warnings.catch_warnings(action="ignore"), zipfile.ZipFile(target, "w", method) as archive:
+        for name, data in entries:
+            archive.writestr(name, data)
+
+
+def contents(path):
+    with zipfile.ZipFile(path) as archive:
+        return sorted((name, archive.read(name)) for name in archive.namelist())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_data_descriptors_duplicates_and_names_that_lead_outside(path, method):
+    class Pipe(io.BytesIO):
+        def seek(self, *arguments):
+            raise OSError
+
+    pipe = Pipe()
+    outside = [("../up", b"x"), ("a/../../up", b"x"), ("a\\..\\..\\up", b"x")]
+    make(pipe, [("a/", b""), ("a/k", b"old"), ("a/k", b"new" * 999), ("./b", b"1"), *outside], method)
+    path.write_bytes(b"a prefix, as of a self-extracting file" + pipe.getvalue())
+    assert zipfile.ZipFile(path).getinfo("a/k").flag_bits & 8
+    for store in (ZipStore(path), ZipStore(io.BytesIO(pipe.getvalue()))):
+        assert dict(store.walk("")) == {"a/k": 2997, "b": 1}
+        assert store.get("a/k") == b"new" * 999
+
+
+def test_a_zip_of_a_folder_opens_with_or_without_the_folder(path):
+    objects = {}
+    blazarr.open_group(objects).create_array("v", data=np.arange(4))
+    make(path, [("__MACOSX/x", b""), *((f"top.zarr/{key}", data) for key, data in objects.items())])
+    for node in (blazarr.open(path, mode="r")["v"], blazarr.open(path, path="top.zarr/v", mode="r")):
+        assert node[:].tolist() == [0, 1, 2, 3]
+
+
+def test_a_bomb_is_inflated_only_as_far_as_it_is_read(path):
+    make(path, [("k", bytes(50 << 20))], zipfile.ZIP_DEFLATED)
+    store = ZipStore(path)
+    tracemalloc.start()
+    data = store.get("k", 100)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert data == bytes(101) and peak < 4 << 20
+
+
+@pytest.mark.parametrize("method", METHODS[:2])
+def test_damage_gives_an_error_or_the_right_bytes(tmp_path, method):
+    rng, good = random.Random(0), io.BytesIO()
+    data = rng.randbytes(60)
+    make(good, [("k", data)], method)
+    errors = 0
+    for position in range(len(good.getvalue())):
+        damaged = bytearray(good.getvalue())
+        damaged[position] ^= 1 << rng.randrange(8)
+        (tmp_path / f"{position}.zip").write_bytes(damaged)
+        try:
+            assert ZipStore(tmp_path / f"{position}.zip").get("k", 1000) in (data, None)
+        except (CorruptChunkError, StorageError):
+            errors += 1
+    assert errors > len(data)
+
+
+def test_rewrites_and_deletes_leave_one_entry_each(path):
+    make(path, [("kept", b"0"), ("k", b"1"), ("k", b"2"), ("gone", b"3")])
+    with ZipStore(path, mode="a") as store:
+        store.put("k", [b"4"], SETTINGS)
+        store.put("k", [b"5"], SETTINGS)
+        store.delete("gone", SETTINGS)
+    assert contents(path) == [("k", b"5"), ("kept", b"0")]
+    with ZipStore(path, mode="w") as store:
+        store.put("only", [b"6"], SETTINGS)
+    assert contents(path) == [("only", b"6")]
+    assert os.listdir(path.parent) == ["x.zip"]
+    with pytest.raises(FileExistsError):
+        ZipStore(path, mode="x")
+
+
+def test_a_plain_path_needs_no_close(path):
+    zarr = pytest.importorskip("zarr")
+    z = blazarr.create_array(path, shape=(6,), chunks=(2,), dtype="u1")
+    z[:] = 1
+    z[1:4] = 0
+    assert blazarr.open(path, mode="r")[:].tolist() == [1, 0, 0, 0, 1, 1]
+    del z
+    gc.collect()
+    with zarr.storage.ZipStore(path) as store:
+        assert zarr.open_array(store, mode="r")[:].tolist() == [1, 0, 0, 0, 1, 1]
+
+
+def test_changes_are_saved_at_exit(path):
+    code = "import sys, blazarr; z = blazarr.zeros(4, store=sys.argv[1], dtype='u1'); z[:] = 7"
+    output_of(python(code, path))
+    assert blazarr.open(path, mode="r")[:].tolist() == [7] * 4
+
+
+def test_failed_calls_destroy_nothing(path, monkeypatch):
+    make(path, [("k", b"1")])
+    with suppress(ValueError, TypeError), ZipStore(path, mode="w") as store:
+        blazarr.create_array(store, shape=(-1,), dtype="u1")
+    assert contents(path) == [("k", b"1")]
+
+    def full_disk(fd):
+        raise OSError("no space")
+
+    store = ZipStore(path, mode="a")
+    store.put("k", [b"2"], Settings(durable=True))
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="no space"):
+        patch.setattr(files, "sync", full_disk)
+        store.close()
+    assert contents(path) == [("k", b"1")]
+    store.close()
+    assert contents(path) == [("k", b"2")]
+
+
+def test_a_file_that_is_not_a_zip_is_named_and_kept(path):
+    path.write_bytes(b"something else")
+    with pytest.raises(StorageError, match="x.zip is not a readable zip"):
+        blazarr.open(path, mode="w", shape=(1,), dtype="u1")
+    assert path.read_bytes() == b"something else"
+
+
+def test_a_deleted_zip_stays_deleted(path):
+    old = blazarr.array([1, 2], store=path)
+    path.unlink()
+    assert blazarr.array([3], store=path)[:].tolist() == [3]
+    path.unlink()
+    old.store.close()
+    assert os.listdir(path.parent) == []
+
+
+def test_other_processes_may_read_but_not_write(path):
+    make(path, [("k", b"1")])
+    with ZipStore(path, mode="a") as store:
+        store.put("k", [b"2"], SETTINGS)
+
+        def child():
+            assert store.get("k") == b"2"
+            with pytest.raises(StorageError, match="only by the process that opened it"):
+                store.put("k", [b"3"], SETTINGS)
+            with pytest.raises(StorageError, match="another process is writing"):
+                ZipStore(path, mode="a").put("k", [b"3"], SETTINGS)
+            store.close()
+
+        fork(child)()
+    assert contents(path) == [("k", b"2")]
