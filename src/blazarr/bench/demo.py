@@ -37,7 +37,7 @@ class Outcome:
 
 
 def run(path: str | None) -> Outcome:
-    source = _open(path) if path else waves(_GENERATED_SHAPE, "u2")
+    source: Any = _open(path) if path else waves(_GENERATED_SHAPE, "u2")
     room = min(_MOST_BYTES, (available_memory() or 8 * _MOST_BYTES) // 8)
     itemsize = max(source.dtype.itemsize, 64 if source.dtype.kind in "OT" else 1)
     corner = _halved(source.shape, room // itemsize)

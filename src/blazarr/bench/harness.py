@@ -118,6 +118,7 @@ class Trial:
 
     def run(self, expected: Any, *, check: bool = False) -> Sample:
         with self.array() as url:
+            _touch_memory(self.case.task.nbytes)
             for process in self.processes:
                 process.send(calls.run, url, expected)
             parts = [process.receive() for process in self.processes]
@@ -128,7 +129,8 @@ class Trial:
         return dict(parts[0]) | span | totals
 
     def close(self) -> None:
-        if self.lab.idle is not None and not self.failure and len(self.processes) == 1:
+        sound = self.failure is None or isinstance(self.failure, Skip)
+        if self.lab.idle is not None and sound and len(self.processes) == 1:
             self.lab.idle[self.entrant] = self.processes
         else:
             for process in self.processes:
@@ -139,7 +141,7 @@ class Trial:
 
     def row(self) -> Row:
         entrant = self.entrant
-        row = {
+        row: Row = {
             "case": self.case.name,
             "library": entrant.library.name,
             "version": entrant.version,
@@ -161,12 +163,21 @@ class Trial:
         return row | {"seconds": statistics.median(times)} | spread | self.found
 
 
+def _touch_memory(nbytes: int) -> None:
+    """Use and free what the next run may need.
+
+    Virtual machines hand idle memory back to their host, and it is many times slower when next touched.
+    Without this, that cost would fall on whichever library came next.
+    """
+    size = min(3 * nbytes + (16 << 20), (available_memory() or 0) // 2)
+    np.empty(size, "u1")[::4096] = 0
+
+
 def measure(lab: Lab, case: Case) -> list[Row]:
     trials = [Trial(lab, case, entrant, case.task) for entrant in case.entrants]
     if case.limit:
         trials.append(Trial(lab, case, lab.limit, case.limit))
     lab.discard_stored(keep=case.task.layout)
-    case.warm_up &= not lab.options.quick
     expected: list[Any] = []  # worked out once, while the first processes load
     if reason := lab.shortage(case.task.memory, 0 if case.url else case.task.layout.nbytes):
         for trial in trials:

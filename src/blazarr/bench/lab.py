@@ -46,7 +46,7 @@ class Lab:
         self.limit = Entrant(Limit, self.environments[0])
         # Most real files come from zarr-python, so it writes those that everyone reads.
         self.writers: Sequence[str] = ("zarr-fused", "zarr", "tensorstore", "blazarr")
-        self.checkers: Sequence[str] = ("tensorstore", "zarrs", "zarr", "blazarr")
+        self.checkers: Sequence[str] = ("tensorstore", "zarr-fused", "zarr", "blazarr")
         self.variables: dict[str, str] = {}  # for the environment of measuring processes
         self.idle: dict[Entrant, list[Process]] | None = None
         self._assistants: dict[str, Process] = {}
@@ -135,22 +135,20 @@ class Lab:
             entrant = Entrant(LIBRARIES[name], self.environments[0])
             if entrant.refusal(task, url):
                 continue
-            process = self._assistants.pop(name, None)
+            process = self._assistants.get(name)
             process = process or Process(entrant.environment.executable, self.options.timeout)
+            self._assistants[name] = process
             try:
                 process.call(calls.use, entrant.library)
-                result = process.call(call, url, *arguments)
-            except BaseException as error:
-                process.close()
-                if not isinstance(error, Failure):
-                    raise
+                return name, process.call(call, url, *arguments)
+            except Failure as error:
                 reason = f"{name}, preparing or checking the data: {error}"
-                if isinstance(error, Died | Skip):
-                    continue
-                break
-            if task.layout.nbytes > 1 << 30:  # allocators keep memory that the measurements need
-                process.close()
-            else:
-                self._assistants[name] = process
-            return name, result
+                if isinstance(error, Died):
+                    del self._assistants[name]
+                elif not isinstance(error, Skip):
+                    break
+            finally:
+                # Allocators keep memory that the measurements need.
+                if task.layout.nbytes >= 1 << 30 and self._assistants.pop(name, None):
+                    process.close()
         raise Failure(reason)

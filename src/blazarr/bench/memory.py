@@ -6,8 +6,10 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from blazarr.bench.entrants import Environment
 from blazarr.bench.harness import Case, Trial, measure_all
 from blazarr.bench.lab import Lab
 from blazarr.bench.process import Failure
@@ -16,6 +18,7 @@ from blazarr.bench.results import Row, redact
 from blazarr.bench.units import size_text, time_text
 from blazarr.bench.worker import calls
 from blazarr.bench.worker.layout import Layout
+from blazarr.bench.worker.meters import cores
 from blazarr.bench.worker.tasks import Read, Write
 
 ABOUT = (
@@ -43,49 +46,54 @@ def run(lab: Lab, *, size: int | None, compress: bool | None, profiles: Path | N
                 {"work": work, **vars(layout)},
                 warm_up=False,
                 prime=True,
-                afterwards=lambda trial: _profile(trial, profiles or Path(temporary), draw=bool(profiles)),
+                afterwards=lambda trial: _profile(trial, profiles or Path(temporary)),
             )
             for layout in layouts
             for work, task in (("write", Write), ("read", Read))
         ]
         rows = measure_all(lab, cases)
+    pythons = {environment.name: environment for environment in lab.environments}
+    recorded = [row for row in rows if "profile" in row]
+    lab.progress("flame graphs", len(cases), len(cases) + 1)
     for row in succeeded(rows):
         row["extra_copies"] = row["extra_bytes"] / row["bytes"]
+        if not profiles:
+            row.pop("profile", None)
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(lambda row: _draw(row, pythons[row["environment"]]), recorded if profiles else []))
     return rows
 
 
-def _profile(trial: Trial, folder: Path, *, draw: bool) -> None:
-    """One more run, under memray, which would have disturbed the others. Its faults cost only the profile."""
+def _profile(trial: Trial, folder: Path) -> None:
+    """One more run, under memray, which would have disturbed the others. A fault costs only the profile."""
     entrant = trial.entrant
     if "memray" not in entrant.environment.packages:
         trial.found["profile_note"] = "memray is not installed"
         return
     name = re.sub(r"[^\w.]+", "-", f"{entrant.library.name} {entrant.environment.name} {trial.case.name}")
-    capture, graph = folder.absolute() / f"{name}.bin", folder.absolute() / f"{name}.html"
+    capture = folder.absolute() / f"{name}.bin"
     folder.mkdir(parents=True, exist_ok=True)
     capture.unlink(missing_ok=True)
     try:
         with trial.array() as url:
             peak = trial.processes[0].call(calls.profile, url, str(capture))
-        result = 0 if trial.task.writes else trial.task.nbytes
-        trial.found |= {"heap_peak_bytes": peak, "heap_copies": max(0, peak - result) / trial.task.nbytes}
-        if draw:
-            command = [
-                entrant.environment.executable,
-                "-m",
-                "memray",
-                "flamegraph",
-                "-f",
-                "-o",
-                graph,
-                capture,
-            ]
-            if entrant.environment.release("memray") >= (1, 19):
-                command.append("--no-web")
-            subprocess.run(command, check=True, capture_output=True, timeout=trial.lab.options.timeout)
-            trial.found |= {"profile": str(capture), "flame_graph": str(graph)}
-    except (Failure, subprocess.SubprocessError) as error:
+    except Failure as error:
         trial.found["profile_note"] = redact(f"memray failed: {error}")
+        return
+    copies = max(0, peak / trial.task.nbytes - (not trial.task.writes))
+    trial.found |= {"profile": str(capture), "heap_peak_bytes": peak, "heap_copies": copies}
+
+
+def _draw(row: Row, environment: Environment) -> None:
+    graph = str(Path(row["profile"]).with_suffix(".html"))
+    command = [environment.executable, "-m", "memray", "flamegraph", "--force", "-o", graph, row["profile"]]
+    if environment.release("memray") >= (1, 19):
+        command.append("--no-web")
+    drawing = subprocess.run(command, capture_output=True, text=True)
+    if drawing.returncode:
+        row["profile_note"] = redact(f"memray drew no flame graph: {drawing.stderr[-200:]}")
+    else:
+        row["flame_graph"] = graph
 
 
 def tables(rows: Sequence[Row]) -> list[Table]:

@@ -21,7 +21,7 @@ from blazarr.bench.worker.tasks import Pixels
 
 ABOUT = "Opening one level of an image pyramid and reading single random pixels, directly and through dask."
 DASK_POWERS = tuple(range(10, 33))
-_SECONDS_PER_RUN = 0.25  # after this a run stops, however few of its pixels it has read
+_SECONDS_PER_RUN = 0.15  # after this a run stops, however few of its pixels it has read
 
 
 class _Level(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from blazarr.bench.harness import Case, measure_all
@@ -32,19 +33,18 @@ def run(
     if not pairs:
         raise BenchError("no pairing has at least as many chunks as shards")
     halves = [("write", Write)] * (write or not read) + [("read", Read)] * (read or not write)
+    large = 4 * math.prod(shape) >= 1 << 30
+    warm_up = not (large or lab.options.quick)  # at full size it costs much and changes little
     cases = []
     for chunks, shards in pairs:
         layout = _layout(shape, chunks, shards)
         for work, task in halves:
             parameters = {"work": work, "chunks_per_dim": chunks, "shards_per_dim": shards, **vars(layout)}
             name = f"{work}, {chunks}³ chunks in {shards}³ shards"
-            # At this size a warm-up costs much and changes little.
-            cases.append(
-                Case(name, task(layout), lab.entrants(), parameters, warm_up=layout.nbytes < 1 << 30)
-            )
+            cases.append(Case(name, task(layout), lab.entrants(), parameters, warm_up=warm_up))
     nbytes = cases[0].task.nbytes
     lab.require(memory=nbytes, space=2 * nbytes)
-    if nbytes >= 1 << 30:  # the others may need several times the volume in memory
+    if large:  # the others may need several times the volume in memory
         lab.writers, lab.checkers = ("blazarr",), ("blazarr", "zarrista", "zarr", "tensorstore")
     with lab.sharing_processes(lab.options.quick):
         return measure_all(lab, cases)
@@ -62,7 +62,16 @@ def _layout(shape: tuple[int, ...], chunks_per_dim: int, shards_per_dim: int) ->
 
 
 def tables(rows: Sequence[Row]) -> list[Table]:
-    return [grid("Speed in GB/s: median (least–greatest)", rows, speed_text, across="case")]
+    halves: dict[str, list[Row]] = {}
+    for row in rows:
+        work, _, pairing = row["case"].partition(", ")
+        halves.setdefault(work, []).append(
+            row | {"case": pairing.replace(" chunks", "").replace(" shards", "")}
+        )
+    title = "{} speed in GB/s, by chunks in shards: median (least–greatest)"
+    return [
+        grid(title.format(work.title()), found, speed_text, across="case") for work, found in halves.items()
+    ]
 
 
 def charts(rows: Sequence[Row]) -> list[Chart]:

@@ -34,8 +34,9 @@ class _Main(LazyGroup):
     """Ends every error with one line on stderr: status 2 for wrong usage, else 1."""
 
     def main(self, *args: Any, **kwargs: Any) -> NoReturn:
+        kwargs["standalone_mode"] = False
         try:
-            status = super().main(*args, **kwargs | {"standalone_mode": False})
+            status = super().main(*args, **kwargs)
         except click.UsageError as error:
             if type(error).__name__ == "NoArgsIsHelpError":  # click 8.2 and later
                 error.show()

@@ -165,7 +165,9 @@ def bar_chart(
     bars = []
     for row in succeeded(rows):
         middle = value(row, row["seconds"])
-        low, high = sorted(value(row, row.get(end, row["seconds"])) for end in ("min_seconds", "max_seconds"))
+        low, high = sorted(
+            value(row, row.get(end) or row["seconds"]) for end in ("min_seconds", "max_seconds")
+        )
         spread = (low, high) if high > low else None
         bars.append(Bar(label(row), middle, text(middle), spread, "blazarr" in row["library"]))
     bars.sort(key=lambda bar: bar.value or 0, reverse=more_is_better)

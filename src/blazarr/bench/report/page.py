@@ -13,7 +13,8 @@ from blazarr.bench.results import Run
 from blazarr.bench.units import size_text
 
 _STYLE = """
-body { margin: 0; background: #f5f6f8; color: #1f2430; font: 15px/1.5 system-ui, Helvetica, Arial, sans-serif }
+body { margin: 0; background: #f5f6f8; color: #1f2430;
+  font: 15px/1.5 system-ui, Helvetica, Arial, sans-serif }
 main { max-width: 1180px; margin: auto; padding: 28px 20px 60px }
 h1 { font-size: 28px; margin: 0 0 4px }
 h2 { font-size: 21px; margin: 36px 0 4px; padding-left: 10px; border-left: 4px solid #e8590c }
@@ -56,8 +57,8 @@ def save_page(path: str | Path, title: str, runs: Mapping[str, Run], sections: S
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<link rel="icon" href="data:,"><title>{escape(title)}</title><style>{_STYLE}</style>'
     )
-    content = "\n".join(body)
-    page = f'<!doctype html>\n<html lang="en"><head>{head}</head>\n<body><main>\n{content}\n</main></body></html>\n'
+    content = "\n".join(["<body><main>", *body, "</main></body>"])
+    page = f'<!doctype html>\n<html lang="en"><head>{head}</head>\n{content}</html>\n'
     Path(path).write_text(page, encoding="utf-8")
 
 

@@ -50,7 +50,7 @@ class Workload(NamedTuple):
 
         layout = self.layout
         chunks, shape = shrink(layout.chunks), shrink(layout.shape)
-        if math.prod(chunks) < 1024:  # keep tiny chunks as they are, and have fewer
+        if math.prod(chunks) < 512:  # keep tiny chunks as they are, and have fewer
             chunks = tuple(map(min, layout.chunks, shape))
 
         def whole_chunks(lengths: tuple[int, ...]) -> tuple[int, ...]:
@@ -65,7 +65,7 @@ class Workload(NamedTuple):
         layout = self.layout
         axis = next(axis for axis, length in enumerate(layout.shape) if length > 1)
         shape = (*layout.shape[:axis], layout.shape[axis] * factor, *layout.shape[axis + 1 :])
-        chunks = shape if layout.chunks == layout.shape else layout.chunks
+        chunks = shape if layout.chunks == layout.shape and not layout.shards else layout.chunks
         return self._replace(layout=dataclasses.replace(layout, shape=shape, chunks=chunks))
 
 

@@ -154,7 +154,7 @@ def _scale(rows: Sequence[Row]) -> Table:
             line += [size_text(row["extra_bytes"]) for row in (small, large)]
         lines.append(line + [""] * (7 - len(line)))
     columns = ["row", "library", "×1, ms", f"×{factor}, ms", "time per byte", "extra ×1", f"extra ×{factor}"]
-    note = f"Time per byte is that at ×{factor} over that at ×1. Extra is the growth of peak memory, less the result."
+    note = f"Time per byte: at ×{factor} over at ×1. Extra: the growth of peak memory, less the result."
     return Table("Scale", columns, lines, [note], text_columns=2)
 
 

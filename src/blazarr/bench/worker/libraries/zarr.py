@@ -12,7 +12,7 @@ from .base import REQUESTS_IN_FLIGHT, Library, OpenArray
 
 class Zarr(Library):
     name = "zarr"
-    packages = ("zarr>=2",)
+    packages: ClassVar[tuple[str, ...]] = ("zarr>=2",)
     schemes: ClassVar[tuple[str, ...] | None] = None
     s3_package: ClassVar[str | None] = "s3fs"
     pipeline: ClassVar[str | None] = None

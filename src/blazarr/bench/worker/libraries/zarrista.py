@@ -6,13 +6,13 @@ import asyncio
 import itertools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..layout import Selection
 from . import stores
-from .base import REQUESTS_IN_FLIGHT, BoxArray, Library, OpenArray
+from .base import REQUESTS_IN_FLIGHT, BoxArray, Library, OpenArray, Unsupported
 
 
 class _Array(BoxArray):
@@ -72,8 +72,8 @@ class _AsyncArray(_Array):
 
 class Zarrista(Library):
     name = "zarrista"
-    packages = ("zarrista",)
-    schemes = ("file",)
+    packages: ClassVar[tuple[str, ...]] = ("zarrista",)
+    schemes: ClassVar[tuple[str, ...]] = ("file",)
 
     def set_up(self) -> None:
         import zarrista
@@ -90,7 +90,9 @@ class ZarristaObstore(Zarrista):
     schemes = ("file", "s3")
 
     def open(self, url: str, zarr_format: int, *, write: bool) -> OpenArray:
-        store = stores.icechunk_session(url, write=False) if self.icechunk else stores.obstore_at(url)
+        return self._open(stores.obstore_at(url), url)
+
+    def _open(self, store: Any, url: str) -> OpenArray:
         # Here the target also bounds the requests in flight.
         target = REQUESTS_IN_FLIGHT if "://" in url else self.threads
         return _AsyncArray(_wait(self.zarrista.AsyncArray.open, store), target)
@@ -101,3 +103,13 @@ class ZarristaIcechunk(ZarristaObstore):
     packages = ("zarrista", "icechunk>=1")
     can_write = False
     icechunk = True
+
+    def open(self, url: str, zarr_format: int, *, write: bool) -> OpenArray:
+        try:
+            return self._open(stores.icechunk_session(url, write=False), url)
+        except ValueError as error:
+            if "reconstruct icechunk Session" not in str(error):
+                raise
+            raise Unsupported(
+                "this zarrista cannot take sessions of the installed icechunk release"
+            ) from None
