@@ -19,8 +19,8 @@ from xarray.core import indexing
 from blazarr.api import open_group
 from blazarr.array import Array
 from blazarr.async_array import _run
-from blazarr.codecs.sharding import nested_specs
 from blazarr.codecs.registry import split_codecs
+from blazarr.codecs.sharding import nested_specs
 from blazarr.errors import BaseZarrError, GroupNotFoundError
 from blazarr.format import normalize_path
 from blazarr.group import Group
@@ -156,7 +156,10 @@ def _dimensions(array: Array) -> tuple[str | None, ...]:
     if metadata.zarr_format == 3:
         names, source = metadata.dimension_names or (), "dimension_names"
     else:
-        names, source = metadata.attributes.get(_DIMENSIONS), f"the attribute {_DIMENSIONS} or NCZarr metadata"
+        names, source = (
+            metadata.attributes.get(_DIMENSIONS),
+            f"the attribute {_DIMENSIONS} or NCZarr metadata",
+        )
         if names is None:
             names = _nczarr_dimensions({**metadata.documents()[".zarray"], **metadata.attributes})
     if not isinstance(names, list | tuple) or len(names) != array.ndim:
@@ -181,7 +184,9 @@ def _layout(array: Array) -> dict[str, Any]:
     """Chunks and codecs as zarr-python takes them, since `to_zarr` hands them to it."""
     chunks, shards = array.chunks, array.shards
     if array.metadata.zarr_format == 2:
-        return {"chunks": chunks, "shards": None, "filters": array.filters, "compressors": array.compressors}
+        # In v2 xarray saves strings at a fixed width, and a vlen-utf8 filter would make them unreadable.
+        kept = "auto" if array.dtype.kind == "T" else array.filters
+        return {"chunks": chunks, "shards": None, "filters": kept, "compressors": array.compressors}
     specs = list(array.metadata.codecs)
     if shards and len(specs) == 1:
         specs = nested_specs(specs[0].configuration, "codecs")
