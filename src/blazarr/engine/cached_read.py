@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from blazarr.config import Settings
-from blazarr.engine import caches
+from blazarr.engine import caches, pool
 from blazarr.engine.blocks import Block
 from blazarr.engine.read import Read
 from blazarr.engine.stored import StoredArray
@@ -22,27 +22,41 @@ def read(array: StoredArray, settings: Settings, regions: Sequence[Region]) -> N
     if not limit or max(r.cell_count(edges) for r in regions) * (layout.nbytes + caches.ENTRY_BYTES) > limit:
         return Read(array, settings, regions).run()
 
+    shared, cache = caches.shared(array), caches.decoded
+    with cache.lock:
+        undisturbed = None if shared.changes_under_way else shared.changes_begun
+
     def entry(chunk: Edges) -> tuple[str, tuple[object, ...]]:
-        url = array.object_url(array.key_template % array.object_of(chunk))
+        url = shared.object_url(array, array.key_template % array.object_of(chunk))
         return url, (chunk, edges, layout.order, layout.dtype, settings.validate_checksums)
 
     def remember(chunk: Edges, block: Block | None) -> None:
         nbytes = 0 if block is None else block.nbytes
         if block is not None and block.dtype.hasobject:
             nbytes += sum(map(sys.getsizeof, block.flat))
-        caches.decoded.put(*entry(chunk), (None if block is None else np.copy(block),), nbytes, limit, epoch)
+        value = (None if block is None else np.copy(block),)
+        with cache.lock:
+            if shared.changes_begun == undisturbed:
+                cache.put(*entry(chunk), value, nbytes, limit)
 
-    epoch, misses = caches.decoded.epoch, []
+    hits, misses = [], []
     for piece in (piece for region in regions for piece in region.boxes(edges, 1)):
-        found = caches.decoded.get(*entry(piece.cells(edges)[0]))
-        if found is not None and found[0] is not None:
-            layout.unload(found[0], piece)
-        elif found is not None and settings.read_missing_chunks:
+        pool.check()
+        name = entry(piece.cells(edges)[0])
+        found = cache.get(*name)
+        if found is None or (found[0] is None and not settings.read_missing_chunks):
+            misses.append(piece)
+            continue
+        hits.append((name, found))
+        if found[0] is None:
             layout.unload_fill(piece)
         else:
-            misses.append(piece)
+            layout.unload(found[0], piece)
     if misses:
         reading = Read(array, settings, misses)
         reading.observer = remember
         reading.run()
+    # If a write has dropped one of the hits, the later pieces of that object may be of another version.
+    if shared.changes_begun != undisturbed and any(cache.get(*name) is not found for name, found in hits):
+        Read(array, settings, regions).run()
     return None

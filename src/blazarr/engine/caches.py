@@ -1,12 +1,22 @@
-"""What is remembered between calls, for the whole process: shard indexes, and decoded chunks if asked for."""
+"""What is remembered between calls, for the whole process: shard indexes, and decoded chunks if asked for.
+
+An index is kept with its shard's version, so it cannot mislead. A decoded chunk is used without asking the
+store, so writes announce themselves: they drop an object's chunks before touching it, and nothing fetched
+while a write to the array was under way is kept.
+"""
 
 from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections import OrderedDict
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from blazarr.engine.stored import StoredArray
+    from blazarr.engine.stream import ShardStream
 
 INDEX_CACHE_BYTES = 64 << 20
 # Charged for each entry, so that tiny ones are bounded too.
@@ -17,41 +27,34 @@ class ObjectCache:
     """Values derived from stored objects, bounded in bytes; the least recently used go first."""
 
     def __init__(self) -> None:
-        # Counts changes to any object. A value fetched before the latest may be stale, and is not kept.
-        self.epoch = 0
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
         self._entries: OrderedDict[tuple[str, Hashable], tuple[Any, int]] = OrderedDict()
         self._names: dict[str, set[Hashable]] = {}
         self.nbytes = 0
 
     def get(self, url: str, name: Hashable) -> Any:
-        with self._lock:
+        with self.lock:
             entry = self._entries.get((url, name))
             if entry is None:
                 return None
             self._entries.move_to_end((url, name))
             return entry[0]
 
-    def put(
-        self, url: str, name: Hashable, value: Any, nbytes: int, limit: int, epoch: int | None = None
-    ) -> None:
-        with self._lock:
-            if epoch not in (None, self.epoch):
-                return
+    def put(self, url: str, name: Hashable, value: Any, nbytes: int, limit: int) -> None:
+        with self.lock:
             self._drop(url, name)
-            self._entries[url, name] = value, nbytes + ENTRY_BYTES
             self._names.setdefault(url, set()).add(name)
+            self._entries[url, name] = value, nbytes + ENTRY_BYTES
             self.nbytes += nbytes + ENTRY_BYTES
             while self._entries and self.nbytes > limit:
                 self._drop(*next(iter(self._entries)))
 
     def forget(self, url: str | None = None) -> None:
         """Drop what came from one object, or everything."""
-        with self._lock:
-            self.epoch += 1
+        with self.lock:
             for each in list(self._names) if url is None else [url]:
                 for name in list(self._names.get(each, ())):
                     self._drop(each, name)
@@ -69,13 +72,73 @@ indexes = ObjectCache()
 decoded = ObjectCache()
 
 
-def forget_cached(url: str | None = None) -> None:
-    """Call after changing one object, or (with no argument) after deleting or replacing a node."""
-    indexes.forget(url)
-    decoded.forget(url)
+class Shared:
+    """What this process's handles on one array have in common. `decoded.lock` guards the counts."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.changes_under_way = 0
+        self.changes_begun = 0
+        self.has_writer = False
+        self.stream: ShardStream | None = None
+
+    def object_url(self, array: StoredArray, key: str) -> str:
+        return self.url + array.object_url(key).removeprefix(array.url.rstrip("/"))
+
+
+_shared_by_url: weakref.WeakValueDictionary[str, Shared] = weakref.WeakValueDictionary()
+_shared_by_handle: weakref.WeakKeyDictionary[StoredArray, Shared] = weakref.WeakKeyDictionary()
+
+
+def shared(array: StoredArray) -> Shared:
+    found = _shared_by_handle.get(array)
+    if found is None:
+        url = array.url
+        if url.startswith("file://"):  # Links give a folder several names.
+            url = "file://" + os.path.realpath(url.removeprefix("file://"))
+        with decoded.lock:
+            found = _shared_by_handle[array] = _shared_by_url.setdefault(url, Shared(url))
+    return found
+
+
+class changing:
+    """A `with` block in which some of an array's objects may be replaced or deleted."""
+
+    __slots__ = ("_array", "_keys", "_shared")
+
+    def __init__(self, array: StoredArray, keys: Sequence[str]) -> None:
+        self._array, self._keys, self._shared = array, keys, shared(array)
+
+    def __enter__(self) -> None:
+        with decoded.lock:
+            for key in self._keys if decoded.nbytes else ():
+                decoded.forget(self._shared.object_url(self._array, key))
+            self._shared.changes_begun += 1
+            self._shared.changes_under_way += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with decoded.lock:
+            self._shared.changes_under_way -= 1
+        for key in self._keys if indexes.nbytes and self._array.sharding else ():
+            indexes.forget(self._array.object_url(key))
+
+
+def forget_cached() -> None:
+    """Call after deleting or replacing a node."""
+    indexes.forget()
+    with decoded.lock:
+        decoded.forget()
+        for each in list(_shared_by_url.values()):
+            each.changes_begun += 1
+
+
+def _start_afresh() -> None:
+    # Another thread may have been halfway through a change.
+    indexes.start_afresh()
+    decoded.start_afresh()
+    _shared_by_url.clear()
+    _shared_by_handle.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    # Another thread may have been halfway through a change.
-    os.register_at_fork(after_in_child=indexes.start_afresh)
-    os.register_at_fork(after_in_child=decoded.start_afresh)
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from blazarr.engine.objects import map_requests
 from blazarr.engine.read import Read
 from blazarr.engine.stored import StoredArray
 from blazarr.engine.write import Write
+from blazarr.format import load_json
 from blazarr.indexing import Edges, Region, Span
-from blazarr.storage.base import Missing
+from blazarr.storage.base import Conflict, Missing
 
 # With more objects than this along an edge, listing what is stored is cheaper than asking for each.
 _MOST_PROBES = 4096
@@ -28,11 +29,12 @@ def clear_outside(array: StoredArray, stored: Iterable[Edges], shape: Edges, set
     def clear(cell: Edges) -> None:
         if any(cell[axis] * array.object_shape[axis] >= shape[axis] for axis in shrinking):
             key = array.key_template % cell
-            array.store.delete(key, settings)
-            caches.forget_cached(array.object_url(key))
+            with caches.changing(array, [key]):
+                array.store.delete(key, settings)
         else:
             for axis in shrinking:
-                _blank(array, _beyond(array, cell, axis, shape[axis], None), settings)
+                if (region := _beyond(array, cell, axis, shape[axis], None)).size:
+                    Write(array, settings, region).run()
 
     if shrinking:
         map_requests(array.store, clear, list(stored), settings)
@@ -42,37 +44,71 @@ def clear_overhang(array: StoredArray, stored: Iterable[Edges], shape: Edges, se
     """Blank what growing to `shape` would uncover in the edge objects; other writers leave anything there."""
     edges, old = array.object_shape, array.shape
     grid = [range(-(-min(a, b) // edge)) for a, b, edge in zip(old, shape, edges, strict=True)]
+    if not all(grid):
+        return
     growing = [axis for axis, edge in enumerate(edges) if shape[axis] > old[axis] and old[axis] % edge]
     faces = [[along[-1:] if at == axis else along for at, along in enumerate(grid)] for axis in growing]
-    if sum(math.prod(map(len, face)) for face in faces) <= _MOST_PROBES:
+    if sum(math.prod(along.stop - along.start for along in face) for face in faces) <= _MOST_PROBES:
         cells = {cell for face in faces for cell in itertools.product(*face)}
     else:
         cells = {cell for cell in stored if any(all(map(range.__contains__, face, cell)) for face in faces)}
 
     def clear(cell: Edges) -> None:
-        if not _exists(array, cell):
-            return
         for axis in growing:
             region = _beyond(array, cell, axis, old[axis], shape)
-            if not all(_are_blank(array, region, settings)):
-                _blank(array, region, settings)
+            if _holds_values(array, region, settings):
+                _require_same_shape(array)
+                Write(array, settings, region).run()
 
     map_requests(array.store, clear, cells, settings)
 
 
+def clear_box(array: StoredArray, corner: Edges, counts: Edges, settings: Settings) -> None:
+    """Make a box read as the fill value, writing only where it does not."""
+
+    def clear(region: Region) -> None:
+        if _holds_values(array, region, settings):
+            Write(array, settings, region).run()
+
+    map_requests(array.store, clear, _blank(array, corner, counts).boxes(array.object_shape, 1), settings)
+
+
+def _require_same_shape(array: StoredArray) -> None:
+    """Where metadata is swapped and not locked, values beyond the shape may be those of a rival's append."""
+    document = array.store.get(array.metadata_key)
+    if document is None or load_json(document, array.url).get("shape") != list(array.shape):
+        raise Conflict(array.metadata_key)
+
+
 def _beyond(array: StoredArray, cell: Edges, axis: int, start: int, limits: Edges | None) -> Region:
     """The part of an object from `start` on along one axis, and within `limits`, tied to the fill value."""
-    spans = []
+    corner, counts = [], []
     for at, (index, edge) in enumerate(zip(cell, array.object_shape, strict=True)):
         low = max(index * edge, start) if at == axis else index * edge
         high = (index + 1) * edge if limits is None else min((index + 1) * edge, limits[at])
-        spans.append(Span(at, low, 1, max(high - low, 0)))
-    return Region(tuple(spans), np.broadcast_to(array.layout.fill, [span.count for span in spans]))
+        corner.append(low)
+        counts.append(max(high - low, 0))
+    return _blank(array, tuple(corner), tuple(counts))
 
 
-def _blank(array: StoredArray, region: Region, settings: Settings) -> None:
-    if region.size:
-        Write(array, settings, region).run()
+def _blank(array: StoredArray, corner: Edges, counts: Edges) -> Region:
+    spans = tuple(Span(axis, corner[axis], 1, count) for axis, count in enumerate(counts))
+    return Region(spans, np.broadcast_to(array.layout.fill, counts))
+
+
+def _holds_values(array: StoredArray, region: Region, settings: Settings) -> bool:
+    """Whether a box inside one object reads as anything but the fill value."""
+    if not region.size or not _exists(array, region.cells(array.object_shape)[0]):
+        return False
+    layout, settings = array.layout, settings._replace(read_missing_chunks=True)
+    for box in region.boxes(layout.edges, max(tuning.REQUEST_BYTES // layout.nbytes, 1)):
+        pool.check()
+        spans = tuple(Span(p.axis, p.start, 1, p.count) for p in box.parts if isinstance(p, Span))
+        values = np.empty([span.count for span in spans], layout.dtype)
+        Read(array, settings, [Region(spans, values)]).run()
+        if not layout.all_fill(values[np.newaxis])[0]:
+            return True
+    return False
 
 
 def _exists(array: StoredArray, cell: Edges) -> bool:
@@ -81,15 +117,3 @@ def _exists(array: StoredArray, cell: Edges) -> bool:
             return reader.size >= 0
     except Missing:
         return False
-
-
-def _are_blank(array: StoredArray, region: Region, settings: Settings) -> Iterator[bool]:
-    layout, settings = array.layout, settings._replace(read_missing_chunks=True)
-    for box in (
-        region.boxes(layout.edges, max(tuning.REQUEST_BYTES // layout.nbytes, 1)) if region.size else ()
-    ):
-        pool.check()
-        spans = tuple(Span(p.axis, p.start, 1, p.count) for p in box.parts if isinstance(p, Span))
-        values = np.empty([span.count for span in spans], layout.dtype)
-        Read(array, settings, [Region(spans, values)]).run()
-        yield layout.all_fill(values[np.newaxis])[0]

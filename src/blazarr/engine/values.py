@@ -31,18 +31,21 @@ def coerce(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def fit(value: Any, selection: Selection, dtype: np.dtype[Any]) -> NDArray[Any]:
     """The value, coerced and broadcast to the selection's shape."""
-    if selection.scalar and dtype.kind == "O":
-        held = np.empty(1, dtype)
-        held[0] = value
-        return held.reshape(())
-    array, shape = coerce(value, dtype), selection.shape
-    if selection.scalar and array.ndim:
+    if selection.scalar:
         held = np.empty(1, dtype)
         held[0] = value  # NumPy decides whether a sequence may stand for an element
+        _refuse_long_strings(value, dtype)
         return held.reshape(())
+    if isinstance(value, np.generic) and selection.kind != "basic":
+        value = np.asarray(value)
+    array, shape = coerce(value, dtype), selection.shape
     if array.shape == shape:
         return array
     extra = max(array.ndim - len(shape), 0)
+    if extra and selection.kind == "mask":
+        raise TypeError(f"the value for a boolean mask must have 0 or 1 dimensions, not {array.ndim}")
+    if extra and selection.kind == "basic" and isinstance(value, list | tuple):
+        raise ValueError(f"a sequence of shape {array.shape} is nested too deeply for shape {shape}")
     try:
         return np.broadcast_to(array.reshape(array.shape[extra:]), shape)
     except ValueError:

@@ -47,7 +47,7 @@ class Write:
         objects = region.cells(array.object_shape)
         keys = [array.key_template % each for each in objects]
         fills = region.fills(array.object_shape)
-        try:
+        with caches.changing(array, keys):
             if fills and not (array.sharding or self.encoder.streams):
                 return self._replace_chunks(keys, region)
             for _ in attempts(self.store, keys[0]):
@@ -58,13 +58,11 @@ class Write:
                         if not region.covers(objects[0], array.object_shape, array.shape):
                             raise
                         return self._update(keys[0], region, reads_old=False)
-        finally:
-            for key in keys:
-                caches.forget_cached(array.object_url(key))
 
     def _replace_chunks(self, keys: list[str], region: Region) -> None:
         with Scratch() as scratch:
             for key, data in zip(keys, self.encoder.batch(region, None, scratch), strict=True):
+                pool.check()
                 if data is None:
                     self.store.delete(key, self.settings)
                 else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from blazarr.indexing.parts import Edges, Indices, Part, Points, Span
 from blazarr.indexing.regions import Region
 
 _FORWARD, _BACKWARD = slice(None), slice(None, None, -1)
+_MOST_DIMENSIONS = 64  # NumPy's
 
 
 class Selection(NamedTuple):
@@ -29,6 +30,8 @@ class Selection(NamedTuple):
     scalar: bool = False
     # Where NumPy moved the points' axis to the front: the place among the parts that it came from.
     moved_from: int = 0
+    # NumPy's rules for an assigned value differ a little between these kinds of key.
+    kind: Literal["basic", "advanced", "mask"] = "basic"
 
     def region(self, array: NDArray[Any]) -> Region:
         """All of the selection, tied to an array of its shape. Merging axes may copy; nothing else does."""
@@ -42,7 +45,7 @@ def _item(item: Any) -> Any:
     """One entry of a key as an int, a slice, None, Ellipsis, or an array of integers or booleans."""
     if type(item) is int or type(item) is slice or item is None or item is Ellipsis:
         return item
-    if isinstance(item, np.integer):
+    if isinstance(item, np.integer) and item.dtype.kind != "m":
         return int(item)
     if not isinstance(item, bool | np.bool_ | np.ndarray) and hasattr(item, "__index__"):
         try:
@@ -75,6 +78,8 @@ def _items(key: Any, ndim: int) -> list[Any]:
         raise IndexError(f"too many indices: the array has {ndim} dimensions, but {used} were indexed")
     place = len(items) if ellipsis is None else ellipsis
     items[place:place] = [_FORWARD] * (ndim - used)
+    if len(items) > _MOST_DIMENSIONS and sum(i is None or type(i) is slice for i in items) > _MOST_DIMENSIONS:
+        raise IndexError(f"the result would have more than {_MOST_DIMENSIONS} dimensions")
     return items
 
 
@@ -100,7 +105,7 @@ def _wrap_all(indices: NDArray[Any], axis: int, length: int) -> Indices:
 
 def _true_positions(mask: NDArray[Any], axis: int, shape: Edges) -> tuple[Indices, ...]:
     expected = shape[axis : axis + mask.ndim]
-    if mask.shape != expected and mask.shape != (0,):
+    if any(found not in (length, 0) for found, length in zip(mask.shape, expected, strict=True)):
         raise IndexError(f"a boolean index of shape {mask.shape} does not match {expected} at axis {axis}")
     return mask.nonzero()
 
@@ -151,7 +156,10 @@ def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selec
                 axis += 1
     if first is None:
         scalar = not lengths and Ellipsis not in items
-        return Selection(tuple(parts), tuple(lengths), tuple(lengths), (*view, ...), scalar)
+        result = tuple(lengths)
+        return Selection(
+            tuple(parts), result, result, (*view, ...), scalar, 0, "advanced" if orthogonal else "basic"
+        )
 
     # NumPy leaves the points' axes in place only if nothing stands between the arrays and integers.
     places = [place for place, item in enumerate(items) if isinstance(item, int | np.ndarray)]
@@ -170,8 +178,10 @@ def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selec
         moved_from = 0 if in_place else place
     view.insert(at_view, _FORWARD if arrays else 0)
     before, after = lengths[:at_length], lengths[at_length:]
+    result, merged = (*before, *common, *after), (*before, count, *after)
+    one_mask = len(items) == 1 and items[0].dtype.kind == "b" and items[0].shape == shape
     return Selection(
-        tuple(parts), (*before, *common, *after), (*before, count, *after), (*view, ...), False, moved_from
+        tuple(parts), result, merged, (*view, ...), False, moved_from, "mask" if one_mask else "advanced"
     )
 
 

@@ -2,115 +2,258 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
+import functools
 import math
 import os
+import queue
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+import warnings
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.config import Settings
-from blazarr.engine import Engine
+from blazarr.engine import Engine, caches, edges
 from blazarr.engine.stream import ShardStream
 from blazarr.errors import StorageError
-from blazarr.format import ArrayMetadata, load_json
-from blazarr.indexing import Region, Span
+from blazarr.format import ArrayMetadata, load_json, parse_node
+from blazarr.indexing import Edges, Region, Span
 from blazarr.nodes.consolidation import refresh
 from blazarr.nodes.documents import marker_of
 from blazarr.nodes.resizing import change_shape
+from blazarr.storage.base import Missing
 
 if TYPE_CHECKING:
     from blazarr.array import Array
 
 # Thin layers are gathered up to this size, so that handing them over costs little.
 _LEAST_BUFFER_BYTES = 4 << 20
+# Room for the frames that arrive while a layer is stored: this much, or a quarter of a larger layer.
+_SPARE_BYTES = 32 << 20
+# No object has this name; its lock is held while a writer is open.
+_LOCK_NAME = "writer"
+_FINALIZER_PATIENCE_SECONDS = 10
+
+
+class _Publisher:
+    """Stores rows of frames and grows the shape behind them.
+
+    A row is one index on `axis`, counted over the whole array. Chunks are one thick on the axes before
+    that, so some rows complete a layer of chunks.
+    """
+
+    def __init__(self, array: Array) -> None:
+        self._array, self._settings, self._at = array, array._settings(), array.store_path
+        with contextlib.ExitStack() as stack:
+            shared = caches.shared(array._engine.array)
+            with caches.decoded.lock:
+                if shared.has_writer:
+                    raise RuntimeError(f"{self._at} already has an open writer: close() that first")
+                shared.has_writer = True
+            stack.callback(setattr, shared, "has_writer", False)
+            if not self._at.store.remote:
+                # Two processes' writers would each wait for shards that the other holds.
+                lock = stack.enter_context(self._at.store.begin(self._at.key(_LOCK_NAME), self._settings))
+                with contextlib.suppress(Missing):
+                    lock.previous().close()
+            self._stored = change_shape(array, lambda stored, _: stored.shape)
+            self.engine, self.shape = Engine(self._at, self._stored), self._stored.shape
+            if not self.shape or 0 in self.shape[1:]:
+                raise ValueError(f"cannot stream frames to {self._at}, whose shape is {self.shape}")
+            self.stream = shared.stream = ShardStream(self.engine.array, self._settings, self._check)
+            stack.callback(setattr, shared, "stream", None)
+            stack.callback(self.stream.abort)
+            self.release = stack.pop_all().close
+        self.leading, chunks = max(len(self.shape) - 2, 1), self.engine.array.chunk_shape
+        self.axis = next((at for at in range(self.leading) if chunks[at] > 1), self.leading - 1)
+        self.rows_in_index = math.prod(self.shape[1 : self.axis + 1])
+        self._rows_done = 0
+
+    def store(self, frames: NDArray[Any], row: int, *, flush: bool) -> None:
+        """Store whole rows from `row` on, and publish the full shards, or with `flush` all."""
+        inner = self.shape[self.axis + 1 :]
+        # Ctrl-C during a hand-over makes the caller offer those rows again.
+        repeated = max(self._rows_done - row, 0)
+        values, row = frames.reshape(-1, *inner)[repeated:], row + repeated
+        rows = len(values)
+        complete, unfinished = divmod(row + rows, self.rows_in_index)
+        begun = complete + bool(unfinished)
+        if self._at.store.checks_bounds:
+            self._grow(begun)
+        if rows:
+            corner, counts = self._corner(row), (*[1] * self.axis, rows, *inner)
+            spans = tuple(Span(at, corner[at], 1, count) for at, count in enumerate(counts))
+            self.stream.write(Region(spans, values.reshape(counts)))
+        if flush:
+            self.stream.commit_all()
+            if unfinished and begun > self.stream.published:
+                self._clear_rest_of_index(self._corner(row + rows - 1))
+        else:
+            self._rows_done = row + rows
+        edge = self.engine.array.object_shape[0]
+        # The shape follows the data, so that after a crash every frame inside it is there.
+        length = begun if flush else complete // edge * edge
+        self._grow(length)
+        self.stream.published = max(self.stream.published, length)
+
+    def _corner(self, row: int) -> Edges:
+        first, rest = divmod(row, self.rows_in_index)
+        between = np.unravel_index(rest, self.shape[1 : self.axis + 1]) if self.axis else ()
+        return (first, *map(int, between), *[0] * len(self.shape[self.axis + 1 :]))
+
+    def _clear_rest_of_index(self, last: Edges) -> None:
+        """A writer that died, or another library's shrink, may have left values after the last row."""
+        for axis in range(1, self.axis + 1):
+            if left := self.shape[axis] - last[axis] - 1:
+                corner = (*last[:axis], last[axis] + 1, *[0] * len(last[axis + 1 :]))
+                counts = (*[1] * axis, left, *self.shape[axis + 1 :])
+                edges.clear_box(self.engine.array, corner, counts, self._settings)
+
+    def _grow(self, length: int) -> None:
+        def choose(stored: ArrayMetadata, settings: Settings) -> Edges:
+            self._require_unchanged(stored)
+            return (length, *self.shape[1:])
+
+        if length > self._stored.shape[0]:
+            self._stored = change_shape(self._array, choose, repeatable=False)
+            refresh(self._at, self._stored.zarr_format, self._settings)
+
+    def _check(self) -> None:
+        marker, where = marker_of(self._stored), str(self._at)
+        document = self._at.store.get(self._at.key(marker))
+        stored = document and parse_node({marker: load_json(document, where)}, where)
+        if not isinstance(stored, ArrayMetadata):
+            raise self._array._gone()
+        self._require_unchanged(stored)
+
+    def _require_unchanged(self, stored: ArrayMetadata) -> None:
+        if stored.with_attributes({}) != self._stored.with_attributes({}):
+            raise StorageError(
+                f"{self._at} was resized or replaced while frames were being streamed to it (its shape was "
+                f"{self._stored.shape} and is {stored.shape}); the unpublished frames were not stored"
+            )
+
+
+# Some work, and what stopped it, if anything did.
+_Job = tuple[Callable[[], None], Future[BaseException | None]]
+
+
+def _serve(jobs: queue.SimpleQueue[_Job | None], release: Callable[[], None]) -> None:
+    """The background thread. An executor would refuse work once the main thread has ended."""
+    failure = None
+    while (job := jobs.get()) is not None:
+        work, outcome = job
+        try:
+            if failure is None:
+                work()
+        except BaseException as error:
+            failure = error
+            with contextlib.suppress(OSError):
+                release()
+        outcome.set_result(failure)
+    with contextlib.suppress(OSError):
+        release()
 
 
 class ArrayWriter:
-    """Appends frames along an array's first axis. Use it in a `with` block, from one thread at a time.
+    """Appends frames along an array's first axis. Use it in a `with` block.
 
     A frame is the array's last two axes (the last one of a 2-D array, an element of a 1-D one). Frames fill
     the axes before those in C order.
     """
 
+    _closed = True
+
     def __init__(self, array: Array) -> None:
         array._engine.require_writable()
-        if array.ndim == 0 or 0 in array.shape[1:]:
-            raise ValueError(f"cannot stream frames to {array.store_path}, whose shape is {array.shape}")
-        self._array, self._settings, self._pid = array, array._settings(), os.getpid()
-        self._engine = Engine(array.store_path, change_shape(array, lambda stored, _: stored.shape))
-        self._stream = ShardStream(self._engine.array, self._settings, self._require_same_shape)
-        self._shape = self._stored_shape = shape = self._engine.metadata.shape
-        leading, chunks = max(len(shape) - 2, 1), self._engine.array.chunk_shape
-        self._frame_shape = shape[leading:]
-        # A row is one index on this axis. Chunks are one thick on the axes before it, so some rows
-        # complete a layer of chunks.
-        self._axis = axis = next((at for at in range(leading) if chunks[at] > 1), leading - 1)
-        self._frames_in_row = math.prod(shape[axis + 1 : leading])
-        self._rows_in_index = math.prod(shape[1 : axis + 1])
-        layer_bytes = chunks[axis] * math.prod(shape[axis + 1 :]) * array.dtype.itemsize
-        self._capacity = chunks[axis] * max(_LEAST_BUFFER_BYTES // layer_bytes, 1)
-        rows = min(self._capacity, shape[axis]) if axis else self._capacity
-        self._buffer, self._spare = (
-            np.empty((rows * self._frames_in_row, *self._frame_shape), array.dtype) for _ in range(2)
-        )
-        # The row that the buffer starts at, counted over the whole array; and the frames in the buffer.
-        self._row, self._held = shape[0] * self._rows_in_index, 0
-        self._background = ThreadPoolExecutor(1, "blazarr-writer")
-        self._pending: Future[None] | None = None
+        self._where, self._pid, self._lock = array.store_path, os.getpid(), threading.RLock()
+        self._publisher = publisher = _Publisher(array)
+        try:
+            shape, axis, stored = publisher.shape, publisher.axis, publisher.engine.array
+            self._frame_shape = shape[publisher.leading :]
+            self._frames_in_row = math.prod(shape[axis + 1 : publisher.leading])
+            row_bytes, thickness = (
+                math.prod(shape[axis + 1 :], start=stored.dtype.itemsize),
+                stored.chunk_shape[axis],
+            )
+            self._capacity = thickness * max(_LEAST_BUFFER_BYTES // (thickness * row_bytes), 1)
+            frames = (min(self._capacity, shape[axis]) if axis else self._capacity) * self._frames_in_row
+            spare = max(_SPARE_BYTES * self._frames_in_row // row_bytes, frames // 4, 1)
+            self._buffer = np.empty((frames, *self._frame_shape), stored.dtype)
+            self._spare = np.empty((min(frames, spare), *self._frame_shape), stored.dtype)
+            # The row that the buffer starts at, and the frames in the buffer.
+            self._row, self._held = shape[0] * publisher.rows_in_index, 0
+            self._pending: Future[BaseException | None] | None = None
+            self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+            self._thread = threading.Thread(
+                target=_serve, args=(self._jobs, publisher.release), name="blazarr-writer", daemon=True
+            )
+            self._thread.start()
+        except BaseException:
+            publisher.release()
+            raise
         self._closed = False
+        _open_writers.add(self)
 
     def append(self, frames: Any) -> None:
         """Add one frame, or several along leading axes. They are copied, and wait if storage is behind."""
         self._require_open()
-        values = self._engine.coerce(frames)
-        per_frame = len(self._frame_shape)
-        matched = values.shape if values.ndim <= per_frame else values.shape[1:]
-        if (
-            not per_frame <= values.ndim <= len(self._shape)
-            or matched != self._shape[len(self._shape) - len(matched) :]
-        ):
-            raise ValueError(
-                f"cannot append data of shape {values.shape} to {self._array.store_path}, whose frames have "
-                f"shape {self._frame_shape} and fill the axes of {self._shape}"
-            )
-        values = values.reshape(-1, *self._frame_shape)
-        while len(values):
-            self._stream.feeder = threading.get_ident()
-            rows = self._rows_wanted()
-            taken = values[: rows * self._frames_in_row - self._held]
-            self._buffer[self._held : self._held + len(taken)] = taken
-            self._held, values = self._held + len(taken), values[len(taken) :]
-            if self._held == rows * self._frames_in_row:
+        values = self._as_frames(frames)
+        with self._lock:
+            self._require_open()
+            if self._pending is not None and self._pending.done():
                 self._wait()
-                self._pending = self._background.submit(self._store, self._buffer, self._row, rows, False)
-                self._buffer, self._spare = self._spare, self._buffer
-                self._row, self._held = self._row + rows, 0
+            while len(values):
+                self._publisher.stream.feeder = threading.get_ident()
+                rows = self._rows_wanted((self._held + len(values)) // self._frames_in_row)
+                wanted = rows * self._frames_in_row
+                if self._held == len(self._buffer):
+                    self._move_to_large_buffer()
+                taken = values[: min(wanted, len(self._buffer)) - self._held]
+                self._buffer[self._held : self._held + len(taken)] = taken
+                self._held, values = self._held + len(taken), values[len(taken) :]
+                if self._held == wanted:
+                    self._hand_over(wanted, flush=False)
+                    self._buffer, self._spare, self._row, self._held = (
+                        self._spare,
+                        self._buffer,
+                        self._row + rows,
+                        0,
+                    )
 
     def flush(self) -> None:
         """Publish every frame so far. The rest of an unfinished index on the first axis reads as fill."""
         self._require_open()
-        self._wait()
-        if self._stream.feeder is None:
-            return
-        whole, extra = divmod(self._held, self._frames_in_row)
-        rows = whole + bool(extra)
-        self._buffer[self._held : rows * self._frames_in_row] = self._engine.metadata.fill
-        self._pending = self._background.submit(self._store, self._buffer, self._row, rows, True)
-        self._wait()
-        # An unfinished row stays, and is written again with its other frames.
-        self._buffer[:extra] = self._buffer[self._held - extra : self._held]
-        self._row, self._held, self._stream.feeder = self._row + whole, extra, None
+        with self._lock:
+            self._require_open()
+            self._move_to_large_buffer()
+            stream = self._publisher.stream
+            if stream.feeder is None:
+                return
+            whole, extra = divmod(self._held, self._frames_in_row)
+            padded = (whole + bool(extra)) * self._frames_in_row
+            self._buffer[self._held : padded] = self._publisher.engine.metadata.fill
+            self._hand_over(padded, flush=True)
+            self._wait()
+            # An unfinished row stays, and is written again with its other frames.
+            self._buffer[:extra] = self._buffer[self._held - extra : self._held]
+            self._row, self._held, stream.feeder = self._row + whole, extra, None
 
     def close(self) -> None:
         """Publish every frame so far, and stop."""
-        if not self._closed and self._pid == os.getpid():
-            try:
-                self.flush()
-            finally:
-                self._stop()
+        if self._pid == os.getpid():
+            with self._lock:
+                if not self._closed:
+                    try:
+                        self.flush()
+                    finally:
+                        self._stop()
 
     def __enter__(self) -> Self:
         return self
@@ -119,72 +262,72 @@ class ArrayWriter:
         # Also after an error in the block: the frames already taken may not be had again.
         self.close()
 
-    def _rows_wanted(self) -> int:
-        """How many rows the buffer takes, so that it ends on a boundary between chunks."""
-        if self._axis == 0:
-            return self._capacity - self._row % self._capacity
-        length = self._shape[self._axis]
-        at = self._row % length
-        return min(self._capacity - at % self._capacity, length - at)
+    def __del__(self) -> None:
+        if not self._closed and self._pid == os.getpid():
+            # The collector may have stopped a thread that closing needs, so the wait has an end.
+            closer = threading.Thread(target=self.close, name="blazarr-writer", daemon=False)
+            closer.start()
+            closer.join(_FINALIZER_PATIENCE_SECONDS)
+            warnings.warn(f"the writer of {self._where} was not closed", ResourceWarning, stacklevel=1)
+
+    def _as_frames(self, frames: Any) -> NDArray[Any]:
+        values, shape = self._publisher.engine.coerce(frames), self._publisher.shape
+        per_frame = len(self._frame_shape)
+        matched = values.shape if values.ndim <= per_frame else values.shape[1:]
+        if not per_frame <= values.ndim <= len(shape) or matched != shape[len(shape) - len(matched) :]:
+            raise ValueError(
+                f"cannot append data of shape {values.shape} to {self._where}, whose frames have "
+                f"shape {self._frame_shape} and fill the axes of {shape}"
+            )
+        return values.reshape(-1, *self._frame_shape)
+
+    def _rows_wanted(self, at_hand: int) -> int:
+        """How many rows to gather: whole layers of chunks, and no more than it takes to fill an object."""
+        shape, axis, stored = self._publisher.shape, self._publisher.axis, self._publisher.engine.array
+        at, edge = self._row % shape[axis] if axis else self._row, stored.object_shape[axis]
+        least = max(-(-self._held // self._frames_in_row), 1)
+        boundary = max((at + at_hand) // edge, -(-(at + least) // edge)) * edge
+        if axis:
+            boundary = min(boundary, shape[axis])
+        return min(self._capacity - at % stored.chunk_shape[axis], boundary - at)
+
+    def _move_to_large_buffer(self) -> None:
+        self._wait()
+        if len(self._buffer) < len(self._spare):
+            self._spare[: self._held] = self._buffer[: self._held]
+            self._buffer, self._spare = self._spare, self._buffer
+
+    def _hand_over(self, count: int, *, flush: bool) -> None:
+        self._wait()
+        work = functools.partial(self._publisher.store, self._buffer[:count], self._row, flush=flush)
+        outcome: Future[BaseException | None] = Future()
+        self._jobs.put((work, outcome))
+        self._pending = outcome
 
     def _require_open(self) -> None:
         if self._closed or self._pid != os.getpid():
             state = "is closed" if self._closed else "belongs to the process that opened it"
-            raise ValueError(f"the writer of {self._array.store_path} {state}")
+            raise ValueError(f"the writer of {self._where} {state}")
 
     def _wait(self) -> None:
         """Wait for the background thread. Its failure ends the writer, and is raised here."""
-        if self._pending is not None and (failure := self._pending.exception()) is not None:
+        if self._pending is not None and (failure := self._pending.result()) is not None:
             self._stop()
             raise failure
         self._pending = None
 
     def _stop(self) -> None:
-        self._closed, self._stream.feeder = True, None
-        self._background.shutdown()
-        self._stream.abort()
+        self._closed = True
+        self._jobs.put(None)
+        self._thread.join()
+        self._buffer = self._spare = np.empty(0)
 
-    def _store(self, buffer: NDArray[Any], row: int, rows: int, flush: bool) -> None:
-        shape, axis, end = self._shape, self._axis, row + rows
-        begun = -(-end // self._rows_in_index)
-        if self._array.store_path.store.checks_bounds:
-            self._grow(begun)
-        if rows:
-            first, rest = divmod(row, self._rows_in_index)
-            corner = [first, *map(int, np.unravel_index(rest, shape[1 : axis + 1]))] + [0] * len(
-                shape[axis + 1 :]
-            )
-            counts = (*[1] * axis, rows, *shape[axis + 1 :])
-            spans = tuple(Span(at, corner[at], 1, count) for at, count in enumerate(counts))
-            self._stream.write(Region(spans, buffer[: rows * self._frames_in_row].reshape(counts)))
-        if flush:
-            self._stream.commit_all()
-        edge = self._engine.array.object_shape[0]
-        # The shape follows the data, so that after a crash every frame inside it is there.
-        length = begun if flush else end // self._rows_in_index // edge * edge
-        self._grow(length)
-        self._stream.published = max(self._stream.published, length)
 
-    def _grow(self, length: int) -> None:
-        def choose(stored: ArrayMetadata, settings: Settings) -> tuple[int, ...]:
-            self._require_same_shape(stored.shape)
-            return grown
+_open_writers: weakref.WeakSet[ArrayWriter] = weakref.WeakSet()
 
-        if length > self._stored_shape[0]:
-            grown = (length, *self._shape[1:])
-            change_shape(self._array, choose, repeatable=False)
-            self._stored_shape = grown
-            refresh(self._array.store_path, self._engine.metadata.zarr_format, self._settings)
 
-    def _require_same_shape(self, found: tuple[int, ...] | None = None) -> None:
-        at = self._array.store_path
-        if found is None:
-            document = at.store.get(at.key(marker_of(self._engine.metadata)))
-            if document is None:
-                raise self._array._gone()
-            found = tuple(load_json(document, str(at)).get("shape", ()))
-        if found != self._stored_shape:
-            raise StorageError(
-                f"{at} went from shape {self._stored_shape} to {found} through another handle while frames "
-                "were being streamed to it; the unpublished frames were not stored"
-            )
+@atexit.register
+def _close_open_writers() -> None:
+    with contextlib.ExitStack() as stack:
+        for writer in list(_open_writers):
+            stack.callback(writer.close)
