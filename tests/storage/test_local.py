@@ -259,7 +259,8 @@ def test_arrays_work_without_fcntl_and_the_vector_calls(tmp_path):
         sys.modules["fcntl"] = None
         del os.pread, os.preadv, os.writev, os.pwrite, os.pwritev
         import blazarr
-        z = blazarr.create_array(sys.argv[1], shape=(8,), chunks=(2,), shards=(4,), dtype="u1", compressors=None)
+        layout = {"chunks": (2,), "shards": (4,), "compressors": None}
+        z = blazarr.create_array(sys.argv[1], shape=(8,), dtype="u1", **layout)
         z[:] = 1
         z[3:5] = 2
         print(z[:].tolist())

@@ -1,5 +1,6 @@
 import pickle
 import sys
+import time
 import traceback
 from contextlib import suppress
 from datetime import timedelta
@@ -106,6 +107,15 @@ def test_large_writes_go_in_parts_and_are_aborted(s3_proxy):
 def test_only_silence_times_out(s3):
     assert store_at(s3).store.client_options.items() >= {"timeout": "1d", "read_timeout": "60s"}.items()
     assert store_at(s3, timeout=5).store.client_options["timeout"] == "5000ms"
+
+
+def test_a_large_upload_may_outlast_the_read_timeout(s3_proxy):
+    store = store_at(s3_proxy.s3, read_timeout=0.05)
+    s3_proxy.fault = lambda request: time.sleep(0.2)
+    store.put("k", [bytes(1 << 20)], SETTINGS)
+    assert len(s3_proxy.requests) == 1
+    with pytest.raises(StorageError, match="cannot read"):
+        store.get("k")
 
 
 def test_403_and_a_missing_bucket_are_not_absence(s3_proxy):

@@ -16,7 +16,7 @@ LAYOUT = {"chunks": (8, 8), "shards": (64, 64)}
 
 @pytest.fixture(params=["http", "s3"])
 def site(request, tmp_path):
-    """A server that records requests, the arguments to read through it, and those to write behind its back."""
+    """A recording server, the arguments to read through it, and those to write behind its back."""
     if request.param == "http":
         with FileServer(tmp_path) as server:
             yield server, {"store": server.url}, {"store": tmp_path}
