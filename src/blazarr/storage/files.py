@@ -124,7 +124,11 @@ class FileReader(Reader):
 
     def read(self, start: int, stop: int) -> Buffer:
         length = (stop if stop < self._size else self._size) - start
-        return read(self._fd, start, length) if length > 0 else b""
+        if length <= 0:
+            return b""
+        # The usual case is spelt out, since a call costs a one-element read a noticeable part of its time.
+        data: bytes = pread(self._fd, length, start) if length <= _CALL_BYTES else b""
+        return data if len(data) == length else read(self._fd, start, length)
 
     def read_into(self, start: int, out: memoryview) -> int:
         length = len(out)
