@@ -123,7 +123,7 @@ def _retire_slow(trials: Sequence[Trial]) -> None:
         if trial.entrant.library.name not in NOT_PEERS
     }
     for trial, seconds in best.items():
-        trial.retired = seconds > max(0.25, 2.5 * min(best.values()))
+        trial.retired = seconds > max(0.15, 1.75 * min(best.values()))
     if any(trial.entrant.library.name == "zarr-blazarr" for trial in trials):  # which is judged against zarrs
         for trial in best:
             trial.retired &= trial.entrant.library.name != "zarrs" or best[trial] > 1

@@ -56,12 +56,16 @@ def sample_gil(trial: Trial) -> None:
         errors = re.search(r"Errors: (\d+)", output)
         if not errors or not cpu:
             raise Failure(f"py-spy did not record: {output}")
-        # A sample fails when the stack changes as it is read, so its thread was holding the GIL.
-        held = held_samples(stacks.read_text(errors="replace")) + int(errors[1])
+        timed, read = count_samples(stacks.read_text(errors="replace"))
+    # A sample fails when the stack changes as it is read, so its thread was holding the GIL.
+    held = timed + round(int(errors[1]) * timed / max(1, read))
     trial.found |= {"gil_share": held / _RATE / cpu, "gil_samples": held}
 
 
-def held_samples(stacks: str) -> int:
-    """The samples inside the timed call or on other threads; not those of opening and bookkeeping."""
-    lines = (line.rpartition(" ") for line in stacks.splitlines())
-    return sum(int(count) for stack, _, count in lines if "serve (" not in stack or _TIMED.search(stack))
+def count_samples(stacks: str) -> tuple[int, int]:
+    """Those inside the timed call or on other threads, and all, which adds opening and bookkeeping."""
+    counts = [
+        (stack, int(count)) for stack, _, count in (line.rpartition(" ") for line in stacks.splitlines())
+    ]
+    timed = sum(count for stack, count in counts if "serve (" not in stack or _TIMED.search(stack))
+    return timed, sum(count for _, count in counts)

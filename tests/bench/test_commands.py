@@ -1,0 +1,216 @@
+"""Each command, end to end, at a tiny size."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import blazarr
+from blazarr.cli import main
+from tests.support.s3 import s3  # noqa: F401
+
+
+def needs(package):
+    return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"{package} is not installed")
+
+
+def invoke(*words):
+    return CliRunner().invoke(main, [str(word) for word in words])
+
+
+@pytest.fixture
+def bench(tmp_path):
+    def run(line, *more):
+        files = ["--json", tmp_path / "run.json", "--html", tmp_path / "run.html"]
+        result = invoke("bench", *line.split(), *more, "--quick", *files)
+        assert result.exit_code == 0, result.output
+        return json.loads((tmp_path / "run.json").read_text())["results"], result.stdout
+
+    return run
+
+
+def snapshot(folder):
+    return {
+        path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")
+    }
+
+
+@needs("tensorstore")
+def test_suite_gives_ratios_limits_and_a_cross_check(bench):
+    rows, text = bench("suite --row inner64-* --row volume-* --library blazarr --library tensorstore")
+    assert {row["status"] for row in rows} == {"ok"}
+    assert len(rows) == 12
+    ours, peer, limit = rows[-3:]
+    assert ours["ratio"] == peer["seconds"] / ours["seconds"]
+    assert (ours["checked_by"], limit["library"]) == ("tensorstore", "limit")
+    assert peer["checked_by"] != "tensorstore"
+    assert "Geometric mean" in text
+
+
+def test_suite_reruns_one_random_case(bench):
+    rows, _ = bench("suite --random 9 --seed 2 --row random-4 --library blazarr")
+    assert [(row["case"], row["status"]) for row in rows] == [("random-4", "ok")]
+
+
+def test_suite_scales_a_row(bench):
+    (small, large), text = bench("suite --scale 3 --row stack-fill --library blazarr")
+    assert large["bytes"] == 3 * small["bytes"]
+    assert "time per byte" in text
+
+
+@needs("obstore")
+def test_suite_on_a_bucket_cleans_up_and_keeps_no_secret(bench, s3, monkeypatch, tmp_path):  # noqa: F811
+    for name, value in s3.environment.items():
+        monkeypatch.setenv(name, value)
+    rows, _ = bench("suite --library blazarr --latency-ms 30 --row s3-write* --store-prefix", s3.url)
+    assert [(row["case"], row["status"]) for row in rows] == [("s3-write", "ok"), ("s3-write+30ms", "ok")]
+    assert rows[1]["seconds"] >= 0.03
+    assert not list(s3.obstore().list())
+    for name in ("run.json", "run.html"):
+        assert s3.environment["AWS_SECRET_ACCESS_KEY"] not in (tmp_path / name).read_text()
+
+
+@needs("memray")
+def test_memory_links_its_flame_graphs(bench, tmp_path):
+    rows, _ = bench("memory --library blazarr --no-compress --size 300")
+    assert [row["case"] for row in rows] == ["raw write", "raw read"]
+    for row in rows:
+        assert row["peak_rss_bytes"] > row["extra_bytes"] == pytest.approx(row["extra_copies"] * 360_000)
+        assert (tmp_path / row["flame_graph"]).is_file() and (tmp_path / row["profile"]).is_file()
+        assert f'href="{row["flame_graph"]}"' in (tmp_path / "run.html").read_text()
+
+
+def test_shards_runs_each_valid_pairing(bench):
+    rows, _ = bench(
+        "shards --library blazarr --read --volume-size 9 8 8 --chunks-per-dim 1 2 --shards-per-dim 1,2"
+    )
+    found = [[row["parameters"][name] for name in ("work", "chunks", "shards")] for row in rows]
+    assert found == [["read", [9, 8, 8], None], ["read", [5, 4, 4], [10, 8, 8]], ["read", [5, 4, 4], None]]
+    assert {row["status"] for row in rows} == {"ok"}
+
+
+def test_write_sweeps_and_shows_the_ceiling(bench):
+    line = "write --library blazarr -n 7 --chunk-size 8 --shard-size 3 --workers 2 --compress"
+    rows, _ = bench(line, "--data", "constant", "realistic")
+    assert [(row["library"], row["parameters"]["data"], row["bytes"]) for row in rows] == [
+        (library, data, 7 * 8 * 8 * 4)
+        for data in ("constant", "realistic")
+        for library in ("blazarr", "limit")
+    ]
+
+
+@needs("dask")
+def test_points_only_reads_the_users_pyramid(bench, tmp_path):
+    levels = [{"datasets": [{"path": "full"}, {"path": "half"}]}]
+    group = blazarr.create_group(tmp_path / "image.zarr", attributes={"ome": {"multiscales": levels}})
+    group.create_array("full", data=waves_of(32))
+    group.create_array("half", data=waves_of(16))
+    before = snapshot(tmp_path / "image.zarr")
+    rows, _ = bench("points --library blazarr --dask-power 10 --level 1", tmp_path / "image.zarr")
+    assert [row["case"] for row in rows] == ["level 1, direct", "level 1, dask 1 KiB"]
+    for row in rows:
+        assert row["parameters"]["shape"] == [1, 1, 1, 16, 16]
+        assert row["seconds"] <= row["p99_seconds"] and row["open_seconds"] > 0 < row["mean_seconds"]
+    assert snapshot(tmp_path / "image.zarr") == before
+
+
+def waves_of(side):
+    return np.sin(np.arange(side * side, dtype="f4")).reshape(1, 1, 1, side, side)
+
+
+@needs("tensorstore")
+def test_another_environment_needs_no_blazarr(bench, tmp_path):
+    venv.create(tmp_path / "other", symlinks=True)
+    packages = next((tmp_path / "other").glob("lib/*/site-packages"))
+    for name in ("numpy", "tensorstore", "ml_dtypes"):
+        for path in Path(np.__file__).parents[1].glob(f"{name}*"):
+            (packages / path.name).symlink_to(path)
+    line = "points --no-dask --library tensorstore --library blazarr --python"
+    rows, _ = bench(line, tmp_path / "other" / "bin" / "python")
+    assert [(row["library"], row["environment"], row["status"]) for row in rows] == [
+        ("tensorstore", "", "ok"),
+        ("tensorstore", "other", "ok"),
+        ("blazarr", "", "ok"),
+    ]
+    assert "blazarr" not in json.loads((tmp_path / "run.json").read_text())["environments"][1]["packages"]
+
+
+def test_a_missing_library_is_a_row(bench, monkeypatch):
+    monkeypatch.setattr("blazarr.bench.worker.calls.inventory", lambda _: {"python": "3", "packages": {}})
+    (row,), text = bench("shards --library z5py --write --chunks-per-dim 1")
+    assert (row["status"], row["reason"]) == ("skipped", "z5py is not installed")
+    assert "z5py is not installed" in text
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("nothing", 2, "No such command"),
+        ("bench write --library nope", 2, "nope"),
+        ("bench write --workers 1 0", 2, "--workers"),
+        ("bench write --json no/such/folder.json", 2, "does not exist"),
+        ("bench suite --latency-ms 20", 2, "s3://"),
+        ("bench suite --row nope", 1, "one-chunk-read"),
+        ("bench shards --volume-size 999999 999999 999999", 1, "needs about"),
+        ("bench shards --chunks-per-dim 1 --shards-per-dim 2", 1, "no pairing"),
+        ("bench shards --store-prefix gs://bucket", 1, "directory or an s3:// URL"),
+        ("bench points --quick --level 7", 1, "no level 7"),
+        ("bench report missing.json", 1, "missing.json"),
+        ("demo missing\x1b[31m.zarr", 1, "missing\\x1b[31m.zarr"),
+    ],
+)
+def test_errors_are_one_line(line, status, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = invoke(*line.split(" "))
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (status, "", 1)
+    assert words in result.stderr
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        np.array(3.5),
+        np.zeros((0, 4), "u1"),
+        np.array([np.nan, -0.0, 1], ">f4"),
+        np.asfortranarray(np.arange(700_000).reshape(700, 1000)),
+        np.array(["a", "bcd"]),
+        np.array(["2020-01-01", "NaT"], "M8[D]"),
+        np.array([(1, [2.0, 3.0])], [("a", ">i2"), ("b", "f4", (2,))]),
+    ],
+    ids=lambda data: str(data.dtype),
+)
+def test_demo_takes_npy_files(data, tmp_path):
+    np.save(tmp_path / "data.npy", data)
+    result = invoke("demo", tmp_path / "data.npy")
+    assert result.exit_code == 0, result.output
+    assert "every element read back matches" in result.stdout
+
+
+def test_demo_only_reads_and_takes_a_corner_of_a_huge_array(tmp_path, monkeypatch):
+    monkeypatch.setattr("blazarr.bench.demo._MOST_BYTES", 1 << 20)
+    blazarr.create_array(tmp_path / "g" / "a", shape=(10**9, 10**9), dtype="u1", chunks=(512, 512))[0, 0] = 1
+    before = snapshot(tmp_path)
+    assert "a corner of" in invoke("demo", tmp_path / "g" / "a").stdout
+    assert snapshot(tmp_path) == before
+
+
+def test_demo_fails_when_the_values_differ(tmp_path, monkeypatch):
+    np.save(tmp_path / "data.npy", np.arange(10))
+    monkeypatch.setattr(blazarr.Array, "__setitem__", lambda *_: None)
+    result = invoke("demo", tmp_path / "data.npy")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "differs" in result.stderr
+
+
+def test_demo_runs_as_a_module_on_a_generated_volume():
+    result = subprocess.run([sys.executable, "-m", "blazarr", "demo"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "MB/s" in result.stdout and "peak" in result.stdout

@@ -1,0 +1,172 @@
+"""The harness, with real processes and libraries that misbehave on purpose."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from blazarr.bench import process
+from blazarr.bench.entrants import Entrant, Environment
+from blazarr.bench.harness import Case, measure
+from blazarr.bench.lab import Lab, Options
+from blazarr.bench.process import BenchError
+from blazarr.bench.worker.layout import Layout
+from blazarr.bench.worker.libraries import LIBRARIES
+from blazarr.bench.worker.tasks import FillShards, Read, Write
+
+LAYOUT = Layout((20, 30), "i4", (5, 10), (10, 30), "zstd")
+
+FAULTY = """
+import os, signal, time
+from blazarr.bench.worker.libraries.base import OpenArray
+from blazarr.bench.worker.libraries.blazarr import Blazarr
+
+class Faulty(Blazarr):
+    def open(self, url, zarr_format, *, write):
+        array = super().open(url, zarr_format, write=write)
+        read, store = array.read, array.write
+        array.read = lambda key: self.spoil(read(key), key)
+        array.write = lambda key, value: store(key, self.spoil(value.copy(), key))
+        return array
+
+class Crashes(Faulty):
+    name = "crashes"
+    def spoil(self, value, key):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+class Hangs(Faulty):
+    name = "hangs"
+    def spoil(self, value, key):
+        time.sleep(600)
+
+class Lies(Faulty):
+    name = "lies"
+    def spoil(self, value, key):
+        print("noise on stdout")
+        value[-1, -1] += 1
+        return value
+
+class SecondShardFails(Faulty):
+    name = "second-shard-fails"
+    def spoil(self, value, key):
+        if key[0].start:
+            raise OSError("disk full at s3://me:hunter2@bucket/a " + os.environ["MY_SECRET"])
+        return value
+"""
+
+
+@pytest.fixture
+def faulty(tmp_path, monkeypatch):
+    """Adapters in a module that measuring processes can import."""
+    path = tmp_path / "faulty.py"
+    path.write_text(FAULTY)
+    spec = importlib.util.spec_from_file_location("faulty", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    monkeypatch.setitem(sys.modules, "faulty", module)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    return module
+
+
+def open_lab(tmp_path, **options):
+    lab = Lab(Options(store_prefix=str(tmp_path / "prefix"), **{"repeats": 2} | options))
+    lab.writers = lab.checkers = ("blazarr",)
+    return lab
+
+
+def run(lab, task, *libraries):
+    entrants = [Entrant(library, lab.environments[0]) for library in libraries]
+    return {row["library"]: row for row in measure(lab, Case("case", task, entrants))}
+
+
+def test_a_crash_and_a_wrong_read_are_one_row_each(tmp_path, faulty):
+    with open_lab(tmp_path) as lab:
+        rows = run(lab, Read(LAYOUT), faulty.Crashes, faulty.Lies, LIBRARIES["blazarr"])
+    assert [row["status"] for row in rows.values()] == ["failed", "failed", "ok"]
+    assert "crashed" in rows["crashes"]["reason"]
+    assert "WrongResult" in rows["lies"]["reason"]
+    assert "seconds" not in rows["lies"]
+    good = rows["blazarr"]
+    assert good["min_seconds"] <= good["seconds"] <= good["max_seconds"]
+    assert (good["samples"], good["bytes"]) == (2, 2400)
+    assert not (tmp_path / "prefix").exists()
+
+
+def test_a_hang_is_stopped_at_the_time_limit(tmp_path, faulty):
+    with open_lab(tmp_path, timeout=2) as lab:
+        row = run(lab, Write(LAYOUT), faulty.Hangs)["hangs"]
+    assert row["status"] == "failed"
+    assert "time limit of 2 s" in row["reason"]
+
+
+def test_a_wrong_write_is_caught_by_the_library_that_reads_it(tmp_path, faulty):
+    with open_lab(tmp_path) as lab:
+        row = run(lab, Write(LAYOUT), faulty.Lies)["lies"]
+    assert row["status"] == "failed"
+    assert "blazarr reads back other values" in row["reason"]
+
+
+@pytest.mark.parametrize("in_processes", [False, True])
+def test_one_workers_failure_fails_the_row_and_leaks_no_secret(tmp_path, faulty, monkeypatch, in_processes):
+    monkeypatch.setenv("MY_SECRET", "open-sesame")
+    with open_lab(tmp_path) as lab:
+        task = FillShards(LAYOUT, workers=2, in_processes=in_processes)
+        row = run(lab, task, faulty.SecondShardFails)["second-shard-fails"]
+    assert (row["status"], row["reason"]) == ("failed", "OSError: disk full at s3://bucket/a ***")
+
+
+def test_a_process_is_stopped_before_memory_runs_out(monkeypatch):
+    monkeypatch.setattr(process, "available_memory", lambda: 1)
+    with pytest.raises(process.Died, match="out of memory"):
+        process.Process(sys.executable, timeout=30).receive()
+
+
+def test_a_case_that_cannot_fit_is_skipped(tmp_path):
+    with open_lab(tmp_path) as lab:
+        row = run(lab, Write(Layout((10**8, 10**8), "i4", (10, 10))), LIBRARIES["blazarr"])["blazarr"]
+    assert row["status"] == "skipped"
+    assert "needs about" in row["reason"]
+
+
+def test_an_interrupted_experiment_removes_only_its_own_folder(tmp_path):
+    (tmp_path / "prefix").mkdir()
+    (tmp_path / "prefix" / "mine").write_text("kept")
+    with pytest.raises(KeyboardInterrupt), open_lab(tmp_path) as lab:
+        assert Path(lab.scratch.new_array(LAYOUT), "zarr.json").is_file()
+        raise KeyboardInterrupt
+    assert [path.name for path in (tmp_path / "prefix").iterdir()] == ["mine"]
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs posix_fadvise")
+def test_cold_evicts_every_file_before_every_run(tmp_path, monkeypatch):
+    advice = []
+    monkeypatch.setattr(os, "posix_fadvise", lambda *arguments: advice.append(arguments[-1]))
+    with open_lab(tmp_path, cold=True) as lab:
+        assert run(lab, Read(LAYOUT), LIBRARIES["blazarr"])["blazarr"]["status"] == "ok"
+    assert advice == [os.POSIX_FADV_DONTNEED] * 3 * 3  # metadata and two shards; a warm-up and two runs
+
+
+@pytest.mark.parametrize(
+    ("library", "packages", "task", "url", "reason"),
+    [
+        ("z5py", {}, Read(LAYOUT), "/a", "z5py is not installed"),
+        ("zarr-fused", {"zarr": "3.1.6"}, Read(LAYOUT), "/a", "needs zarr 3.3 or later"),
+        ("zarr-fused", {"zarr": "3.10.0.dev4+g1"}, Read(LAYOUT), "/a", None),
+        ("zarr", {"zarr": "2.18.7"}, Read(LAYOUT), "/a", "zarr-python 2 has no sharding"),
+        ("zarr", {"zarr": "3.1.6"}, Read(LAYOUT), "s3://b/a", "s3fs is not installed"),
+        ("z5py", {"z5py": "3.0"}, Read(LAYOUT), "s3://b/a", "has no s3:// store"),
+        ("zarrista-icechunk", {"zarrista": "0.1", "icechunk": "2"}, Write(LAYOUT), "/a", "cannot write"),
+    ],
+)
+def test_refusals_give_their_reason(library, packages, task, url, reason):
+    found = Entrant(LIBRARIES[library], Environment("", "", "", packages)).refusal(task, url)
+    assert found is None if reason is None else reason in found
+
+
+def test_a_bucket_without_keys_is_refused_before_any_request(monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID", raising=False)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    with pytest.raises(BenchError, match="AWS_ACCESS_KEY_ID"):
+        Lab(Options(store_prefix="s3://bucket"))
