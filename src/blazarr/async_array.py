@@ -2,56 +2,16 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from blazarr.array import Array
-from blazarr.engine import Cancellation
 from blazarr.nodes.display import Report
-
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
-
-T = TypeVar("T")
-
-# Calls beyond this many wait their turn, without a thread.
-_MOST_THREADS = 32
-# By process: a forked child has none of its parent's threads.
-_executors: dict[int, ThreadPoolExecutor] = {}
-
-
-async def _run(call: Callable[[], T], *, interrupt: bool = True, wait: bool = True) -> T:
-    """Run `call` on a thread. If the task is cancelled, a call that has not begun never does.
-
-    One that has begun is stopped if `interrupt`, and with `wait` has ended before the task does.
-    """
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    token = Cancellation()
-
-    def work() -> T:
-        with token:
-            return call()
-
-    executor = _executors.get(os.getpid()) or _executors.setdefault(
-        os.getpid(), ThreadPoolExecutor(_MOST_THREADS, "blazarr-async")
-    )
-    job = executor.submit(work)
-    try:
-        return await asyncio.wrap_future(job)
-    except asyncio.CancelledError:
-        if not job.cancel():
-            if interrupt:
-                token.cancel()
-            if wait:
-                await asyncio.gather(asyncio.wrap_future(job), return_exceptions=True)
-        raise
+from blazarr.nodes.offloading import off_loop
 
 
 class _FromArray:
@@ -80,12 +40,12 @@ class AsyncArray:
     @classmethod
     async def create(cls, store: Any, **keywords: Any) -> Self:
         """As `Array.create`."""
-        return cls(await _run(partial(Array.create, store, **keywords), interrupt=False))
+        return cls(await off_loop(partial(Array.create, store, **keywords), interrupt=False))
 
     @classmethod
     async def open(cls, store: Any, zarr_format: int | None = 3, *, config: Any = None) -> Self:
         """As `Array.open`."""
-        return cls(await _run(partial(Array.open, store, zarr_format, config=config), wait=False))
+        return cls(await off_loop(partial(Array.open, store, zarr_format, config=config), wait=False))
 
     @classmethod
     async def open_auto(cls, store: Any, *, config: Any = None) -> Self:
@@ -100,44 +60,44 @@ class AsyncArray:
     async def getitem(self, selection: Any, *, out: NDArray[Any] | None = None) -> Any:
         """`array[selection]`, into `out` if that is given."""
         if out is None:
-            return await _run(partial(self._array.__getitem__, selection), wait=False)
-        return await _run(partial(self._array.read, selection, out))
+            return await off_loop(partial(self._array.__getitem__, selection), wait=False)
+        return await off_loop(partial(self._array.read, selection, out))
 
     async def setitem(self, selection: Any, value: Any) -> None:
         """`array[selection] = value`."""
-        await _run(partial(self._array.__setitem__, selection, value))
+        await off_loop(partial(self._array.__setitem__, selection, value))
 
     async def read_many(self, selections: Iterable[Any], out: Any = None) -> Any:
-        return await _run(partial(self._array.read_many, selections, out), wait=out is not None)
+        return await off_loop(partial(self._array.read_many, selections, out), wait=out is not None)
 
     async def get_orthogonal_selection(self, selection: Any, **keywords: Any) -> Any:
-        return await _run(partial(self._array.get_orthogonal_selection, selection, **keywords))
+        return await off_loop(partial(self._array.get_orthogonal_selection, selection, **keywords))
 
     async def get_coordinate_selection(self, selection: Any, **keywords: Any) -> Any:
-        return await _run(partial(self._array.get_coordinate_selection, selection, **keywords))
+        return await off_loop(partial(self._array.get_coordinate_selection, selection, **keywords))
 
     async def get_mask_selection(self, mask: Any, **keywords: Any) -> Any:
-        return await _run(partial(self._array.get_mask_selection, mask, **keywords))
+        return await off_loop(partial(self._array.get_mask_selection, mask, **keywords))
 
     async def resize(self, new_shape: int | Sequence[int]) -> Self:
-        await _run(partial(self._array.resize, new_shape), interrupt=False)
+        await off_loop(partial(self._array.resize, new_shape), interrupt=False)
         return self
 
     async def append(self, data: Any, axis: int = 0) -> tuple[int, ...]:
-        return await _run(partial(self._array.append, data, axis), interrupt=False)
+        return await off_loop(partial(self._array.append, data, axis), interrupt=False)
 
     async def update_attributes(self, new_attributes: Mapping[str, Any]) -> Self:
-        await _run(partial(self._array.update_attributes, new_attributes), interrupt=False)
+        await off_loop(partial(self._array.update_attributes, new_attributes), interrupt=False)
         return self
 
     async def nchunks_initialized(self) -> int:
-        return await _run(lambda: self._array.nchunks_initialized, wait=False)
+        return await off_loop(lambda: self._array.nchunks_initialized, wait=False)
 
     async def nbytes_stored(self) -> int:
-        return await _run(self._array.nbytes_stored, wait=False)
+        return await off_loop(self._array.nbytes_stored, wait=False)
 
     async def info_complete(self) -> Report:
-        return await _run(self._array.info_complete, wait=False)
+        return await off_loop(self._array.info_complete, wait=False)
 
     def with_config(self, config: Any) -> Self:
         return type(self)(self._array.with_config(config))

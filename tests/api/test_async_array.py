@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import blazarr
-from blazarr import AsyncArray, async_array
+from blazarr import AsyncArray
+from blazarr.nodes import offloading
 from blazarr.storage import MemoryStore
 
 DATA = np.arange(1000)
@@ -38,7 +39,7 @@ def test_a_thousand_reads_share_a_few_threads():
 
     before = threading.active_count()
     assert asyncio.run(main()) == DATA.tolist()
-    assert threading.active_count() - before <= async_array._MOST_THREADS
+    assert threading.active_count() - before <= offloading.MOST_THREADS
 
 
 class Gated(MemoryStore):
@@ -91,3 +92,19 @@ def test_works_in_a_forked_child(tmp_path):
         finally:
             os._exit(1)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+def test_a_cancelled_call_that_has_not_begun_never_does():
+    gate, ran = threading.Event(), []
+
+    async def main():
+        busy = [asyncio.create_task(offloading.off_loop(gate.wait)) for _ in range(offloading.MOST_THREADS)]
+        queued = asyncio.create_task(offloading.off_loop(lambda: ran.append("queued")))
+        await asyncio.sleep(0)
+        queued.cancel()
+        await asyncio.gather(queued, return_exceptions=True)
+        gate.set()
+        await asyncio.gather(*busy, offloading.off_loop(lambda: ran.append("later")))
+
+    asyncio.run(main())
+    assert ran == ["later"]

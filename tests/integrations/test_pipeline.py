@@ -49,6 +49,8 @@ def layouts(draw):
         "config": {"write_empty_chunks": draw(st.booleans())},
     }
     separator, order = draw(st.sampled_from("./")), draw(st.sampled_from("CF"))
+    if layout["dtype"].kind == "T":
+        order = "C"  # the default pipeline of zarr-python 3.1 scrambles strings in F order
     if draw(st.integers(0, 2)) == 0:
         encoding = {"name": "v2", "separator": separator}
         return layout | {"zarr_format": 2, "order": order, "chunk_key_encoding": encoding}
@@ -180,6 +182,12 @@ def test_fills_and_codecs(pipeline, keywords):
     assert set(ours.store._store_dict) == set(theirs.store._store_dict) and not pipeline
 
 
+def test_strings_in_f_order(pipeline):
+    text = np.arange(45).reshape(9, 5).astype("T")
+    z = zarr.create_array({}, data=text, chunks=(2, 4), config={"order": "F"})
+    assert z[:].tolist() == text.tolist() and z[:].flags.f_contiguous and not pipeline
+
+
 def test_adds_no_warning(pipeline):
     z = reopened_by_stock(zarr.create_array({}, shape=4, dtype="U2"))
     with warnings.catch_warnings():
@@ -280,3 +288,41 @@ def test_errors_name_their_cause(pipeline, tmp_path):
         z[:]
     z[3:] = 9
     assert z[:].tolist() == [1, 2, 3, 9, 9]
+
+
+@pytest.mark.parametrize("shards", [None, (2, 4)])
+def test_broadcasts_and_repeats_follow_numpy(pipeline, shards):
+    z, expected = (
+        zarr.create_array({}, shape=(5, 40), chunks=(2, 2), shards=shards, dtype="i4"),
+        np.zeros((5, 40)),
+    )
+    z[:] = expected[:] = np.arange(40)
+    for columns in np.array([9, 9, 3, 3]), np.arange(200) * 7 % 11:
+        z.oindex[1, columns] = expected[1, columns] = np.arange(len(columns))
+        assert (z[:] == expected).all() and not pipeline
+
+
+def test_an_edge_write_spares_what_another_handle_appended(pipeline):
+    stale = zarr.create_array({}, shape=3, chunks=(4,), dtype="i4")
+    grown = zarr.open_array(stale.store)
+    grown.append(np.array([7]))
+    stale[:] = 1
+    assert grown[:].tolist() == [1, 1, 1, 7]
+
+
+def test_fields_are_as_in_the_default(pipeline):
+    ours, theirs = pair(data=np.arange(5).astype([("a", "<i2"), ("b", "<f4")]), chunks=(2,))
+    outcomes = []
+    for z in ours, theirs:
+        try:
+            outcomes.append(z.get_basic_selection(slice(1, 4), fields="a").tolist())
+        except TypeError as error:
+            outcomes.append(str(error))
+    assert outcomes[0] == outcomes[1] and pipeline == ["read"]
+
+
+def test_the_reason_for_falling_back_is_logged(pipeline, caplog):
+    zarr.registry.register_codec("test.reverse", Reverse)
+    with caplog.at_level("DEBUG", "blazarr"):
+        zarr.create_array({}, shape=2, dtype="i2", compressors=Reverse())[:]
+    assert "test.reverse" in caplog.text

@@ -10,6 +10,7 @@ import pytest
 
 from blazarr.engine import pool
 from blazarr.storage import LocalStore
+from tests.support.http import FileServer
 from tests.support.s3 import s3, s3_proxy  # noqa: F401
 
 zarr = pytest.importorskip("zarr")
@@ -81,6 +82,15 @@ def test_s3fs_is_kept_for_an_option_that_only_it_has(pipeline, s3):  # noqa: F81
     zarr.create_array(s3.url, storage_options=options, **LAYOUT)[:] = EXPECTED
     stored = s3.boto().head_object(Bucket=s3.url.split("/")[2], Key=f"{s3.prefix}/c/0/0")
     assert stored["CacheControl"] == "no-store" and not pipeline
+
+
+def test_http(pipeline, tmp_path):
+    pytest.importorskip("fsspec")
+    pytest.importorskip("aiohttp")
+    zarr.create_array(tmp_path, **LAYOUT | {"shape": (16, 6)})[:8] = EXPECTED
+    with FileServer(tmp_path) as server:
+        z = zarr.open_array(server.url, mode="r")
+        assert z[7, 5] == 48 and z[6:10, 0].tolist() == [37, 43, 0, 0] and not pipeline
 
 
 def test_zip(pipeline, tmp_path):

@@ -32,7 +32,8 @@ def test_to_zarr_with_append_and_region(pipeline, tmp_path, zarr_format):
 
 
 def test_to_icechunk(pipeline):
-    xr, icechunk = pytest.importorskip("xarray"), pytest.importorskip("icechunk")
+    xr = pytest.importorskip("xarray")
+    icechunk = pytest.importorskip("icechunk", "2")  # version 1 does not work with today's xarray
     pytest.importorskip("dask")
     from icechunk.xarray import to_icechunk
 

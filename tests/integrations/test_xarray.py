@@ -89,16 +89,22 @@ def both(opener, *arguments, **keywords):
         {"consolidated": False, "mode": "r"},
         {"decode_cf": False},
         {"mask_and_scale": False, "decode_coords": False, "drop_variables": "flag"},
-        {
-            "decode_times": False,
-            "use_zarr_fill_value_as_mask": True,
-            "drop_variables": ["wave", "label", "text"],
-        },
+        {"decode_times": False, "drop_variables": ["wave", "label"]},
     ],
     ids=lambda keywords: "-".join(keywords),
 )
 def test_identical_after_decoding(stored, keywords):
     assert_same(*both(xr.open_dataset, stored, **keywords))
+
+
+@formats
+@pytest.mark.parametrize("masks", [None, True, False])
+def test_the_fill_value_as_a_mask(tmp_path, zarr_format, masks):
+    names = {"dimension_names": ["x"]} if zarr_format == 3 else {"attributes": {"_ARRAY_DIMENSIONS": ["x"]}}
+    group = blazarr.create_group(tmp_path, zarr_format=zarr_format)
+    group.create_array("a", data=np.array([1, 7]), fill_value=7, **names)
+    found = xr.open_dataset(tmp_path, engine="blazarr", use_zarr_fill_value_as_mask=masks)["a"]
+    np.testing.assert_array_equal(found, [1, np.nan if masks or (masks, zarr_format) == (None, 2) else 7])
 
 
 def test_lazy_selections(stored):

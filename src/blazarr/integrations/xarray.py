@@ -18,12 +18,12 @@ from xarray.core import indexing
 
 from blazarr.api import open_group
 from blazarr.array import Array
-from blazarr.async_array import _run
 from blazarr.codecs.registry import split_codecs
 from blazarr.codecs.sharding import nested_specs
 from blazarr.errors import BaseZarrError, GroupNotFoundError
 from blazarr.format import normalize_path
 from blazarr.group import Group
+from blazarr.nodes.offloading import off_loop
 from blazarr.storage.resolve import resolve
 
 __all__ = ["Backend"]
@@ -153,14 +153,11 @@ def _variable(array: Array, fill_masks: bool) -> Any:
 
 def _dimensions(array: Array) -> tuple[str | None, ...]:
     metadata = array.metadata
-    if metadata.zarr_format == 3:
-        names, source = metadata.dimension_names or (), "dimension_names"
-    else:
-        names, source = (
-            metadata.attributes.get(_DIMENSIONS),
-            f"the attribute {_DIMENSIONS} or NCZarr metadata",
-        )
-        if names is None:
+    names: Any = metadata.dimension_names or ()
+    source = "dimension_names"
+    if metadata.zarr_format == 2:
+        source = f"the attribute {_DIMENSIONS} or NCZarr metadata"
+        if (names := metadata.attributes.get(_DIMENSIONS)) is None:
             names = _nczarr_dimensions({**metadata.documents()[".zarray"], **metadata.attributes})
     if not isinstance(names, list | tuple) or len(names) != array.ndim:
         raise KeyError(
@@ -211,7 +208,7 @@ class _LazyArray(BackendArray):  # type: ignore[misc]
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.VECTORIZED, read)
 
     async def async_getitem(self, key: Any) -> Any:
-        return await _run(partial(self.__getitem__, key), wait=False)
+        return await off_loop(partial(self.__getitem__, key), wait=False)
 
     # With the Ellipsis, one element comes as an array, which keeps the type of a string.
     def _read(self, key: tuple[Any, ...]) -> Any:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from zarr.core.array import create_codec_pipeline
 from zarr.core.codec_pipeline import BatchedCodecPipeline
 
-from blazarr.async_array import _run
+from blazarr.nodes.offloading import off_loop
 
 if TYPE_CHECKING:
     from blazarr.integrations.zarr.bridge import Bridge
@@ -37,7 +37,7 @@ class Pipeline(BatchedCodecPipeline):  # type: ignore[misc]
 
     async def read(self, batch_info: Iterable[Any], out: Any, drop_axes: tuple[int, ...] = ()) -> Any:
         batch = list(batch_info)
-        if self._may_take(batch) and await _run(
+        if self._may_take(batch) and await off_loop(
             partial(self._bridge.read, batch, out.as_ndarray_like(), drop_axes)
         ):
             # zarr-python looks at these only if absent chunks are an error, and then none was absent.
@@ -46,7 +46,7 @@ class Pipeline(BatchedCodecPipeline):  # type: ignore[misc]
 
     async def write(self, batch_info: Iterable[Any], value: Any, drop_axes: tuple[int, ...] = ()) -> None:
         batch = list(batch_info)
-        if self._may_take(batch) and await _run(
+        if self._may_take(batch) and await off_loop(
             partial(self._bridge.write, batch, value.as_ndarray_like(), drop_axes)
         ):
             return
