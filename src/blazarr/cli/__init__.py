@@ -13,6 +13,10 @@ import click
 from blazarr import __version__
 
 COMMANDS = {
+    "info": "blazarr.cli.info",
+    "copy": "blazarr.cli.copy",
+    "verify": "blazarr.cli.verify",
+    "tune": "blazarr.cli.tune",
     "bench": "blazarr.cli.bench",
     "demo": "blazarr.cli.demo",
 }

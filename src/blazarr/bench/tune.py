@@ -1,0 +1,101 @@
+"""How the results of `blazarr tune` are saved and shown."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from blazarr.bench.report.model import Bar, BarChart, Cell, Chart, Table
+from blazarr.bench.results import Row, Run, new_run, redact
+from blazarr.bench.units import number_text, shape_text, size_text, time_text
+
+ABOUT = (
+    "Each layout was written and read as a sample of the array. Times and sizes are scaled to the whole "
+    "array; the gain is the geometric mean over the reads."
+)
+
+
+def to_run(advice: Mapping[str, Any], options: Mapping[str, Any]) -> Run:
+    rows = [
+        {"library": "blazarr", "status": "ok", "case": _name(row), "reads": advice["reads"]} | row
+        for row in advice["results"]
+    ]
+    facts = {name: value for name, value in advice.items() if name != "results"}
+    return new_run("tune", options, rows) | facts | {"command": without_secrets(advice["command"])}
+
+
+def without_secrets(command: str) -> str:
+    """A saved run is meant to be shared, and a URL may hold a login or a signature."""
+    return " ".join(_redacted(word) if "://" in word else word for word in command.split(" "))
+
+
+def _redacted(word: str) -> str:
+    return redact(word.removesuffix("'")) + "'" * word.endswith("'")
+
+
+def _name(row: Row) -> str:
+    shards = f" in {shape_text(row['shards'])}" if row["shards"] else ""
+    return f"{shape_text(row['chunks'])}{shards}, {row['compressor']}"
+
+
+def _role(row: Row) -> str:
+    return ", ".join(name for name in ("present", "best") if row[name])
+
+
+def _ordered(rows: Sequence[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: (not row["present"], row["seconds"]))
+
+
+def tables(rows: Sequence[Row]) -> list[Table]:
+    reads = [f"read {shape_text(read)}" for read in rows[0]["reads"]]
+    columns = ["", "chunks", "shards", "compressor", *reads, "gain", "write", "stored", "objects"]
+    lines = []
+    for row in _ordered(rows):
+        texts = [
+            _role(row),
+            shape_text(row["chunks"]),
+            shape_text(row["shards"] or ()) or "none",
+            row["compressor"],
+        ]
+        texts += [*map(time_text, row["read_seconds"]), f"{number_text(row['gain'])}×"]
+        texts += [time_text(row["write_seconds"]) if row["write_seconds"] else "n/a"]
+        texts += [size_text(row["stored_bytes"]), f"{row['objects']:,}"]
+        lines.append([Cell(text, "good" if row["best"] else "") for text in texts])
+    note = (
+        "The best is the fastest that does not take much more room, or many more objects, than the present."
+    )
+    return [Table("Estimates for the whole array", columns, lines, [note], text_columns=4)]
+
+
+def charts(rows: Sequence[Row]) -> list[Chart]:
+    def chart(title: str, subtitle: str, values: list[float | None], text: Any) -> BarChart:
+        bars = [
+            Bar(_label(row), value, "n/a" if value is None else text(value), highlight=row["best"])
+            for row, value in zip(ordered, values, strict=True)
+        ]
+        return BarChart(title, subtitle, bars)
+
+    ordered = _ordered(rows)
+    gains = [
+        chart(
+            f"Read {shape_text(read)}",
+            "Times as fast as the present layout; more is better",
+            [ordered[0]["read_seconds"][place] / row["read_seconds"][place] for row in ordered],
+            lambda gain: f"{number_text(gain)}×",
+        )
+        for place, read in enumerate(rows[0]["reads"])
+        if all(row["reads"] == rows[0]["reads"] for row in rows)
+    ]
+    return [
+        *gains,
+        chart("Stored size", "Less is better", [row["stored_bytes"] for row in ordered], size_text),
+        chart(
+            "Writing the whole array", "Less is better", [row["write_seconds"] for row in ordered], time_text
+        ),
+    ]
+
+
+def _label(row: Row) -> str:
+    if row["present"]:
+        return "present"
+    return f"{shape_text(row['chunks'])} {row['compressor']}" + ", no shards" * (not row["shards"])

@@ -1,0 +1,86 @@
+"""`blazarr info`."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+from blazarr.bench.units import number_text, shape_text, size_text
+from blazarr.cli.terminal import say
+from blazarr.nodes.display import Report, Tree
+from blazarr.tools import info
+
+_LONGEST_ATTRIBUTES = 300
+
+
+@click.command("info")
+@click.argument("path")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(path: str, as_json: bool) -> None:
+    """Describe an array, or show a group's tree."""
+    found = info(path)
+    if as_json:
+        click.echo(json.dumps(_strict(found), indent=2))
+        return
+    is_group = found["node_type"] == "group"
+    shown = (
+        Tree(f"{found['url']} (Zarr v{found['zarr_format']})", _members(found))
+        if is_group
+        else _report(found)
+    )
+    for line in repr(shown).split("\n"):
+        say(line)
+
+
+def _strict(value: Any) -> Any:
+    """Attributes may hold NaN and infinities, which JSON has only as strings."""
+    if isinstance(value, Mapping):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_strict, value))
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _members(group: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, member in group.get("members", {}).items():
+        path, facts = prefix + name.replace("/", "∕"), [member.get("error", "")]
+        if member["node_type"] == "array":
+            facts = [f"{shape_text(member['shape']) or 'scalar'} {member['dtype']}"]
+            facts += [f"{key} {shape_text(member[key])}" for key in ("chunks", "shards") if member[key]]
+            facts += [f"{size_text(member['stored_bytes'])} stored"] if member["stored_bytes"] else []
+        yield path, f" {', '.join(facts)}"
+        yield from _members(member, f"{path}/")
+
+
+def _codec_text(codec: dict[str, Any]) -> str:
+    settings = ", ".join(f"{name}={value}" for name, value in codec.get("configuration", {}).items())
+    return f"{codec['name']}({settings})" if settings else str(codec["name"])
+
+
+def _report(array: dict[str, Any]) -> Report:
+    stored, ratio, attributes = (
+        array["stored_bytes"],
+        array["compression_ratio"],
+        json.dumps(array["attributes"], ensure_ascii=False),
+    )
+    rows = {
+        "Array": array["url"],
+        "Zarr format": array["zarr_format"],
+        "Shape": tuple(array["shape"]),
+        "Dimensions": array["dimension_names"] and tuple(array["dimension_names"]),
+        "Data type": array["dtype"],
+        "Fill value": json.dumps(array["fill_value"]),
+        "Chunks": tuple(array["chunks"]),
+        "Shards": array["shards"] and tuple(array["shards"]),
+        "Codecs": " → ".join(map(_codec_text, array["codecs"])),
+        "Size": array["nbytes"] and size_text(array["nbytes"]),
+        "Stored size": "unknown: the store cannot be listed" if stored is None else size_text(stored),
+        "Stored objects": array["stored_objects"],
+        "Compression ratio": ratio and number_text(ratio),
+        "Attributes": attributes[:_LONGEST_ATTRIBUTES] + "…" * (len(attributes) > _LONGEST_ATTRIBUTES),
+    }
+    return Report({label: value for label, value in rows.items() if value not in (None, "{}", [])})

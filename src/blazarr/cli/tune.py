@@ -1,0 +1,82 @@
+"""`blazarr tune`."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from blazarr.bench import tune as view
+from blazarr.bench.report.model import Section, Table
+from blazarr.bench.report.page import save_page
+from blazarr.bench.results import save_run
+from blazarr.bench.units import number_text
+from blazarr.cli.bench import output_option
+from blazarr.cli.terminal import progress_bar, say, show_table
+from blazarr.tools import tune
+from blazarr.tools.options import parse_lengths
+
+
+def _read(text: str) -> tuple[int, ...]:
+    lengths = parse_lengths(text)
+    if isinstance(lengths, dict):
+        raise ValueError(f"{text!r} must give one length for each axis, such as 64,1,1")
+    return lengths
+
+
+@click.command("tune")
+@click.argument("path")
+@click.option(
+    "--read",
+    "reads",
+    type=_read,
+    multiple=True,
+    required=True,
+    metavar="N,N,...",
+    help="The shape of a typical read; -1 spans an axis. Repeatable.",
+)
+@click.option(
+    "--store-prefix", metavar="DIR|URL", help="The storage to tune for. Default: the temporary folder."
+)
+@click.option(
+    "--budget",
+    type=click.FloatRange(min=0, min_open=True),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="The most time to take.",
+)
+@output_option("json", "Save the results.")
+@output_option("html", "Write a self-contained page with charts.")
+def command(
+    path: str,
+    reads: list[tuple[int, ...]],
+    store_prefix: str | None,
+    budget: float,
+    json_file: Path | None,
+    html_file: Path | None,
+) -> None:
+    """Find the chunks, shards and compressor that suit an array and its reads."""
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the samples are removed
+    try:
+        with progress_bar() as progress:
+            advice = tune(path, reads, store_prefix=store_prefix, budget=budget, progress=progress)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    run = view.to_run(advice, {"store_prefix": store_prefix, "budget": budget})
+    tables = view.tables(run["results"])
+    verdict = f"For reads about {number_text(advice['gain'])} times as fast:"
+    if any(row["best"] and row["present"] for row in run["results"]):
+        verdict = "No layout that was tried is clearly better than the present one. To copy it as it is:"
+    show_table(tables[0])
+    say()
+    say(verdict)
+    say(advice["command"], "bold")
+    if json_file:
+        save_run(run, json_file)
+    if html_file:
+        tables.insert(0, Table("Advice", [verdict], [[run["command"]]]))
+        section = Section(advice["url"], view.ABOUT, view.charts(run["results"]), tables)
+        save_page(html_file, "blazarr tune", {"tune": run}, [section])

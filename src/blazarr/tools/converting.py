@@ -1,0 +1,259 @@
+"""The metadata of a copy, from that of its source and what the user asked to change."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from blazarr.codecs import ShardingCodec
+from blazarr.codecs.chain import build_chain
+from blazarr.codecs.registry import PREFIX
+from blazarr.codecs.sharding import nested_specs
+from blazarr.codecs.specs import kind_of, split_codecs, to_spec, to_specs, to_v2_config
+from blazarr.engine import Engine
+from blazarr.engine.stored import StoredArray
+from blazarr.format import ArrayMetadata, CodecSpec, GroupMetadata, check_node_name
+from blazarr.format.array import default_serializer, parse_numcodec
+from blazarr.indexing import Edges
+from blazarr.nodes.creation import legacy_array_metadata, new_array_metadata
+from blazarr.nodes.documents import Metadata
+from blazarr.nodes.layout import guess_chunks, parse_block_shape
+from blazarr.tools.conventions import dimension_names, labels_for_v2, labels_for_v3
+from blazarr.tools.hierarchy import Found, is_npy
+
+KEEP = "keep"
+_SHARDING = "sharding_indexed"
+
+
+class Changes(NamedTuple):
+    """`chunks` and `shards` are lengths by axis or by dimension name. None is no shards, or no compressor."""
+
+    chunks: Any = KEEP
+    shards: Any = KEEP
+    compressor: Any = KEEP
+    zarr_format: int | None = None
+
+
+def is_kept(value: object) -> bool:
+    return isinstance(value, str) and value == KEEP
+
+
+def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, Metadata]:
+    """The new metadata of each node, by its path."""
+    arrays = [node.metadata for node in nodes if isinstance(node.metadata, ArrayMetadata)]
+    is_group, ranks = isinstance(nodes[0].metadata, GroupMetadata), {array.ndim for array in arrays}
+    names = {name for array in arrays for name in dimension_names(array) or ()}
+    for option, lengths in (("chunks", changes.chunks), ("shards", changes.shards)):
+        if isinstance(lengths, Mapping):
+            if unknown := [name for name in lengths if name not in names]:
+                raise ValueError(f"{option}: {nodes[0].at} has no dimension named {unknown[0]!r}")
+        elif isinstance(lengths, Sequence) and not is_kept(lengths) and len(lengths) not in ranks:
+            found = "no array that has" if is_group else f"the shape {arrays[0].shape}, which has not"
+            raise ValueError(f"{option} has {len(lengths)} dimensions, but {nodes[0].at} has {found} as many")
+    in_dataset = is_group and bool(names or any(array.dimension_names == () for array in arrays))
+    converted: dict[str, Metadata] = {}
+    for node in reversed(nodes):
+        try:
+            if isinstance(node.metadata, ArrayMetadata):
+                converted[node.path] = convert_array(node, changes, in_dataset=in_dataset)
+            else:
+                converted[node.path] = _convert_group(node.path, node.metadata, changes, converted)
+            if node.path:
+                check_node_name(node.path.rpartition("/")[2], converted[node.path].zarr_format)
+        except (TypeError, ValueError) as cause:
+            raise ValueError(f"cannot copy {node.at}: {cause}") from None
+    return converted
+
+
+def _convert_group(
+    path: str, group: GroupMetadata, changes: Changes, done: Mapping[str, Metadata]
+) -> Metadata:
+    consolidated = group.consolidated is not None
+    if changes.zarr_format and changes.zarr_format != group.zarr_format:
+        group = GroupMetadata.new(changes.zarr_format, group.attributes)
+    prefix = f"{path}/" if path else ""
+    below = {key.removeprefix(prefix): node for key, node in done.items() if key.startswith(prefix)}
+    return group.with_consolidated(below if consolidated else None)
+
+
+def convert_array(node: Found, changes: Changes, *, in_dataset: bool = False) -> ArrayMetadata:
+    source = node.metadata
+    assert isinstance(source, ArrayMetadata)
+    engine = Engine(node.at, source)
+    chunks, shards = engine.chunks, engine.shards
+    zarr_format = changes.zarr_format or source.zarr_format
+    if is_npy(node):
+        zarr_format, chunks = changes.zarr_format or 3, guess_chunks(source.shape, source.dtype.itemsize)
+    if (given := _lengths_for(source, changes.chunks, chunks)) is not None:
+        chunks = parse_block_shape(given, source.shape, "chunks")
+    if (given := _lengths_for(source, changes.shards, shards or chunks)) is not None:
+        if zarr_format == 2:
+            raise ValueError("Zarr v2 has no shards; ask for format 3 (--zarr-format 3)")
+        shards = parse_block_shape(given, source.shape, "shards", chunks)
+    elif changes.shards is None or zarr_format == 2 or any(map(int.__mod__, shards or (), chunks)):
+        shards = None
+    if is_npy(node):
+        source = new_array_metadata(
+            shape=source.shape, dtype=source.dtype, chunks=chunks, order="C", zarr_format=zarr_format
+        )
+    elif zarr_format != source.zarr_format:
+        source = _to_v3(source, chunks) if zarr_format == 3 else _to_v2(source, chunks, in_dataset)
+    elif (chunks, shards) == (engine.chunks, engine.shards) and is_kept(changes.compressor):
+        return source
+    if chunks != engine.chunks or not is_kept(changes.compressor) or zarr_format != node.metadata.zarr_format:
+        source = _without_drift(source)
+    return _laid_out(source, chunks, shards, changes.compressor)
+
+
+def _lengths_for(array: ArrayMetadata, given: Any, present: Edges) -> Any:
+    """None where what was given is not about this array."""
+    if given is None or is_kept(given):
+        return None
+    if isinstance(given, Mapping):
+        names = dimension_names(array) or ()
+        return list(map(given.get, names, present)) if given.keys() & names else None
+    return None if isinstance(given, Sequence) and len(given) != array.ndim else given
+
+
+def inner_codecs(metadata: ArrayMetadata) -> list[CodecSpec]:
+    """What a chunk passes through inside all its shards."""
+    specs = list(metadata.codecs)
+    while sharding := next((spec for spec in specs if spec.name == _SHARDING), None):
+        specs = nested_specs(sharding.configuration, "codecs")
+    return specs
+
+
+def _without_drift(source: ArrayMetadata) -> ArrayMetadata:
+    """Without the codecs that would round the values anew each time that they are encoded."""
+    drifting = ("zfpy", "delta") if source.dtype.kind in "fc" else ("zfpy",)
+    documents = source.documents()
+    if source.zarr_format == 2:
+        document = documents[".zarray"] = dict(documents[".zarray"])
+        if any(spec.name == "v2_filters" for spec in source.codecs):
+            filters = [
+                each
+                for each in document["filters"] or ()
+                if parse_numcodec(each, source.dtype)["id"] not in drifting
+            ]
+            document["filters"] = filters or None
+        if source.codecs[-1].name.removeprefix(PREFIX) in drifting:
+            document["compressor"] = to_v2_config("zstd", source.dtype)
+    elif (
+        kept := [spec for spec in inner_codecs(source) if spec.name.removeprefix(PREFIX) not in drifting]
+    ) != inner_codecs(source):
+        if not any(kind_of(spec) == "serializer" for spec in kept):
+            kept = [default_serializer(source.dtype), to_spec("zstd", source.dtype)]
+        documents["zarr.json"] = documents["zarr.json"] | {"codecs": [spec.to_dict() for spec in kept]}
+    return ArrayMetadata(documents, "the copy")
+
+
+def _laid_out(source: ArrayMetadata, chunks: Edges, shards: Edges | None, compressor: Any) -> ArrayMetadata:
+    """Every other field stays as it was read."""
+    documents, dtype = source.documents(), source.dtype
+    if source.zarr_format == 2:
+        document = documents[".zarray"] | {"chunks": list(chunks)}
+        if not is_kept(compressor):
+            if dtype.hasobject and not document.get("filters"):
+                document["filters"] = [document["compressor"]]
+            document["compressor"] = None if compressor is None else to_v2_config(compressor, dtype)
+        documents[".zarray"] = document
+    else:
+        specs = inner_codecs(source)
+        if not is_kept(compressor):
+            filters, serializer, old = split_codecs(specs)
+            new = [] if compressor is None else to_specs([*filters, compressor], dtype)[-1:]
+            specs = [*filters, serializer, *new, *(spec for spec in old if spec.name == "crc32c")]
+        codecs = [spec.to_dict() for spec in specs]
+        if shards is not None:
+            sharding = to_spec(ShardingCodec(chunk_shape=chunks), dtype).to_dict()
+            if source.codecs[0].name == _SHARDING:
+                sharding["configuration"] |= source.codecs[0].configuration
+            sharding["configuration"] |= {"chunk_shape": list(chunks), "codecs": codecs}
+            codecs = [sharding]
+        grid = {"name": "regular", "configuration": {"chunk_shape": list(shards or chunks)}}
+        documents["zarr.json"] = documents["zarr.json"] | {"chunk_grid": grid, "codecs": codecs}
+    metadata = ArrayMetadata(documents, "the copy")
+    build_chain(metadata.codecs, metadata.chunk_shape, metadata.dtype, metadata.fill, "the copy")
+    return metadata
+
+
+def _as_numcodecs(
+    specs: Sequence[CodecSpec], source: ArrayMetadata | StoredArray
+) -> Iterator[dict[str, Any]]:
+    """The codecs that do more than lay values out, as v2 names them."""
+    for spec in specs:
+        if spec.name == "v2_filters":
+            yield from (to_v2_config(config, source.dtype) for config in spec.configuration["filters"])
+        elif spec.name.startswith(PREFIX):
+            yield to_v2_config({**spec.configuration, "id": spec.name.removeprefix(PREFIX)}, source.dtype)
+        elif spec.name not in ("transpose", "bytes", "endian"):
+            yield to_v2_config(spec, source.dtype)
+
+
+def _to_v3(source: ArrayMetadata, chunks: Edges) -> ArrayMetadata:
+    dtype, labels, configs = source.dtype, labels_for_v3(source), list(_as_numcodecs(source.codecs, source))
+    serializer = default_serializer(dtype)
+    if dtype.hasobject and configs.pop(0)["id"] != serializer.name:
+        raise ValueError("Zarr v3 has no data type for arbitrary Python objects")
+    specs = to_specs(configs, dtype)
+    filters = [spec for spec in specs if kind_of(spec) == "filter"]
+    if specs[: len(filters)] != filters or dtype.byteorder == ">":
+        filters = []  # v3 cannot apply these in the same way, and the values do not depend on them
+    if dtype.byteorder == ">":
+        serializer = CodecSpec("bytes", {"endian": "big"})
+    if not filters and not dtype.hasobject:
+        filters = [spec for spec in source.codecs if spec.name == "transpose"]
+    return legacy_array_metadata(
+        shape=source.shape,
+        dtype=bytes if dtype.kind == "O" else dtype,
+        chunks=chunks,
+        codecs=[*filters, serializer, *(spec for spec in specs if kind_of(spec) == "compressor")],
+        zarr_format=3,
+        **labels._asdict(),
+    )
+
+
+def _to_v2(source: ArrayMetadata, chunks: Edges, in_dataset: bool) -> ArrayMetadata:
+    # Few v2 readers know the crc32c codec, and v2's bitround takes only floats.
+    unwanted = ("crc32c",) if source.dtype.kind == "f" else ("crc32c", "bitround")
+    specs = [spec for spec in inner_codecs(source) if spec.name not in unwanted]
+    chain = build_chain(specs, chunks, source.dtype, source.fill, "the copy")
+    configs = list(_as_numcodecs(specs, source))
+    compressor = configs.pop() if split_codecs(specs)[2] else None
+    return new_array_metadata(
+        shape=source.shape,
+        dtype=bytes if source.dtype.kind == "O" else chain.stored_dtype,
+        chunks=chunks,
+        filters=configs,
+        compressors=compressor,
+        order="F" if source.ndim > 1 and chain.order == tuple(reversed(range(source.ndim))) else "C",
+        zarr_format=2,
+        **labels_for_v2(source, in_dataset)._asdict(),
+    )
+
+
+def same_fill(source: ArrayMetadata, target: ArrayMetadata) -> bool:
+    if source.dtype.hasobject:
+        return bool(source.fill[()] == target.fill[()])
+    return source.fill.astype(target.dtype).tobytes() == target.fill.tobytes()
+
+
+def same_chunks(source: Engine, target: Engine) -> bool:
+    """Whether an encoded chunk of the one is an encoded chunk of the other."""
+    old, new = source.array.chain, target.array.chain
+    if (old.shape, old.order, old.stored_dtype) != (new.shape, new.order, new.stored_dtype):
+        return False
+    first, second = (
+        nested_specs(engine.metadata.codecs[0].configuration, "codecs")
+        if engine.array.sharding
+        else list(engine.metadata.codecs)
+        for engine in (source, target)
+    )
+    if first == second:
+        return True
+    is_text = source.array.dtype.hasobject and not any(spec.name == "transpose" for spec in first + second)
+    with contextlib.suppress(TypeError, ValueError):  # v2 has no name for some codec
+        if (old.flat and new.flat) or is_text:
+            return list(_as_numcodecs(first, source.array)) == list(_as_numcodecs(second, target.array))
+    return False

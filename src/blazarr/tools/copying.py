@@ -1,0 +1,187 @@
+"""`blazarr copy`."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from blazarr.config import Settings, current
+from blazarr.engine import Engine
+from blazarr.format import ArrayMetadata, dump_json
+from blazarr.nodes.documents import Metadata, marker_of
+from blazarr.storage.path import StorePath
+from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
+from blazarr.tools.destination import Destination, Marks, from_outermost_group, lies_in, refuse_overlap
+from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, Found, Unreadable, local_path, locate, walk
+from blazarr.tools.npy import NpyStore
+from blazarr.tools.options import Progress, no_progress, parse_compressor, parse_size
+from blazarr.tools.passes import ArrayCopy, Pass
+from blazarr.tools.runners import Threads, runner_for
+
+Lengths = Sequence[int] | Mapping[str, int] | str
+
+
+def copy(
+    source: Any,
+    destination: Any,
+    *,
+    chunks: Lengths = KEEP,
+    shards: Lengths | None = KEEP,
+    compressor: Any = KEEP,
+    zarr_format: int | None = None,
+    max_memory: int | str = "1GB",
+    overwrite: bool = False,
+    resume: bool = False,
+    scheduler: Any = None,
+    temp_dir: Any = None,
+    source_options: Mapping[str, Any] | None = None,
+    destination_options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Copy an array, a .npy file or a hierarchy, with any of its layout, compressor and format changed.
+
+    The destination holds no node until the copy is complete. Returns counts of what was done.
+    """
+    started, limit = time.perf_counter(), parse_size(max_memory)
+    if zarr_format not in (None, 2, 3):
+        raise ValueError(f"zarr_format must be 2, 3 or None, not {zarr_format!r}")
+    for name, lengths in (("chunks", chunks), ("shards", shards)):
+        if isinstance(lengths, str) and not is_kept(lengths):
+            raise TypeError(f"{name} must be a sequence of lengths, a mapping or 'keep', not {lengths!r}")
+    if isinstance(compressor, str) and not is_kept(compressor):
+        compressor = parse_compressor(compressor)
+    settings = current()._replace(order="C", read_missing_chunks=True, chunk_cache_bytes=0)
+    nodes = readable_nodes(source, settings, source_options)
+    target = locate(destination, "a", destination_options)
+    if str(target).lower().endswith(".npy"):
+        raise ValueError(f"cannot copy to {target}: a copy is Zarr, and .npy files are only read")
+    refuse_overlap(nodes[0].at, target)
+    target = from_outermost_group(target, settings)
+    temporary = (
+        None if temp_dir is None else locate(temp_dir, "r+", _options_for(temp_dir, destination_options))
+    )
+    if temporary is not None and (lies_in(temporary, nodes[0].at) or lies_in(temporary, target)):
+        raise ValueError(f"the temporary folder {temporary} must be outside the source and the destination")
+    converted = convert_all(nodes, Changes(chunks, shards, compressor, zarr_format))
+
+    with runner_for(scheduler, target, settings) as runner:
+        copies = [
+            (
+                node.path,
+                ArrayCopy(
+                    Engine(node.at, old), Engine(target / node.path, new), settings, limit, runner.threads
+                ),
+            )
+            for node in nodes
+            if isinstance(old := node.metadata, ArrayMetadata)
+            and isinstance(new := converted[node.path], ArrayMetadata)
+        ]
+        digest = _digest(nodes, converted, [each for _, each in copies])
+        place = Destination(target, digest, settings, overwrite=overwrite, resume=resume)
+        stage, witness = place.stage(temporary), _witness(nodes[0])
+        runner.require_shared([witness])
+        place.begin(converted, stage)
+        runner.require_shared([target / PLAN_KEY])
+        tally = _Tally(runner, settings, progress or no_progress)
+        try:
+            for number, (path, each) in enumerate(copies):
+                marks = None if place.transactional else target / f"{WORK_FOLDER}/done/{number}"
+                tally.copy_array(path, each, stage / str(number), marks)
+        except BaseException:
+            if place.transactional:  # nothing could resume from it
+                stage.store.delete_below(stage.path, settings)
+            raise
+    stage.store.delete_below(stage.path, settings)
+    place.finish(converted)
+    return {
+        "arrays": len(copies),
+        "groups": len(nodes) - len(copies),
+        "staged_arrays": tally.staged,
+        "tasks": tally.tasks,
+        "resumed_tasks": tally.resumed,
+        "seconds": time.perf_counter() - started,
+    }
+
+
+def readable_nodes(source: Any, settings: Settings, options: Mapping[str, Any] | None) -> list[Found]:
+    nodes = []
+    for node in walk(source, settings, options):
+        if isinstance(node, Unreadable):
+            raise node.error
+        nodes.append(node)
+    return nodes
+
+
+def _options_for(place: Any, options: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    return options if isinstance(place, str) and "://" in place.removeprefix("file://") else None
+
+
+def _witness(root: Found) -> StorePath:
+    """An object that shows whether another process sees the source."""
+    if isinstance(root.at.store, NpyStore):
+        return root.at.store.file
+    return root.at / marker_of(root.metadata)
+
+
+def _digest(nodes: Sequence[Found], converted: Mapping[str, Metadata], copies: Sequence[ArrayCopy]) -> str:
+    """Equal for two runs only if they make the same copy of the same data."""
+    path = local_path(nodes[0].at)
+    digest = hashlib.sha256(os.fsencode(os.path.realpath(path) if path else str(nodes[0].at)))
+    if path and os.path.isfile(path):
+        digest.update(str(os.stat(path).st_mtime_ns).encode())
+    for node in nodes:
+        digest.update(dump_json({node.path: [node.metadata.documents(), converted[node.path].documents()]}))
+    digest.update(str([each.contents.digest for each in copies]).encode())
+    return digest.hexdigest()
+
+
+class _Tally:
+    """Runs the tasks that no earlier run has finished."""
+
+    def __init__(self, runner: Threads, settings: Settings, progress: Progress) -> None:
+        self._runner, self._settings, self._progress = runner, settings, progress
+        self.tasks = self.resumed = self.staged = 0
+
+    def copy_array(self, path: str, array: ArrayCopy, stage: StorePath, marks_at: StorePath | None) -> None:
+        marks = Marks(marks_at, self._settings)
+        if marks_at and "array" in (done := set(marks.done())):
+            self.tasks, self.resumed = self.tasks + len(done) - 1, self.resumed + len(done) - 1
+            return
+        staged = False
+        for each in array.passes(stage):
+            if each.staged_at is None:
+                self._run(f"{each.verb} /{path}", each, marks)
+            else:
+                staged, self.staged = True, self.staged + 1
+                stage.store.put(stage.key("probe"), [b""], self._settings)
+                self._runner.require_shared([stage / "probe"])
+                self._run(f"{each.verb} /{path}", each, Marks(each.staged_at / "done", self._settings))
+            del each  # and with it the memory of its blocks
+        if staged:
+            marks.add("array")
+            stage.store.delete_below(stage.path, self._settings)
+
+    def _run(self, what: str, each: Pass, marks: Marks) -> None:
+        earlier, done = set(marks.done()), 0
+
+        def remaining() -> Any:
+            nonlocal done
+            for name, task in each.tasks:
+                # A name grows with the array's rank, and a file's name cannot.
+                mark = hashlib.blake2b(name.encode(), digest_size=16).hexdigest()
+                if mark in earlier:
+                    done, self.resumed = done + 1, self.resumed + 1
+                else:
+                    yield mark, task
+
+        self.tasks += each.total
+        self._progress(what, 0, each.total)
+        with contextlib.closing(self._runner.run(remaining(), each.lanes)) as finished:
+            for mark in finished:
+                marks.add(mark)
+                done += 1
+                self._progress(what, done, each.total)

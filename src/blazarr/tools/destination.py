@@ -1,0 +1,236 @@
+"""The place that a copy goes to, which must never look complete before it is.
+
+1. Store `.blazarr-copy/plan.json`, which says that the place is being cleared.
+2. Delete what was there, the metadata documents first and from the top down.
+3. Store the plan again, with a digest of the source and of the new metadata.
+4. Write the chunks. After each task, store an empty object that names it.
+5. Write the metadata documents, from the bottom up. Until the last, no reader finds a node at the top.
+6. Delete `.blazarr-copy`, the plan last.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import secrets
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePath
+
+from blazarr.config import Settings
+from blazarr.engine import forget_cached, map_requests
+from blazarr.errors import ContainsArrayError
+from blazarr.format import GroupMetadata, dump_json
+from blazarr.nodes.consolidation import forget_copy, refresh
+from blazarr.nodes.documents import V2_CONSOLIDATED, Metadata, find, find_all, lineage, marker_of
+from blazarr.nodes.lifecycle import Creation, check_writable
+from blazarr.storage import LocalStore, StorePath, ZipStore
+from blazarr.storage.listing import METADATA_NAMES
+from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, local_path
+
+_MARKERS = (V2_CONSOLIDATED, *sorted(METADATA_NAMES))
+
+
+def _links(folder: str, seen: set[str]) -> Iterator[str]:
+    """The symbolic links below a folder, and below the folders that they lead to."""
+    if (real := os.path.realpath(folder)) not in seen:
+        seen.add(real)
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_symlink():
+                    yield entry.path
+                if entry.is_dir():
+                    yield from _links(entry.path, seen)
+
+
+def _lies_in(path: str, folder: str) -> bool:
+    """Whether a path is the folder, is below it, or leads through it, under any of their names."""
+    real, folder = PurePath(os.path.realpath(path)), os.path.realpath(folder)
+    for each in (real, *real.parents, *PurePath(path).parents):
+        with contextlib.suppress(OSError):
+            if str(each) == folder or os.path.samefile(each, folder):
+                return True
+    return False
+
+
+def lies_in(place: StorePath, source: StorePath) -> bool:
+    """Whether writing at `place` would write into `source`."""
+    path, folder = local_path(place), local_path(source)
+    if path is None or folder is None:
+        return f"{place}/".startswith(f"{str(source).rstrip('/')}/")
+    return any(_lies_in(path, each) for each in (folder, *_links(folder, set())))
+
+
+def refuse_overlap(source: StorePath, target: StorePath) -> None:
+    if lies_in(target, source):
+        raise ValueError(f"will not copy {source} into itself: the destination {target} is part of it")
+    path, folder = local_path(source), local_path(target)
+    if path is None or folder is None:
+        holds = lies_in(source, target)
+    else:
+        holds = any(_lies_in(each, folder) for each in (path, *_links(path, set())))
+    if holds:
+        raise ValueError(f"will not copy {source} over {target}, which holds the source or a part of it")
+
+
+def from_outermost_group(at: StorePath, settings: Settings) -> StorePath:
+    """The same place, in a store that starts at the top of its hierarchy, whose copies must stay true."""
+    while isinstance(at.store, LocalStore) and (root := at.store.root) != root.parent:
+        above = LocalStore(root.parent)
+        try:
+            if "\\" in root.name or not find(StorePath(above), settings):
+                break
+        except PermissionError:
+            break
+        at = StorePath(above, f"{root.name}/{at.path}")
+    return at
+
+
+class Destination:
+    """Making one checks the place and changes nothing."""
+
+    def __init__(
+        self, at: StorePath, digest: str, settings: Settings, *, overwrite: bool, resume: bool
+    ) -> None:
+        check_writable(at)
+        self.at, self._digest, self._settings = at, digest, settings
+        # Such a store takes nothing but metadata and chunks, and shows nothing until its own commit.
+        self.transactional = at.store.checks_bounds
+        if isinstance(at.store, LocalStore) and os.path.isfile(local_path(at) or ""):
+            raise FileExistsError(f"will not replace {at}: it is a file")
+        paths = lineage(at)
+        *parents, existing = find_all(paths, settings)
+        if array := next((parent for parent in parents if parent and parent.kind == "array"), None):
+            raise ContainsArrayError(f"cannot create {at}: {array.at} is an array, not a group")
+        self._absent_parents = [path for path, parent in zip(paths, parents, strict=False) if not parent]
+        plan = None if self.transactional else at.store.get(at.key(PLAN_KEY))
+        earlier = {} if plan is None else _parse_plan(bytes(plan))
+        self.resumed = resume and earlier.get("digest") == digest
+        self._token = earlier.get("token") or secrets.token_hex(8)
+        if plan is None and not existing:
+            if key := next(
+                (key for key, _ in at.store.walk(at.path) if not key.startswith(WORK_FOLDER)), None
+            ):
+                raise FileExistsError(
+                    f"will not replace {at}: it is not empty (it holds {key!r}) and is not a Zarr array or "
+                    "group; choose another path, or delete it yourself"
+                )
+        elif overwrite or self.resumed:
+            pass
+        elif existing and plan is None:
+            nothing = ", and no unfinished copy to resume" if resume else ""
+            raise FileExistsError(
+                f"{at} already holds a Zarr {existing.kind}{nothing}; --overwrite replaces it"
+            )
+        elif not resume:
+            raise FileExistsError(
+                f"{at} holds an unfinished copy; --resume continues it, --overwrite starts again"
+            )
+        elif earlier.get("digest"):
+            raise FileExistsError(
+                f"cannot resume at {at}: its unfinished copy has other options or another source, or the "
+                "source has changed since; --overwrite starts again"
+            )
+
+    def stage(self, temp_dir: StorePath | None) -> StorePath:
+        """The folder for temporary files. A zip file would have to hold on to them."""
+        if temp_dir is None and (self.transactional or isinstance(self.at.store, ZipStore)):
+            temp_dir = StorePath(tempfile.gettempdir())
+        return (
+            self.at / f"{WORK_FOLDER}/stage" if temp_dir is None else temp_dir / f"blazarr-copy-{self._token}"
+        )
+
+    def begin(self, nodes: Mapping[str, Metadata], stage: StorePath) -> None:
+        at, store, settings = self.at, self.at.store, self._settings
+        if self.resumed:
+            for key in list(store.leftovers(at.path)) if isinstance(store, LocalStore) else ():
+                os.unlink(f"{local_path(at)}/{key}")
+            return
+        self._store_plan(None)
+        documents = [key for key, _ in store.walk(at.path) if key.rpartition("/")[2] in _MARKERS]
+        for key in sorted(documents, key=lambda key: (key.count("/"), not key.endswith(V2_CONSOLIDATED))):
+            if not self._is_behind_link(key):
+                store.delete(at.key(key), settings)
+        self._announce()
+        if self.transactional:
+            store.delete_below(at.path, settings)
+            self._write_documents(dict(reversed(list(nodes.items()))))
+            return
+        for name in [*set(store.children(at.path)) - {WORK_FOLDER}, f"{WORK_FOLDER}/done"]:
+            if not (isinstance(store, LocalStore) and os.path.isfile(f"{local_path(at)}/{name}")):
+                store.delete_below(at.key(name), settings)
+            store.delete(at.key(name), settings)
+        stage.store.delete_below(stage.path, settings)
+        self._store_plan(self._digest)
+
+    def finish(self, nodes: Mapping[str, Metadata]) -> None:
+        """`nodes` has each member before its group."""
+        at, settings = self.at, self._settings
+        if not self.transactional:
+            # Opening the unfinished copy in mode "a" creates a group, perhaps of the other format.
+            for name in _MARKERS if self.resumed else ():
+                at.store.delete(at.key(name), settings)
+            self._write_documents(nodes)
+        self._announce()
+        if not self.transactional:
+            at.store.delete_below(at.key(f"{WORK_FOLDER}/done"), settings)
+            at.store.delete_below(at.key(WORK_FOLDER), settings)
+        if isinstance(at.store, ZipStore):
+            at.store.flush()
+
+    def _is_behind_link(self, key: str) -> bool:
+        """What a link leads to is not the destination's to delete."""
+        folders = PurePath(key).parents[:-1] if isinstance(self.at.store, LocalStore) else ()
+        return any(os.path.islink(f"{local_path(self.at)}/{folder}") for folder in folders)
+
+    def _store_plan(self, digest: str | None) -> None:
+        if not self.transactional:
+            plan = dump_json({"digest": digest, "token": self._token})
+            self.at.store.put(self.at.key(PLAN_KEY), [plan], self._settings)
+
+    def _write_documents(self, nodes: Mapping[str, Metadata]) -> None:
+        for parent in self._absent_parents:
+            Creation(parent, GroupMetadata.new(nodes[""].zarr_format), self._settings, "a").commit()
+
+        def write(path: str) -> None:
+            at, documents = self.at / path, nodes[path].documents()
+            for name in sorted(documents, key=marker_of(nodes[path]).__eq__):
+                at.store.put(at.key(name), [dump_json(documents[name])], self._settings)
+
+        groups = [path for path in nodes if isinstance(nodes[path], GroupMetadata)]
+        if self.transactional:
+            list(map(write, nodes))
+            return
+        map_requests(self.at.store, write, nodes.keys() - groups, self._settings)
+        for path in groups:
+            write(path)
+
+    def _announce(self) -> None:
+        forget_cached()
+        forget_copy(self.at)
+        for zarr_format in (3,) if self.transactional else (2, 3):
+            refresh(self.at, zarr_format, self._settings, deep=True)
+
+
+def _parse_plan(data: bytes) -> dict[str, str]:
+    """A damaged plan counts as one that never got past clearing."""
+    with contextlib.suppress(ValueError):
+        plan = json.loads(data)
+        if isinstance(plan, dict) and str(plan.get("token")).isalnum():
+            return plan
+    return {}
+
+
+class Marks:
+    """The names of finished tasks, kept in a folder."""
+
+    def __init__(self, at: StorePath | None, settings: Settings) -> None:
+        self._at, self._settings = at, settings
+
+    def done(self) -> Iterable[str]:
+        return () if self._at is None else self._at.store.children(self._at.path)
+
+    def add(self, name: str) -> None:
+        if self._at is not None:
+            self._at.store.put(self._at.key(name), [b""], self._settings)

@@ -1,0 +1,144 @@
+"""Finding the nodes below a path, and the objects that an array has stored."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from blazarr.config import Settings
+from blazarr.engine import Engine
+from blazarr.errors import BaseZarrError, MetadataValidationError, NodeNotFoundError, StorageError
+from blazarr.format import GroupMetadata
+from blazarr.indexing import Edges
+from blazarr.nodes.documents import Metadata, Stored, decode, find, find_children
+from blazarr.nodes.node import Node
+from blazarr.storage.listing import join
+from blazarr.storage.path import StorePath
+from blazarr.storage.resolve import resolve
+from blazarr.tools.npy import NpyStore, open_npy
+
+# The folder, in the destination, of a copy that has not finished.
+WORK_FOLDER = ".blazarr-copy"
+PLAN_KEY = f"{WORK_FOLDER}/plan.json"
+
+_NPY = re.compile(r"(?:([^?]*)/)?([^/?]+\.npy)(\?.*)?", re.IGNORECASE)
+_HOME = re.compile("^(file|zip)://")
+
+
+class Found(NamedTuple):
+    """A node. Its path is relative to the one that the user named."""
+
+    path: str
+    at: StorePath
+    metadata: Metadata
+
+
+class Unreadable(NamedTuple):
+    """A node whose metadata cannot be used; `key` is the document at fault."""
+
+    path: str
+    key: str
+    error: BaseZarrError
+
+
+def locate(place: Any, mode: str, storage_options: Mapping[str, Any] | None) -> StorePath:
+    if isinstance(place, Node):
+        place = place.store_path
+    return resolve(place, mode=mode, storage_options=storage_options)
+
+
+def local_path(at: StorePath) -> str | None:
+    """The path of a place on this machine's file system; inside a zip file, as if that were a folder."""
+    path, count = _HOME.subn("", str(at))
+    return path or "/" if count else None
+
+
+def walk(
+    place: Any, settings: Settings, storage_options: Mapping[str, Any] | None
+) -> Iterator[Found | Unreadable]:
+    """The node at a place, or a .npy file, and then all below it, each before its members."""
+    text = os.fspath(place).replace(os.sep, "/") if isinstance(place, str | os.PathLike) else ""
+    if parts := _NPY.fullmatch(text):
+        folder = "." if parts[1] is None else parts[1] or "/"
+        if opened := open_npy(locate(folder + (parts[3] or ""), "r", storage_options) / parts[2]):
+            return iter([Found("", *opened)])
+    at = locate(place, "r", storage_options)
+    if stored := find(at, settings, consolidated=True):
+        return _walk("", stored, settings)
+    with contextlib.suppress(OSError):
+        if at.store.get(at.key(PLAN_KEY)) is not None:
+            raise BaseZarrError(f"{at} holds an unfinished copy; run that copy again with --resume")
+    raise NodeNotFoundError(f"no Zarr array or group is at {at}")
+
+
+def is_npy(node: Found) -> bool:
+    return isinstance(node.at.store, NpyStore)
+
+
+def _walk(path: str, stored: Stored, settings: Settings) -> Iterator[Found | Unreadable]:
+    metadata: Metadata | None = None
+    try:
+        metadata = stored.parse()
+        yield Found(path, stored.at, metadata)
+    except BaseZarrError as error:
+        yield Unreadable(path, join(path, _document_at_fault(stored)), error)
+    if metadata is not None and not isinstance(metadata, GroupMetadata):
+        return
+    # The members' own documents are the truth: a consolidated copy may be out of date.
+    try:
+        members = list(find_children(stored.at, settings, stored.zarr_format, consolidated=True))
+    except (StorageError, PermissionError):
+        if metadata is None:
+            return
+        if metadata.consolidated is None:
+            raise
+        members = []
+    for name, member in members:
+        yield from _walk(join(path, name), member, settings)
+    if not members and metadata is not None:
+        yield from _consolidated_members(Found(path, stored.at, metadata))
+
+
+def _consolidated_members(group: Found) -> Iterator[Found | Unreadable]:
+    assert isinstance(group.metadata, GroupMetadata)
+    entries: Mapping[str, Metadata] = group.metadata.consolidated or {}
+    for name in sorted(entries, key=lambda name: name.split("/")):
+        path = join(group.path, name)
+        try:
+            yield Found(path, group.at / name, entries[name])
+        except BaseZarrError as error:
+            yield Unreadable(path, join(group.path, consolidated_name(group.metadata)), error)
+
+
+def consolidated_name(group: GroupMetadata) -> str:
+    return "zarr.json" if group.zarr_format == 3 else ".zmetadata"
+
+
+def _document_at_fault(stored: Stored) -> str:
+    for name, data in stored.contents.items():
+        try:
+            decode(stored.at, name, data)
+        except MetadataValidationError:
+            return name
+    return next(iter(stored.contents))
+
+
+def can_list(at: StorePath) -> bool:
+    """HTTP has no listing, and a bucket may forbid it."""
+    try:
+        next(at.store.walk(at.path), None)
+    except (StorageError, PermissionError):
+        if at.store.remote:
+            return False
+        raise
+    return True
+
+
+def live_objects(engine: Engine) -> Iterator[tuple[Edges, str, int]]:
+    """The cell, key and size of each stored object that lies inside the array's shape."""
+    metadata = engine.metadata
+    counts = [-(-length // edge) for length, edge in zip(metadata.shape, metadata.chunk_shape, strict=True)]
+    return (found for found in engine.stored_objects() if all(map(int.__lt__, found[0], counts)))

@@ -1,0 +1,79 @@
+"""`blazarr info`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from blazarr.config import current
+from blazarr.engine import Engine
+from blazarr.errors import BaseZarrError
+from blazarr.format import ArrayMetadata, GroupMetadata
+from blazarr.tools.conventions import dimension_names
+from blazarr.tools.converting import inner_codecs
+from blazarr.tools.hierarchy import Found, Unreadable, can_list, walk
+
+
+def info(path: Any, *, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Describe an array, or a group and all below it, as a dict that can be stored as JSON."""
+    described: dict[str, dict[str, Any]] = {}
+    for node in walk(path, current(), storage_options):
+        try:
+            if isinstance(node, Unreadable):
+                raise node.error
+            entry = _group(node) if isinstance(node.metadata, GroupMetadata) else _array(node)
+        except BaseZarrError as error:
+            if not node.path:
+                raise
+            entry = {"node_type": "unreadable", "error": str(error)}
+        described[node.path] = entry
+        if node.path:
+            parent, _, name = node.path.rpartition("/")
+            while parent not in described:  # a consolidated copy may skip a level
+                parent, _, above = parent.rpartition("/")
+                name = f"{above}/{name}"
+            described[parent].setdefault("members", {})[name] = entry
+    return described[""]
+
+
+def _group(node: Found) -> dict[str, Any]:
+    return {
+        "node_type": "group",
+        "url": str(node.at),
+        "zarr_format": node.metadata.zarr_format,
+        "attributes": dict(node.metadata.attributes),
+        "members": {},
+    }
+
+
+def _array(node: Found) -> dict[str, Any]:
+    metadata = node.metadata
+    assert isinstance(metadata, ArrayMetadata)
+    engine, document, names = Engine(node.at, metadata), metadata.to_dict(), dimension_names(metadata)
+    itemsize = None if metadata.dtype.hasobject else metadata.dtype.itemsize
+    count = size = ratio = None
+    if can_list(node.at):
+        count = size = covered = 0
+        for cell, _, nbytes in engine.stored_objects():
+            count, size = count + 1, size + nbytes
+            axes = zip(cell, metadata.chunk_shape, metadata.shape, strict=True)
+            covered += math.prod(max(min(edge, length - at * edge), 0) for at, edge, length in axes)
+        ratio = covered * itemsize / size if size and itemsize else None
+    return {
+        "node_type": "array",
+        "url": str(node.at),
+        "zarr_format": metadata.zarr_format,
+        "shape": list(metadata.shape),
+        "dtype": {"T": "string"}.get(metadata.dtype.kind, str(metadata.dtype)),
+        "chunks": list(engine.chunks),
+        "shards": None if engine.shards is None else list(engine.shards),
+        "dimension_names": None if names is None else list(names),
+        "fill_value": document.get("fill_value"),
+        "codecs": [codec.to_dict() for codec in inner_codecs(metadata)],
+        "attributes": document["attributes"],
+        "nbytes": itemsize and math.prod(metadata.shape) * itemsize,
+        "stored_bytes": size,
+        "stored_objects": count,
+        "compression_ratio": ratio,
+    }

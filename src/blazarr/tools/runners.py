@@ -1,0 +1,136 @@
+"""Where the tasks of a copy run: on threads here, or on a dask.distributed cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import uuid
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent import futures
+from typing import Any
+from weakref import WeakValueDictionary
+
+from blazarr.config import Settings
+from blazarr.engine import Cancellation, pool
+from blazarr.errors import StorageError
+from blazarr.storage import MemoryStore, StorePath, ZipStore
+from blazarr.storage.base import Missing
+
+Tasks = Iterable[tuple[str, Callable[[], None]]]
+
+_CONNECT_SECONDS = 15
+_WORKER_SECONDS = 60
+
+
+class Threads:
+    def __init__(self, settings: Settings) -> None:
+        self.threads = pool.thread_count(settings)
+
+    def require_shared(self, objects: Sequence[StorePath]) -> None:
+        """Make sure that the tasks see the same storage as the caller, by some objects in it."""
+
+    def run(self, tasks: Tasks, lanes: int) -> Generator[str, None, None]:
+        """Yield the name of each task that has finished. None still runs when this ends."""
+        token = Cancellation()
+
+        def call(task: Callable[[], None]) -> None:
+            # A token remembers one thread's outer token, and a lane never has one.
+            with token:
+                pool.check()
+                task()
+
+        with futures.ThreadPoolExecutor(lanes, "blazarr-copy") as executor:
+            try:
+                yield from _completed(
+                    tasks, lambda task: executor.submit(call, task), futures.wait, 2 * lanes
+                )
+            finally:
+                token.cancel()
+
+
+class Cluster(Threads):
+    """The memory limit holds for each worker process."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        self.threads = max(client.nthreads().values())
+
+    def require_shared(self, objects: Sequence[StorePath]) -> None:
+        for at in objects:
+            if not all(self._client.run(_exists, at).values()):
+                raise StorageError(f"not every dask worker can see {at}; they need storage that they share")
+
+    def run(self, tasks: Tasks, lanes: int) -> Generator[str, None, None]:
+        import distributed
+
+        name, pending = uuid.uuid4().hex, set()
+
+        def submit(task: Callable[[], None]) -> Any:
+            key = f"blazarr-copy-{uuid.uuid4().hex}"
+            pending.add(future := self._client.submit(_in_lane, name, lanes, task, key=key))
+            pending.difference_update([each for each in pending if each.done()])
+            return future
+
+        try:
+            yield from _completed(tasks, submit, distributed.wait, 2 * sum(self._client.nthreads().values()))
+        finally:
+            self._client.cancel(list(pending))
+
+
+def _completed(
+    tasks: Tasks, submit: Callable[[Callable[[], None]], Any], wait: Callable[..., Any], ahead: int
+) -> Iterator[str]:
+    names: dict[Any, str] = {}
+
+    def collect() -> Iterator[str]:
+        for future in wait(list(names), return_when=futures.FIRST_COMPLETED).done:
+            future.result()
+            yield names.pop(future)
+
+    for name, task in tasks:
+        names[submit(task)] = name
+        if len(names) >= ahead:
+            yield from collect()
+    while names:
+        yield from collect()
+
+
+def _exists(at: StorePath) -> bool:
+    try:
+        with at.store.open(at.path) as reader:
+            return reader.size >= 0
+    except Missing:
+        return False
+
+
+_lanes: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+_lanes_lock = threading.Lock()
+
+
+def _in_lane(name: str, lanes: int, task: Callable[[], None]) -> None:
+    """A worker may have more threads than the limit has room for blocks."""
+    with _lanes_lock:
+        seat = _lanes.setdefault(name, threading.Semaphore(lanes))
+    with seat:
+        task()
+
+
+@contextlib.contextmanager
+def runner_for(scheduler: Any, target: StorePath, settings: Settings) -> Iterator[Threads]:
+    if scheduler is None:
+        yield Threads(settings)
+        return
+    if isinstance(target.store, MemoryStore | ZipStore) or target.store.checks_bounds:
+        raise ValueError(
+            f"dask workers cannot write to {target}; give a directory or a bucket that they share"
+        )
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("a scheduler needs dask.distributed: pip install 'blazarr[dask]'") from None
+    if isinstance(scheduler, Client):
+        yield Cluster(scheduler)
+        return
+    with Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False) as client, client.as_current():
+        yield Cluster(client)

@@ -1,0 +1,211 @@
+"""The tasks of a copy. Each can be repeated, and can run in another process."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from blazarr.config import Settings
+from blazarr.engine import Engine, map_requests, pool, tuning
+from blazarr.engine.encode import Encoder
+from blazarr.engine.scratch import Scratch
+from blazarr.engine.shard import ShardWriter, head_length
+from blazarr.engine.shard_sources import ShardChunks
+from blazarr.engine.sources import ChunkSource, Encoded, LooseChunks
+from blazarr.errors import CorruptChunkError, StorageError
+from blazarr.format import ArrayMetadata
+from blazarr.indexing import Edges, select_basic
+from blazarr.storage.base import Buffer, Missing
+from blazarr.storage.path import StorePath
+from blazarr.tools.boxes import Box
+from blazarr.tools.staging import Stage, Values
+
+Place = tuple[StorePath, ArrayMetadata]
+
+
+class Transfer:
+    """Moves the values of one array. `listed` says that the source objects given to it must exist."""
+
+    def __init__(
+        self, source: Place, target: Place, settings: Settings, listed: bool, stage: Stage | None = None
+    ) -> None:
+        self._arguments = source, target, settings, listed, stage
+        self._source, self._target = Engine(*source), Engine(*target)
+        self._settings, self._listed, self._stage = settings, listed, stage
+        self._own = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Transfer, self._arguments
+
+    def copy_objects(self, cells: Sequence[Edges]) -> None:
+        """Pass whole objects along, unread."""
+        old, new = self._source.array, self._target.array
+
+        def copy_object(cell: Edges) -> None:
+            with self._if_present(cell), old.store.open(old.key_template % cell) as reader:
+                self._store_encoded(cell, Encoded(reader, old.store.remote))
+
+        map_requests(old.store if old.store.remote else new.store, copy_object, cells, self._settings)
+
+    def pack_shards(self, shards: Sequence[tuple[Edges, Sequence[Edges]]]) -> None:
+        """Fill each shard with the chunks, still encoded, that some source objects hold of it."""
+        new = self._target.array
+        for cell, sources in shards:
+            with self._shard(cell) as shard:
+                for chunks, encoded in self._encoded(sources, Box.of_cell(cell, new.object_shape)):
+                    if isinstance(encoded, Encoded):
+                        shard.append_pieces(new.slots(chunks)[0], self._pieces(encoded))
+                    else:
+                        shard.append(new.slots(chunks), encoded)
+
+    def unpack_shards(self, cells: Sequence[Edges]) -> None:
+        """Store each chunk of some shards, still encoded, as an object of its own."""
+        new, settings = self._target.array, self._settings
+
+        def put(item: tuple[Edges, Buffer | None]) -> None:
+            if item[1] is not None:
+                new.store.put(new.key_template % item[0], [item[1]], settings)
+
+        for chunks, encoded in self._encoded(cells, Box.whole(new.shape)):
+            if isinstance(encoded, Encoded):
+                self._store_encoded(chunks[0], encoded)
+            else:
+                map_requests(new.store, put, zip(chunks, encoded, strict=True), settings)
+
+    def stage_block(self, box: Box) -> None:
+        assert self._stage is not None
+        self._stage.put(box, self._read(box, None), self._settings)
+
+    def write_blocks(self, blocks: Sequence[tuple[Box, Sequence[Box] | None]], shard: Edges | None) -> None:
+        """Each block comes with the staged boxes that it meets, or None. Several make up one `shard`."""
+        new, settings = self._target.array, self._settings
+        with contextlib.nullcontext() if shard is None else self._shard(shard) as writer:
+            for box, staged in blocks:
+                selection, values = select_basic(box.slices, new.shape), self._read(box, staged)
+                if writer is None:
+                    self._target.write(selection, values, settings)
+                else:
+                    region = selection.region(values)
+                    effort = tuning.Effort(new, settings, region.cell_count(new.chunk_shape))
+                    writer.write(region, Encoder(new, settings, region, effort), None, effort)
+
+    def _read(self, box: Box, staged: Sequence[Box] | None) -> Values:
+        old, values = self._source.array, self._room(box.shape)
+        if staged is None:
+            self._source.read(select_basic(box.slices, old.shape), self._settings, values)
+            return values
+        stage = self._stage
+        assert stage is not None
+        if sum(each.clipped(box).size for each in staged) < box.size:
+            values[...] = self._source.metadata.fill
+
+        def get(each: Box) -> None:
+            piece = each.clipped(box)
+            stage.get(each, piece, values[piece.inside(box).slices])
+
+        remote = stage.at.store.remote
+        pool.run(
+            staged, get, min(self._settings.concurrency, 4) if remote else pool.thread_count(self._settings)
+        )
+        return values
+
+    def _room(self, shape: Edges) -> Values:
+        """A thread keeps its block's memory, since fresh pages cost more than the copying does."""
+        dtype, count = self._source.array.dtype, math.prod(shape)
+        if dtype.hasobject:
+            return np.empty(shape, dtype)
+        if len(getattr(self._own, "values", ())) < count:
+            self._own.values = None
+            self._own.values = np.empty(count, dtype)
+        values: Values = self._own.values[:count].reshape(shape)
+        return values
+
+    @contextlib.contextmanager
+    def _shard(self, cell: Edges) -> Iterator[ShardWriter]:
+        new = self._target.array
+        with new.store.begin(new.key_template % cell, self._settings, head_length(new)) as writer:
+            shard = ShardWriter(new, writer)
+            yield shard
+            if not shard.is_empty:
+                shard.commit()
+
+    @contextlib.contextmanager
+    def _if_present(self, cell: Edges) -> Iterator[None]:
+        try:
+            yield
+        except Missing:
+            if self._listed:
+                old = self._source.array
+                raise StorageError(
+                    f"{old.object_url(old.key_template % cell)} vanished during the copy"
+                ) from None
+
+    def _encoded(
+        self, cells: Sequence[Edges], wanted: Box
+    ) -> Iterator[tuple[Sequence[Edges], Sequence[Buffer | None] | Encoded]]:
+        """The wanted chunks of some source objects: small ones in batches, a large one to read in parts."""
+        old = self._source.array
+        if old.sharding is None:
+            yield from self._fetch(LooseChunks(old), cells)
+            return
+        low, high = wanted.clipped(Box.whole(old.shape)).in_cells(old.chunk_shape)
+        for cell in cells:
+            key, counts = old.key_template % cell, old.sharding.counts
+            with self._if_present(cell), old.store.open(key) as reader:
+                shard = ShardChunks.load(old, key, reader, self._settings)
+                chunks = np.argwhere((shard.index[:, 0] >= 0).reshape(counts))
+                chunks += np.multiply(cell, counts, dtype=np.int64)
+                yield from self._fetch(shard, chunks[((chunks >= low) & (chunks < high)).all(axis=1)])
+
+    def _fetch(
+        self, source: ChunkSource, chunks: Any
+    ) -> Iterator[tuple[Sequence[Edges], Sequence[Buffer | None] | Encoded]]:
+        old = self._source.array
+        nbytes = tuning.REMOTE_SLAB_BYTES if old.store.remote else tuning.SLAB_BYTES
+        step = 1 if old.dtype.hasobject else min(nbytes // old.chain.nbytes, tuning.MOST_CHUNKS_IN_BATCH)
+        for start in range(0, len(chunks), step or 1):
+            pool.check()
+            batch = list(map(tuple, np.asarray(chunks[start : start + (step or 1)]).tolist()))
+            if not step:
+                with (
+                    self._if_present(old.object_of(batch[0])),
+                    contextlib.closing(source.open(batch[0])) as one,
+                ):
+                    if one.size:  # on a remote store, asking shows whether it exists
+                        yield batch, one
+                continue
+            with Scratch() as scratch:
+                if source.remote and old.sharding is None:
+                    keys = [old.key_template % chunk for chunk in batch]
+                    found: Sequence[Buffer | None] = map_requests(
+                        old.store, old.store.get, keys, self._settings
+                    )
+                else:
+                    found = source.fetch(batch, scratch)
+                yield batch, found
+
+    def _store_encoded(self, cell: Edges, encoded: Encoded) -> None:
+        new = self._target.array
+        with new.store.begin(new.key_template % cell, self._settings) as writer:
+            for piece in self._pieces(encoded):
+                writer.append([piece])
+            writer.commit()
+
+    def _pieces(self, encoded: Encoded) -> Iterator[Buffer]:
+        """Stored bytes, a slab at a time. A small remote object takes one request."""
+        for start in itertools.count(0, encoded.request_bytes):
+            pool.check()
+            piece = encoded.read(start, start + encoded.request_bytes)
+            yield piece
+            if start + len(piece) >= encoded.size:
+                return
+            if len(piece) < encoded.request_bytes:
+                raise CorruptChunkError(
+                    f"an object of {self._source.array.url} was cut short while being read"
+                )

@@ -1,0 +1,195 @@
+"""`blazarr verify`."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from blazarr.codecs.base import DecodeError
+from blazarr.config import Settings, current
+from blazarr.engine import Engine, forget_cached, pool, tuning
+from blazarr.engine.decode import decode_chunks
+from blazarr.engine.scratch import Scratch
+from blazarr.engine.shard_sources import ShardChunks
+from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_window
+from blazarr.errors import BaseZarrError, CorruptChunkError
+from blazarr.format import ArrayMetadata, GroupMetadata
+from blazarr.indexing import Edges
+from blazarr.nodes.documents import find_all, marker_of
+from blazarr.nodes.properties import grid_shape
+from blazarr.storage import LocalStore, StorePath
+from blazarr.storage.base import Missing
+from blazarr.storage.listing import join
+from blazarr.tools.hierarchy import (
+    WORK_FOLDER,
+    Found,
+    Unreadable,
+    can_list,
+    consolidated_name,
+    is_npy,
+    walk,
+)
+from blazarr.tools.options import Progress, no_progress
+
+_REMOTE_BYTES = 128 << 20
+
+
+def verify(
+    path: Any, *, storage_options: Mapping[str, Any] | None = None, progress: Progress | None = None
+) -> dict[str, Any]:
+    """Decode everything stored at or below a path, and report each damaged key and leftover file."""
+    settings = current()._replace(validate_checksums=True)
+    forget_cached()  # shard indexes too must come from the store
+    damaged: dict[str, str] = {}
+    leftovers: list[str] = []
+    arrays = objects = 0
+    for node in walk(path, settings, storage_options):
+        if isinstance(node, Unreadable):
+            damaged[node.key] = str(node.error)
+            continue
+        if not node.path and not is_npy(node) and can_list(node.at):
+            leftovers = sorted(_leftovers(node.at))
+        try:
+            if isinstance(node.metadata, GroupMetadata):
+                damaged |= _check_consolidated(node, node.metadata, settings)
+                continue
+            check = _ArrayCheck(node, settings, progress or no_progress)
+        except BaseZarrError as error:
+            metadata = node.metadata
+            name = marker_of(metadata) if isinstance(metadata, ArrayMetadata) else consolidated_name(metadata)
+            damaged[join(node.path, name)] = str(error)
+            continue
+        check.run()
+        arrays, objects = arrays + 1, objects + sum(check.counts)
+        damaged |= {join(node.path, key): cause for key, cause in check.damaged.items()}
+    return {
+        "ok": not damaged,
+        "arrays": arrays,
+        "objects": objects,
+        "damaged": [{"key": key, "cause": damaged[key]} for key in sorted(damaged)],
+        "leftovers": leftovers,
+    }
+
+
+def _leftovers(at: StorePath) -> set[str]:
+    found = set(at.store.leftovers(at.path)) if isinstance(at.store, LocalStore) else set()
+    for key, _ in at.store.walk(at.path):
+        above, folder, _ = f"/{key}".partition(f"/{WORK_FOLDER}/")
+        if folder:
+            found.add(join(above[1:], WORK_FOLDER))
+        elif key.endswith(".partial"):
+            found.add(key)
+    return found
+
+
+def _check_consolidated(node: Found, group: GroupMetadata, settings: Settings) -> dict[str, str]:
+    """A member that has lost its own document shows in no listing: only the consolidated copy knows it."""
+    entries = group.consolidated
+    if entries is None or not can_list(node.at):
+        return {}
+    stored = find_all([node.at / path for path in entries], settings, group.zarr_format)
+    cause = "it is absent, though the consolidated metadata lists it"
+    members = {path: entries[path] for path, found in zip(entries, stored, strict=True) if not found}
+    return {join(node.path, f"{path}/{marker_of(member)}"): cause for path, member in members.items()}
+
+
+class _ArrayCheck:
+    def __init__(self, node: Found, settings: Settings, progress: Progress) -> None:
+        assert isinstance(node.metadata, ArrayMetadata)
+        self._engine = Engine(node.at, node.metadata)
+        self._node, self._array, self._settings, self._progress = node, self._engine.array, settings, progress
+        self._template = node.metadata.key_encoding.template(node.metadata.ndim)
+        chain = self._array.chain
+        self._in_slabs = chain.nbytes > tuning.LARGE_CHUNK_BYTES and (chain.raw or chain.windowed)
+        self._per_batch = min(max(tuning.BATCH_BYTES // max(chain.nbytes, 1), 1), tuning.MOST_CHUNKS_IN_BATCH)
+        self._threads = pool.thread_count(settings)
+        self.damaged: dict[str, str] = {}
+        # How many objects each task found: appending is safe between threads, and adding is not.
+        self.counts: list[int] = []
+
+    def run(self) -> None:
+        array = self._array
+        cells: Iterator[Edges]
+        if can_list(self._node.at):
+            total = sum(1 for _ in self._engine.stored_objects())
+            cells = (cell for cell, _, _ in self._engine.stored_objects())
+        else:
+            counts = grid_shape(array.shape, array.object_shape)
+            total, cells = math.prod(counts), itertools.product(*map(range, counts))
+        width, most = self._threads, 1 if array.sharding else self._per_batch
+        if array.store.remote:
+            held = min(max(array.object_nbytes, 1), max(array.chain.nbytes, tuning.REQUEST_BYTES))
+            width, most = min(self._settings.concurrency, max(_REMOTE_BYTES // held, 1)), 1
+
+        def batches() -> Iterator[list[Edges]]:
+            done = 0
+            while batch := list(itertools.islice(cells, most)):
+                self._progress(f"verifying /{self._node.path}", done, total)
+                done += len(batch)
+                yield batch
+
+        pool.run(batches(), self._check, width)
+
+    def _check(self, cells: list[Edges]) -> None:
+        try:
+            if self._array.sharding:
+                self.counts.append(self._check_shard(cells[0]))
+            else:
+                self.counts.append(self._decode(LooseChunks(self._array), cells))
+        except (CorruptChunkError, OSError) as error:
+            if isinstance(error, OSError) and self._array.store.remote:
+                raise  # a failed request says nothing about the data
+            if len(cells) > 1:
+                for cell in cells:
+                    self._check([cell])
+                return
+            self.damaged[self._template % cells[0]] = str(error)
+            self.counts.append(1)
+
+    def _check_shard(self, cell: Edges) -> int:
+        array = self._array
+        assert array.sharding is not None
+        key, counts = array.key_template % cell, array.sharding.counts
+        try:
+            with array.store.open(key) as reader:
+                shard = ShardChunks.load(array, key, reader, self._settings)
+                present = np.argwhere((shard.index[:, 0] >= 0).reshape(counts))
+                present += np.multiply(cell, counts, dtype=np.int64)
+                step = self._per_batch * (tuning.REQUEST_BYTES // tuning.BATCH_BYTES if shard.remote else 1)
+                step = min(step, max(tuning.REQUEST_BYTES // max(array.chain.nbytes, 1), 1))
+                batches = (present[at : at + step].tolist() for at in range(0, len(present), step))
+                pool.run(batches, lambda chunks: self._decode(shard, list(map(tuple, chunks))), self._threads)
+        except Missing:
+            return 0
+        return 1
+
+    def _decode(self, source: ChunkSource, chunks: Sequence[Edges]) -> int:
+        """Return how many of the chunks are stored."""
+        if self._in_slabs:
+            return sum(self._decode_in_slabs(source, chunk) for chunk in chunks)
+        with Scratch() as scratch:
+            if source.remote:
+                source = HeldChunks(dict(zip(chunks, source.fetch(chunks, scratch), strict=True)))
+            block = self._array.layout.new_block(len(chunks), scratch)
+            return len(chunks) - len(decode_chunks(self._array, source, chunks, block, self._settings))
+
+    def _decode_in_slabs(self, source: ChunkSource, chunk: Edges) -> bool:
+        nbytes = self._array.chain.nbytes
+        try:
+            with contextlib.closing(source.open(chunk)) as encoded, Scratch() as scratch:
+                window = open_window(self._array, encoded, self._settings)
+                slab = scratch.take(max(encoded.request_bytes // window.granule, 1) * window.granule)
+                for start in range(0, nbytes, len(slab)):
+                    pool.check()
+                    window.read_into(start, slab[: nbytes - start])
+                window.finish(True)
+        except Missing:
+            return False
+        except DecodeError as cause:
+            raise self._array.damaged(chunk, cause) from None
+        return True

@@ -1,0 +1,407 @@
+import collections
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import blazarr
+from blazarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
+from blazarr.codecs.chain import Chain
+from blazarr.storage import MemoryStore
+from blazarr.tools import copy, info, verify
+from tests.support.http import FileServer
+from tests.support.s3 import s3  # noqa: F401
+from tests.support.samples import assert_identical, sample
+
+zarr = pytest.importorskip("zarr")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """Counts the chunks that are decoded, by their shape. Shard indexes are left out."""
+    counts, original = collections.Counter(), Chain.decode_into
+
+    def counting(chain, encoded, out, verify):
+        if chain.dtype != np.int64:
+            counts[chain.shape] += len(encoded)
+        original(chain, encoded, out, verify)
+
+    monkeypatch.setattr(Chain, "decode_into", counting)
+    return counts
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_any_layout_to_any_other(data):
+    shape = data.draw(st.lists(st.integers(1, 30), max_size=3).map(tuple))
+
+    def layout(zarr_format):
+        chunks = tuple(data.draw(st.integers(1, length + 2)) for length in shape)
+        factors = data.draw(st.none() | st.tuples(*[st.integers(1, 4)] * len(shape)))
+        sharded = factors and zarr_format == 3
+        return chunks, tuple(map(int.__mul__, chunks, factors)) if sharded else None
+
+    before, after = data.draw(st.tuples(*[st.sampled_from([3, 2])] * 2))
+    dtype = data.draw(st.sampled_from(["i4", ">u2", "f8", "U3", "T"]))
+    chunks, shards = layout(before)
+    source = blazarr.create_array(
+        {}, shape=shape, dtype=dtype, chunks=chunks, shards=shards, zarr_format=before
+    )
+    values = (np.arange(np.prod(shape, dtype=int)) % 251 + 1).astype(dtype).reshape(shape)
+    for _ in range(data.draw(st.integers(0, 3))):
+        part = (*(data.draw(st.just(slice(None)) | st.slices(length)) for length in shape), ...)
+        source[part] = values[part]
+    new_chunks, new_shards = layout(after)
+    if data.draw(st.booleans()):
+        new_shards = new_shards and tuple(
+            s // c * k for s, c, k in zip(new_shards, new_chunks, chunks, strict=True)
+        )
+        new_chunks = chunks
+    store, limit = MemoryStore(), data.draw(st.sampled_from([2000, 20_000, "1GB"]))
+    copy(source, store, chunks=new_chunks, shards=new_shards, zarr_format=after, max_memory=limit)
+    result = blazarr.open_array(store, mode="r")
+    assert (result.chunks, result.shards, result.metadata.zarr_format) == (new_chunks, new_shards, after)
+    np.testing.assert_array_equal(result[...], source[...])
+    assert not any(".blazarr" in key for key, _ in store.walk(""))
+
+
+@pytest.mark.parametrize("shards", [None, (120, 30, 35), (120, 60, 70)])
+def test_images_to_time_series_decodes_each_chunk_once(images, tmp_path, decoded, shards):
+    source, values = images
+    done = copy(source, tmp_path / "out", chunks=(120, 5, 5), shards=shards, max_memory="500kB")
+    assert done["staged_arrays"] == 1
+    assert decoded == {(1, 60, 70): 120}
+    result = zarr.open_array(tmp_path / "out", mode="r")
+    assert (result.chunks, result.shards, dict(result.attrs)) == ((120, 5, 5), shards, {"unit": "K"})
+    np.testing.assert_array_equal(result[:], values)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["c", "zarr.json"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset the peak RSS")
+@pytest.mark.parametrize(
+    ("chunks", "changes"),
+    [
+        ((1, 400, 400), "chunks=(256, 10, 10)"),
+        ((1, 400, 400), "chunks=(256, 10, 10), shards=(256, 400, 400), compressor='blosc-lz4'"),
+        ((256, 400, 400), "chunks=(16, 100, 100)"),
+    ],
+)
+def test_memory_stays_within_the_limit(tmp_path, chunks, changes):
+    values = np.broadcast_to(
+        np.random.default_rng(0).integers(9, size=(400, 400), dtype="i4"), (256, 400, 400)
+    )
+    blazarr.create_array(tmp_path / "in", data=values, chunks=chunks)
+    script = (
+        "from blazarr.bench.worker.meters import timed; from blazarr.tools import copy;"
+        f"print(timed(lambda: copy('in', 'out', max_memory='64MB', {changes}))[1]['growth'])"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) < 64e6
+    np.testing.assert_array_equal(blazarr.open_array(tmp_path / "out", mode="r")[:, -20:], values[:, -20:])
+
+
+def test_a_chunk_that_cannot_fit_is_refused_before_anything_is_written(tmp_path):
+    source = blazarr.create_array({}, shape=(9000, 9000), dtype="f8", chunks=(10, 10))
+    source[0, 0] = 1
+    with pytest.raises(ValueError, match="memory limit.*--max-memory"):
+        copy(source, tmp_path / "out", chunks=(-1, -1), max_memory="100MB")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("shards", [None, (20_000, 20_000)])
+@pytest.mark.parametrize("changes", [{}, {"chunks": (64, 250), "shards": None}, {"shards": (1000, 1000)}])
+def test_a_huge_sparse_array_costs_what_is_stored(tmp_path, shards, changes):
+    source = blazarr.create_array(
+        tmp_path / "in", shape=(10**9, 10**9), dtype="f4", chunks=(100, 100), shards=shards, fill_value=7
+    )
+    places = [(5, 5), (10**9 - 1, 17), (123_456_789, 10**9 - 1)]
+    for number, place in enumerate(places):
+        source[place] = number
+    assert copy(source, tmp_path / "out", **changes)["tasks"] <= 12
+    result = blazarr.open_array(tmp_path / "out", mode="r")
+    assert [result[place] for place in [*places, (6, 6), (10**6, 0)]] == [0, 1, 2, 7, 7]
+    assert info(result)["stored_objects"] == 3
+
+
+@pytest.mark.parametrize(
+    ("created", "changes"),
+    [
+        ({}, {}),
+        ({}, {"shards": (20, 20)}),
+        ({}, {"zarr_format": 2}),
+        ({"shards": (20, 20)}, {}),
+        ({"shards": (20, 20)}, {"shards": (30, 10)}),
+        ({"shards": (20, 20)}, {"shards": None}),
+        ({"shards": (20, 20), "compressors": GzipCodec()}, {"zarr_format": 2}),
+        ({"zarr_format": 2, "compressors": BloscCodec(cname="lz4")}, {"zarr_format": 3}),
+        ({"zarr_format": 2, "order": "F", "dtype": ">i4"}, {"zarr_format": 3, "shards": (20, 20)}),
+        ({"zarr_format": 2, "dtype": "T"}, {"zarr_format": 3}),
+    ],
+)
+def test_unchanged_chunks_are_not_decoded(tmp_path, decoded, created, changes):
+    values = np.arange(1, 1 + 45 * 33).reshape(45, 33).astype(created.get("dtype", "i4"))
+    blazarr.create_array(tmp_path / "in", shape=(45, 33), chunks=(10, 10), **{"dtype": "i4"} | created)[:] = (
+        values
+    )
+    decoded.clear()
+    copy(tmp_path / "in", tmp_path / "out", **changes)
+    assert not decoded
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "out", mode="r")[:], values)
+
+
+def test_large_chunks_are_passed_along_in_parts(tmp_path, decoded):
+    values = np.random.default_rng(0).integers(255, size=(3, 2_500_000), dtype="u1")
+    blazarr.create_array(tmp_path / "0", data=values, chunks=(1, 2_500_000))
+    for step, shards in enumerate([(2, 2_500_000), "keep", None]):
+        copy(tmp_path / str(step), tmp_path / str(step + 1), shards=shards)
+    assert not decoded
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "3", mode="r")[:], values)
+
+
+@pytest.mark.parametrize("changes", [{}, {"chunks": (7, 9)}, {"zarr_format": 2}, {"compressor": "gzip:1"}])
+@pytest.mark.parametrize(
+    "codecs",
+    [
+        [TransposeCodec(order=(1, 0)), BytesCodec(endian="big"), BloscCodec(), Crc32cCodec()],
+        [TransposeCodec(order=(1, 0)), ShardingCodec(chunk_shape=(5, 10))],
+        [
+            ShardingCodec(
+                chunk_shape=(10, 10), codecs=[ShardingCodec(chunk_shape=(5, 5))], index_location="start"
+            )
+        ],
+        [{"name": "numcodecs.delta"}, BytesCodec(), {"name": "numcodecs.zlib"}],
+    ],
+)
+def test_unusual_codecs(tmp_path, codecs, changes):
+    values = sample("i4", (45, 33))
+    blazarr.array(values, store=tmp_path / "in", chunks=(20, 10), codecs=codecs)
+    copy(tmp_path / "in", tmp_path / "out", **changes)
+    np.testing.assert_array_equal(blazarr.open_array(tmp_path / "out", mode="r")[:], values)
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 2), (2, 3), (3, 2), (3, 3)])
+def test_a_filter_that_rounds_is_not_applied_again(before, after):
+    values, store = np.random.default_rng(0).lognormal(0, 5, 500).astype("f4"), MemoryStore()
+    source = blazarr.create_array(
+        {}, data=values, chunks=(50,), filters="numcodecs.delta", zarr_format=before
+    )
+    copy(source, store, chunks=(77,), zarr_format=after)
+    np.testing.assert_array_equal(blazarr.open_array(store, mode="r")[:], source[:])
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_v2_filters_in_v3(tmp_path, order):
+    import numcodecs
+
+    values, filters = sample("i4", (25, 13)), [numcodecs.Delta("i4"), numcodecs.Shuffle(4)]
+    blazarr.create_array(
+        tmp_path / "in", data=values, chunks=(9, 5), filters=filters, order=order, zarr_format=2
+    )
+    copy(tmp_path / "in", tmp_path / "out", zarr_format=3)
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "out", mode="r")[:], values)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [("f4", (90, 70, 200)), (">i2", (30, 7)), ("i4,f8", (9, 4)), ("M8[s]", (5,)), ("u1", ()), ("f8", (0, 3))],
+)
+def test_npy(tmp_path, order, dtype, shape):
+    values = np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype, order=order)
+    np.save(tmp_path / "in.npy", values)
+    copy(tmp_path / "in.npy", tmp_path / "out", max_memory="2MB")
+    result = zarr.open_array(tmp_path / "out", mode="r")
+    assert result.metadata.zarr_format == 3
+    np.testing.assert_array_equal(result[...], values)
+
+
+def test_bad_npy_files(tmp_path):
+    np.save(tmp_path / "objects.npy", np.array([{}]))
+    np.save(tmp_path / "short.npy", np.arange(99))
+    (tmp_path / "short.npy").write_bytes((tmp_path / "short.npy").read_bytes()[:-1])
+    (tmp_path / "text.npy").write_text("not an array at all")
+    for name, cause in [("objects", "pickled"), ("short", "cut short"), ("text", "does not start")]:
+        with pytest.raises(ValueError, match=cause):
+            copy(tmp_path / f"{name}.npy", tmp_path / "out")
+
+
+def test_hierarchy_with_arrays_of_other_ranks(tmp_path):
+    root = blazarr.create_group(tmp_path / "in", attributes={"title": "é"})
+    cube, names = sample("f4", (12, 8, 8)), ("time", "y", "x")
+    root.create_array("a/b/cube", data=cube, chunks=(1, 8, 8), dimension_names=names, attributes={"k": [1]})
+    root.create_array("time", data=np.arange(12), chunks=(5,), dimension_names=["time"])
+    root.create_group("empty")
+    blazarr.consolidate_metadata(tmp_path / "in")
+    root.store.put("late/zarr.json", [b'{"zarr_format": 3, "node_type": "group"}'], blazarr.config.current())
+    copy(tmp_path / "in", tmp_path / "out", chunks=(12, 2, 2), shards=(12, 4, 4))
+    result = zarr.open_consolidated(tmp_path / "out", mode="r")
+    assert (dict(result.attrs), sorted(result)) == ({"title": "é"}, ["a", "empty", "late", "time"])
+    found = result["a/b/cube"]
+    assert (found.chunks, found.shards, found.metadata.dimension_names) == ((12, 2, 2), (12, 4, 4), names)
+    assert (result["time"].chunks, result["time"].shards, found.attrs["k"]) == ((5,), None, [1])
+    assert_identical(found[:], cube)
+    copy(tmp_path / "in", tmp_path / "named", chunks={"time": -1, "x": 3})
+    result = zarr.open_group(tmp_path / "named", mode="r")
+    assert (result["a/b/cube"].chunks, result["time"].chunks) == ((12, 8, 3), (12,))
+    for chunks, cause in [((2, 2), "2 dimensions"), ({"z": 1}, "no dimension named 'z'")]:
+        with pytest.raises(ValueError, match=cause):
+            copy(tmp_path / "in", tmp_path / "wrong", chunks=chunks)
+
+
+@pytest.mark.parametrize("first", [2, 3])
+def test_xarray_dataset_opens_identically_after_converting_there_and_back(tmp_path, first):
+    xr = pytest.importorskip("xarray")
+    grid = np.arange(24.0).reshape(6, 4)
+    gappy = np.where(grid > 11, np.nan, grid)
+    variables = {
+        "float": (("time", "x"), gappy, {"units": "K"}),
+        "sentinel": (("time", "x"), gappy),
+        "packed": (("time", "x"), gappy),
+        "zeros": (("time", "x"), (grid > 11).astype("i4")),
+        "complex": ("x", np.array([1j, 0, 2, np.nan])),
+        "flag": ("x", np.array([True, False, False, True])),
+        "text": ("x", np.array(["a", "", "ç", "dd"], object)),
+        "fixed": ("x", np.array(["a", "", "ç", "dd"])),
+        "scalar": ((), 0),
+    }
+    times = np.arange("2020-01-01", "2020-01-07", dtype="M8[D]").astype("M8[ns]")
+    encoding = {
+        "sentinel": {"_FillValue": -9999.0, "chunks": (3, 4)},
+        "packed": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1, "chunks": (3, 4)},
+        "zeros": {"chunks": (3, 4)},
+    }
+    dataset = xr.Dataset(variables, {"time": times, "x": np.arange(4)}, {"title": "t"})
+    dataset.to_zarr(tmp_path / "0", zarr_format=first, encoding=encoding)
+    for name in ("sentinel", "packed"):  # absent chunks read as the fill value, which is not the mask in v3
+        (tmp_path / "0" / name / ("0.0" if first == 2 else "c/0/0")).unlink()
+    expected = xr.open_dataset(tmp_path / "0", engine="zarr").load()
+    for step, zarr_format in enumerate([5 - first, first]):
+        copy(tmp_path / str(step), tmp_path / str(step + 1), zarr_format=zarr_format)
+        assert info(tmp_path / str(step + 1))["zarr_format"] == zarr_format
+        for consolidated in (True, False):
+            found = xr.open_dataset(tmp_path / str(step + 1), engine="zarr", consolidated=consolidated)
+            xr.testing.assert_identical(found, expected)
+            assert found.dtypes == expected.dtypes
+
+
+def test_a_lone_array_keeps_its_fill_value_in_v2(tmp_path):
+    source = blazarr.create_array({}, shape=(4,), dtype="i2", fill_value=7, dimension_names=["x"])
+    copy(source, tmp_path / "out", zarr_format=2)
+    result = zarr.open_array(tmp_path / "out", mode="r")
+    assert (result.fill_value, dict(result.attrs)) == (7, {"_ARRAY_DIMENSIONS": ["x"]})
+
+
+def test_zip_files_and_http(images, tmp_path):
+    source, values = images
+    copy(source, tmp_path / "out.zip", chunks=(120, 5, 5), max_memory="500kB")
+    with zarr.storage.ZipStore(tmp_path / "out.zip", mode="r") as store:
+        np.testing.assert_array_equal(zarr.open_array(store, mode="r")[:], values)
+    root = blazarr.create_group(tmp_path / "site")
+    root.create_array("a/b", shape=(9,), dtype="i1", chunks=(2,))[:3] = 1
+    blazarr.consolidate_metadata(tmp_path / "site")
+    np.save(tmp_path / "served.npy", values)
+    with FileServer(tmp_path) as server:
+        for name, changes in [("same", {}), ("packed", {"shards": (4,)}), ("other", {"chunks": (5,)})]:
+            copy(f"{server.url}/site", tmp_path / name, **changes)
+            assert zarr.open_group(tmp_path / name, mode="r")["a/b"][:].tolist() == [1] * 3 + [0] * 6
+        copy(f"{server.url}/served.npy", tmp_path / "fetched")
+        assert verify(f"{server.url}/site")["objects"] == 2
+        assert info(f"{server.url}/site/a/b")["stored_bytes"] is None
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "fetched", mode="r")[:], values)
+
+
+def test_to_a_bucket_and_back(images, tmp_path, s3):  # noqa: F811
+    source, values = images
+    for _ in range(2):
+        copy(
+            source,
+            s3.url,
+            chunks=(120, 20, 10),
+            max_memory="1MB",
+            overwrite=True,
+            destination_options=s3.options,
+        )
+    report = verify(s3.url, storage_options=s3.options)
+    assert (report["ok"], report["objects"], report["leftovers"]) == (True, 21, [])
+    with pytest.raises(ValueError, match="into itself"):
+        copy(s3.url, f"{s3.url}/inner", source_options=s3.options, destination_options=s3.options)
+    copy(s3.url, tmp_path / "back", shards=(120, 40, 70), source_options=s3.options)
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "back", mode="r")[:], values)
+
+
+def test_into_an_icechunk_transaction(images):
+    icechunk = pytest.importorskip("icechunk")
+    session = icechunk.Repository.create(icechunk.in_memory_storage()).writable_session("main")
+    copy(images[0], blazarr.storage.StorePath(session.store, "a/b"), chunks=(120, 20, 10), max_memory="1MB")
+    np.testing.assert_array_equal(zarr.open_group(session.store, mode="r")["a/b"][:], images[1])
+
+
+def test_on_a_dask_cluster(images, tmp_path, run, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    source, values = images
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(
+        **options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}
+    ) as cluster:
+        words = ["--chunks", "120,10,10", "--max-memory", "1MB", "--scheduler", cluster.scheduler_address]
+        with monkeypatch.context() as patch:
+            patch.setattr(Chain, "decode_into", None)  # only the workers can decode
+            result = run("copy", source, tmp_path / "out", *words)
+        assert result.exit_code == 0, result.output
+        with pytest.raises(ValueError, match="dask workers cannot write"):
+            copy(source, tmp_path / "out.zip", scheduler=cluster.scheduler_address)
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "out", mode="r")[:], values)
+
+
+def test_every_array_of_the_corpus_survives_a_change_of_format(corpus, tmp_path):
+    documents = [*corpus.rglob(".zarray"), *corpus.rglob("zarr.json")]
+    copied = 0
+    for folder in sorted({path.parent for path in documents}):
+        try:
+            source = blazarr.open_array(folder, mode="r")
+            expected = source[...] if source.nbytes < 2e6 and source.nchunks < 100 else None
+        except (ValueError, OSError):
+            continue
+        if expected is not None and source.dtype.kind != "O":
+            copy(source, store := MemoryStore(), zarr_format=5 - source.metadata.zarr_format)
+            np.testing.assert_array_equal(blazarr.open_array(store, mode="r")[...], expected, str(folder))
+            copied += 1
+    assert copied > 50
+
+
+def test_command_line(images, tmp_path, run):
+    source, values = images
+    words = "--chunks 24,10,10 --shards 24,30,-1 --compressor blosc-lz4:3:bitshuffle --max-memory 1GiB"
+    result = run("copy", source, tmp_path / "out", *words.split())
+    assert (result.exit_code, result.stderr) == (0, "")
+    found = zarr.open_array(tmp_path / "out", mode="r")
+    assert (found.chunks, found.shards) == ((24, 10, 10), (24, 30, 70))
+    assert (found.compressors[0].clevel, found.compressors[0].to_dict()["configuration"]["cname"]) == (
+        3,
+        "lz4",
+    )
+    np.testing.assert_array_equal(found[:], values)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "cause"),
+    [
+        ("--chunks 1,x", 2, "whole numbers"),
+        ("--chunks 0,1,1", 2, "positive"),
+        ("--compressor rar", 2, "not a compressor"),
+        ("--compressor zstd:99", 2, "level"),
+        ("--max-memory lots", 2, "not a size"),
+        ("--zarr-format 4", 2, "range"),
+        ("--chunks 5,5", 1, "2 dimensions"),
+        ("--chunks 5,5,5 --shards 7,5,5", 1, "divisible"),
+        ("--shards 2,60,70 --zarr-format 2", 1, "no shards"),
+    ],
+)
+def test_bad_options_give_one_line(images, tmp_path, run, words, status, cause):
+    result = run("copy", images[0], tmp_path / "out", *words.split())
+    assert (result.exit_code, result.stderr.count("\n")) == (status, 1)
+    assert cause in result.stderr
+    assert not (tmp_path / "out").exists()

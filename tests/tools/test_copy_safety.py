@@ -1,0 +1,234 @@
+import contextlib
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.storage import MemoryStore
+from blazarr.tools import copy, info, verify
+
+zarr = pytest.importorskip("zarr")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+RECHUNK = {"chunks": (120, 5, 5), "max_memory": "500kB"}
+
+
+class Stop(Exception):
+    pass
+
+
+def interrupt(source, target, verb="writing", **options):
+    def progress(what, done, total):
+        if what.startswith(verb) and done == 3:
+            raise Stop
+
+    with pytest.raises(Stop):
+        copy(source, target, progress=progress, **RECHUNK | options)
+
+
+def assert_no_node(path):
+    for library in (blazarr, zarr):
+        with pytest.raises((FileNotFoundError, ValueError)):
+            library.open(path, mode="r")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
+@pytest.mark.parametrize("verb", ["staging", "writing"])
+def test_resume_after_a_kill(images, tmp_path, verb):
+    source, values = images
+    script = (
+        "import os; from blazarr.tools import copy\n"
+        f"kill = lambda what, done, _: what.startswith({verb!r}) and done == 5 and os.kill(os.getpid(), 9)\n"
+        f"copy('images.zarr', 'out', progress=kill, **{RECHUNK})"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -9
+    assert_no_node(tmp_path / "out")
+    with pytest.raises(ValueError, match="unfinished copy"):
+        info(tmp_path / "out")
+    done = copy(source, tmp_path / "out", resume=True, **RECHUNK)
+    assert 5 <= done["resumed_tasks"] < done["tasks"]
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "out", mode="r")[:], values)
+    assert verify(tmp_path / "out")["leftovers"] == []
+
+
+@pytest.mark.parametrize("verb", ["staging", "writing"])
+@pytest.mark.parametrize("limit", ["300kB", "900kB", "1GB"])
+@pytest.mark.parametrize("shards", [None, (120, 10, 35)])
+def test_resume_with_another_memory_limit(images, tmp_path, verb, limit, shards):
+    interrupt(images[0], tmp_path / "out", verb, shards=shards)
+    copy(images[0], tmp_path / "out", chunks=(120, 5, 5), shards=shards, max_memory=limit, resume=True)
+    np.testing.assert_array_equal(blazarr.open_array(tmp_path / "out", mode="r")[:], images[1])
+
+
+def test_resume_refuses_another_copy(images, tmp_path, files):
+    source, target = images[0], tmp_path / "out"
+    interrupt(source, target)
+    before = files(target)
+    shutil.copytree(source, tmp_path / "twin")
+    with pytest.raises(FileExistsError, match="--resume continues"):
+        copy(source, target, **RECHUNK)
+    for other, changes in [
+        (source, {"chunks": (60, 5, 5)}),
+        (source, {"compressor": None}),
+        (tmp_path / "twin", {}),
+    ]:
+        with pytest.raises(FileExistsError, match="other options or another source"):
+            copy(other, target, resume=True, **RECHUNK | changes)
+    os.utime(source / "c/7/0/0", ns=(1, 1))
+    with pytest.raises(FileExistsError, match="source has changed"):
+        copy(source, target, resume=True, **RECHUNK)
+    assert files(target) == before
+    assert copy(source, target, resume=True, overwrite=True, **RECHUNK)["resumed_tasks"] == 0
+    with pytest.raises(FileExistsError, match="no unfinished copy"):
+        copy(source, target, resume=True, **RECHUNK)
+
+
+def test_resume_after_someone_opened_the_unfinished_copy_for_writing(images, tmp_path):
+    interrupt(images[0], tmp_path / "out", zarr_format=2)
+    zarr.open(tmp_path / "out")  # mode "a" makes a v3 group
+    copy(images[0], tmp_path / "out", resume=True, zarr_format=2, **RECHUNK)
+    np.testing.assert_array_equal(zarr.open(tmp_path / "out", mode="r")[:], images[1])
+
+
+def test_staging_elsewhere(images, tmp_path, files):
+    interrupt(images[0], tmp_path / "out", temp_dir=tmp_path / "temp")
+    assert sum(map(len, files(tmp_path / "temp").values())) == images[1].nbytes
+    copy(images[0], tmp_path / "out", resume=True, temp_dir=tmp_path / "temp", **RECHUNK)
+    assert list((tmp_path / "temp").iterdir()) == []
+    with pytest.raises(ValueError, match="outside the source"):
+        copy(images[0], tmp_path / "other", temp_dir=images[0] / "temp")
+
+
+class Dying(dict):
+    """Takes `changes` more changes, and then none: as if the process had been killed."""
+
+    changes = 10**9
+
+    def _count(self):
+        self.changes -= 1
+        if self.changes < 0:
+            raise Stop
+
+    def __setitem__(self, key, value):
+        self._count()
+        super().__setitem__(key, value)
+
+    def pop(self, key, default=None):
+        if key in self:
+            self._count()
+        return super().pop(key, default)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_no_moment_of_overwriting_a_hierarchy_shows_a_half_copy(zarr_format):
+    def hierarchy(store, value):
+        root = blazarr.create_group(store, zarr_format=zarr_format)
+        for name in ("a", "g/b"):
+            root.create_array(name, data=np.full((4, 4), value), chunks=(1, 4))
+        return blazarr.consolidate_metadata(store)
+
+    def seen(objects, path):
+        with contextlib.suppress(FileNotFoundError):
+            node = blazarr.open(MemoryStore(dict(objects)), path=path, mode="r")
+            arrays = [node[name] for name in {"": ("a", "g/b"), "g": ("b",)}[path]] if path in "g" else [node]
+            return set(np.ravel([array[:] for array in arrays]).tolist())
+
+    source, options = hierarchy({}, 2), {"chunks": (4, 1), "max_memory": 128, "overwrite": True}
+    for changes in itertools.count():
+        objects = Dying()
+        hierarchy(objects, 1)
+        objects.changes = changes
+        with contextlib.suppress(Stop):
+            assert copy(source, objects, **options)["staged_arrays"] == 2
+            break
+        for path in ("", "a", "g/b"):
+            assert seen(objects, path) in (None, {1}, {2})
+        objects.changes = 10**9
+        copy(source, objects, resume=True, **options)
+        assert seen(objects, "") == {2}
+        assert not any(".blazarr" in key for key in objects)
+    assert changes > 40
+
+
+def test_a_damaged_source_leaves_no_node(images, tmp_path, run):
+    (images[0] / "c/99/0/0").write_bytes(b"junk")
+    result = run("copy", images[0], tmp_path / "out", "--chunks", "10,10,10")
+    assert result.exit_code == 1
+    assert "c/99/0/0" in result.stderr
+    assert_no_node(tmp_path / "out")
+
+
+def test_overwriting_needs_the_flag_and_a_zarr_node(images, tmp_path, files):
+    source, target = images[0], tmp_path / "out"
+    blazarr.create_array(target, data=np.ones(5), zarr_format=2)
+    before = files(target)
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        copy(source, target)
+    with pytest.raises(ValueError, match="dimensions"):
+        copy(source, target, overwrite=True, chunks=(1,))
+    assert files(target) == before
+    copy(source, target, overwrite=True)
+    assert files(target) == files(source)
+    (tmp_path / "papers").mkdir()
+    (tmp_path / "papers/thesis.txt").write_text("mine")
+    for name in ("papers", "papers/thesis.txt"):
+        with pytest.raises(FileExistsError, match="will not replace"):
+            copy(source, tmp_path / name, overwrite=True)
+    assert files(tmp_path / "papers") == {"thesis.txt": b"mine"}
+
+
+def test_overwriting_leaves_what_links_lead_to(images, tmp_path, files):
+    blazarr.create_group(tmp_path / "out")
+    blazarr.create_array(tmp_path / "kept", data=np.ones(5))
+    (tmp_path / "out/link").symlink_to(tmp_path / "kept")
+    before = files(tmp_path / "kept")
+    copy(images[0], tmp_path / "out", overwrite=True)
+    assert files(tmp_path / "kept") == before
+    assert not (tmp_path / "out/link").is_symlink()
+
+
+def test_the_consolidated_copy_of_an_enclosing_group_stays_true(images, tmp_path):
+    blazarr.create_group(tmp_path / "all").create_array("a", data=np.ones(5))
+    blazarr.consolidate_metadata(tmp_path / "all")
+    interrupt(images[0], tmp_path / "all/a", overwrite=True)
+    assert list(zarr.open_consolidated(tmp_path / "all", mode="r")) == []
+    assert verify(tmp_path / "all")["leftovers"] == ["a/.blazarr-copy"]
+    copy(images[0], tmp_path / "all/a", resume=True, **RECHUNK)
+    np.testing.assert_array_equal(zarr.open_consolidated(tmp_path / "all", mode="r")["a"][:], images[1])
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("group", "group"),
+        ("group", "group/new"),
+        ("group", "group/a/../new.zip"),
+        ("group/a", "group"),
+        ("group", "link"),
+        ("link", "group/new"),
+        ("group", "link/new"),
+        ("link/a", "group"),
+        ("group", "outside"),
+        ("group", "outside/c/new"),
+        ("group/linked", "group"),
+        ("group/values.npy", "group"),
+    ],
+)
+def test_never_into_or_over_its_own_source(tmp_path, files, source, target):
+    blazarr.create_group(tmp_path / "group").create_array("a", data=np.ones(5))
+    blazarr.create_array(tmp_path / "outside", data=np.ones(5))
+    np.save(tmp_path / "group/values.npy", np.ones(5))
+    (tmp_path / "link").symlink_to(tmp_path / "group")
+    (tmp_path / "group/linked").symlink_to(tmp_path / "outside")
+    before = files(tmp_path)
+    with pytest.raises(ValueError, match="will not copy"):
+        copy(tmp_path / source, f"{tmp_path}/{target}", overwrite=True)
+    assert files(tmp_path) == before
+
+
+def test_a_neighbour_with_a_longer_name_is_not_the_source(images):
+    assert copy(images[0], f"{images[0]}2")["arrays"] == 1

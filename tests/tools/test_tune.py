@@ -1,0 +1,101 @@
+import itertools
+import json
+import shlex
+import types
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.tools import candidates, trials, tune, tuning
+from tests.support.s3 import s3  # noqa: F401
+
+
+def test_chunks_touched_is_the_mean_over_all_places():
+    for length, edge, span in itertools.product((7, 12), range(1, 14), range(1, 8)):
+        counts = [(at + span - 1) // edge - at // edge + 1 for at in range(length - span + 1)]
+        assert candidates.chunks_touched((length,), (edge,), (span,)) == pytest.approx(np.mean(counts))
+
+
+def test_candidates_follow_the_reads():
+    shape, ones = (4000, 512, 512), (1, 1, 1)
+    assert candidates.block_for(shape, [(4000, 1, 1)], ones, 16384, shape) == (4000, 2, 2)
+    assert candidates.block_for(shape, [(1, 256, 256)], ones, 16384, shape) == (1, 128, 128)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_the_printed_command_works_and_the_array_is_only_read(images, tmp_path, run, files, zarr_format):
+    values, source = images[1], tmp_path / "it's a <b>$name"
+    blazarr.create_array(source, data=values, chunks=(1, 60, 70), zarr_format=zarr_format)
+    before, outputs = files(source), ["--json", tmp_path / "r.json", "--html", tmp_path / "r.html"]
+    reads = ["--read", "-1,1,1", "--read", "64,2,2"]
+    result = run("tune", source, *reads, "--budget", 3, "--store-prefix", tmp_path / "trials", *outputs)
+    assert result.exit_code == 0, result.output
+    assert files(source) == before
+    assert not (tmp_path / "trials").exists()
+    assert all(
+        word in result.stdout for word in ("present", "best", "read 120×1×1", "write", "stored", "objects")
+    )
+
+    saved = json.loads((tmp_path / "r.json").read_text())
+    [present], [best] = ([row for row in saved["results"] if row[role]] for role in ("present", "best"))
+    assert present["stored_bytes"] == sum(len(data) for key, data in before.items() if key[-1].isdigit())
+    assert (present["chunks"], present["objects"], len(best["read_seconds"])) == ([1, 60, 70], 120, 2)
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "<svg" in page
+    assert "<b>$name" not in page
+    assert run("bench", "report", tmp_path / "r.json").exit_code == 0
+
+    words = shlex.split(result.stdout.splitlines()[-1])
+    assert words[:3] == ["blazarr", "copy", str(source)]
+    assert run(*words[1:]).exit_code == 0
+    tuned = blazarr.open_array(words[3], mode="r")
+    assert [list(tuned.chunks), tuned.shards and list(tuned.shards)] == [best["chunks"], best["shards"]]
+    np.testing.assert_array_equal(tuned[:], values)
+
+
+def test_fewer_layouts_are_tried_when_the_budget_runs_out(images, monkeypatch):
+    def tried(tick):
+        ticks = itertools.count(0, tick)
+        clock = types.SimpleNamespace(perf_counter=lambda: next(ticks))
+        monkeypatch.setattr(tuning, "time", clock)
+        monkeypatch.setattr(trials, "time", clock)
+        return len(tune(images[0], [(120, 1, 1)], budget=100)["results"])
+
+    assert 2 <= tried(3) < tried(0.05)
+
+
+def test_a_budget_too_small_for_anything_is_an_error(images):
+    with pytest.raises(ValueError, match="too small"):
+        tune(images[0], [(120, 1, 1)], budget=1e-6)
+
+
+def test_a_npy_file_and_a_sparse_array(images, tmp_path):
+    np.save(tmp_path / "a.npy", images[1])
+    assert tune(tmp_path / "a.npy", [(1, 8, 8)], budget=2)["results"][0]["write_seconds"] is None
+    sparse = blazarr.create_array(tmp_path / "sparse", shape=(10**6, 10**6), dtype="f4", chunks=(1000, 1000))
+    sparse[:2000, :2000] = np.random.default_rng(0).random((2000, 2000))
+    sizes = [row["stored_bytes"] for row in tune(sparse, [(64, 64)], budget=2)["results"]]
+    assert all(sizes[0] / 2 < size < 2 * sizes[0] for size in sizes)
+
+
+def test_trials_in_a_bucket_are_removed(images, s3, run, monkeypatch):  # noqa: F811
+    for name, value in s3.environment.items():
+        monkeypatch.setenv(name, value)
+    result = run("tune", images[0], "--read", "120,1,1", "--store-prefix", s3.url, "--budget", 2)
+    assert result.exit_code == 0, result.output
+    assert f" {s3.url}/images-tuned.zarr " in result.stdout
+    assert list(s3.obstore().list().collect()) == []
+
+
+def test_bad_input(images, tmp_path, run):
+    blazarr.create_group(tmp_path / "group")
+    for words, status, cause in [
+        ([images[0]], 2, "--read"),
+        ([images[0], "--read", "a,b"], 2, "whole numbers"),
+        ([images[0], "--read", "1,1"], 1, "2 dimensions"),
+        ([images[0], "--read", "1,1,1", "--store-prefix", images[0] / "x"], 1, "only ever read"),
+        ([tmp_path / "group", "--read", "1"], 1, "is a group"),
+    ]:
+        result = run("tune", *words)
+        assert (result.exit_code, cause in result.stderr) == (status, True), result.stderr
