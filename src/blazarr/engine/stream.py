@@ -19,7 +19,7 @@ from blazarr.storage.base import Conflict, Missing
 
 
 def refuse_own_stream(array: StoredArray, region: Region | None = None) -> None:
-    """Raise where a resize (no region) would end this process's stream, or a write would wait on it for ever."""
+    """Raise where a resize (no region) would end this process's stream, or a write would deadlock on it."""
     stream = caches.shared(array).stream
     if stream is None or stream.feeder is None:
         return

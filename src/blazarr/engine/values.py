@@ -13,13 +13,14 @@ from blazarr.indexing import Selection
 def coerce(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """An array of `dtype`, or of another numeric type. Raises what NumPy's assignment would."""
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
-        value = np.asarray(value)
-        kinds = value.dtype.kind + dtype.kind
+        array: NDArray[Any] = np.asarray(value)
+        kinds = array.dtype.kind + dtype.kind
         if kinds in ("ci", "cu", "cf"):
-            np.zeros(1, value.dtype).astype(dtype)  # for NumPy's warning, once and on the caller's thread
-            return value.real
-        if value.dtype == dtype or set(kinds) <= set("biufc"):
-            return value
+            np.zeros(1, array.dtype).astype(dtype)  # for NumPy's warning, once and on the caller's thread
+            return array.real
+        if array.dtype == dtype or set(kinds) <= set("biufc"):
+            return array
+        value = array
     _refuse_long_strings(value, dtype)
     if isinstance(value, np.generic):
         # Assignment checks a scalar's range, where conversion would wrap it.
@@ -52,6 +53,15 @@ def fit(value: Any, selection: Selection, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise ValueError(
             f"could not broadcast input array from shape {array.shape} into shape {shape}"
         ) from None
+
+
+def require_bytes(items: NDArray[Any], where: str) -> None:
+    """Refuse now what the codec would refuse after other chunks were stored. It takes None and 0 as empty."""
+    distinct = items[(*[slice(None if stride else 1) for stride in items.strides], ...)]
+    if set(map(type, distinct.flat)) != {bytes}:
+        for item in distinct.flat:
+            if not (isinstance(item, bytes) or item is None or (isinstance(item, int) and item == 0)):
+                raise TypeError(f"{where} holds bytes, not {type(item).__name__}")
 
 
 def _refuse_long_strings(value: Any, dtype: np.dtype[Any]) -> None:

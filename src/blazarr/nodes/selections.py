@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from blazarr.config import ArrayConfig
 from blazarr.engine import Engine
-from blazarr.engine.values import coerce
 from blazarr.indexing import Selection, select_basic, select_blocks, select_coordinates, select_orthogonal
 
 Fields: TypeAlias = str | Sequence[str] | None
@@ -121,12 +120,10 @@ class Selections:
     def _set(self, selector: Selector, key: Any, fields: Fields, value: Any) -> None:
         engine, settings = self._engine, self._config.resolve()
         selection, names = self._select(engine, selector, key, fields)
-        if names is not None:
-            records = np.empty(selection.shape, engine.metadata.dtype)
-            engine.read(selection, settings._replace(read_missing_chunks=True), records)
-            records[names] = coerce(value, records.dtype[names].base)
-            value = records
-        engine.write(selection, value, settings)
+        if names is None:
+            engine.write(selection, value, settings)
+        else:
+            engine.write_fields(selection, names, value, settings)
 
     @staticmethod
     def _select(engine: Engine, selector: Selector, key: Any, fields: Fields) -> tuple[Selection, Any]:

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.engine import edges
+from blazarr.storage import LocalStore
+from tests.guarantees.helpers import before_each, files, in_threads, recorded, run_python
+from tests.support.s3 import s3  # noqa: F401
+
+LAYOUTS = {
+    "chunks": {"chunks": (4, 4)},
+    "v2": {"chunks": (4, 4), "zarr_format": 2},
+    "shards": {"chunks": (2, 2), "shards": (8, 4)},
+}
+
+
+@pytest.fixture(params=LAYOUTS)
+def array(request, tmp_path):
+    return blazarr.create_array(
+        tmp_path, data=np.ones((10, 10), "i2"), fill_value=7, **LAYOUTS[request.param]
+    )
+
+
+def ones_within(shape, kept):
+    expected = np.full(shape, 7)
+    expected[: kept[0], : kept[1]] = 1
+    return expected
+
+
+@pytest.mark.parametrize("key", [np.s_[...], np.s_[8:], np.s_[9, 9]])
+@pytest.mark.parametrize("value", [3, 7])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_stale_handle_at_the_old_edge_keeps_what_was_appended(array, tmp_path, key, value, axis):
+    fresh = blazarr.open_array(tmp_path)
+    fresh.append(np.full((10, 10), 2), axis)
+    array[key] = value
+    expected = np.ones((10, 10))
+    expected[key] = value
+    np.testing.assert_array_equal(fresh[...], np.concatenate([expected, np.full((10, 10), 2)], axis))
+
+
+@pytest.mark.parametrize("small", [(5, 3), (8, 10), (0, 0), (1, 11), (12, 1)])
+def test_shrinking_and_growing_shows_fill(array, small):
+    array.resize(small).resize((12, 12))
+    np.testing.assert_array_equal(array[...], ones_within((12, 12), np.minimum(small, 10)))
+
+
+@pytest.mark.parametrize("steps", [[(12, 12)], [(6, 3), (6, 12), (12, 12)], [(12, 2), (12, 12)]])
+def test_growing_shows_fill_after_zarr_python_shrank(array, tmp_path, steps):
+    zarr = pytest.importorskip("zarr")
+    zarr.open_array(tmp_path).resize((5, 3))
+    for shape in steps:
+        array.resize(shape)
+    np.testing.assert_array_equal(array[...], ones_within((12, 12), (5, min(3, steps[0][1]))))
+
+
+def test_writes_inside_the_shape_survive_resizes(array, tmp_path):
+    def work(number):
+        own = blazarr.open_array(tmp_path)
+        for step in range(10):
+            if number:
+                own[number + 4, step] = number + 1
+            else:
+                own.resize((9 + step % 2 * 4, 10))
+
+    in_threads(work, 4)
+    assert (array[5:8].T == [2, 3, 4]).all()
+
+
+@pytest.mark.parametrize("shards", [None, (4, 4, 4)])
+def test_resizing_10_to_the_18_chunks_costs_what_is_stored(tmp_path, shards):
+    side = 2 * 10**6
+    array = blazarr.create_array(tmp_path, shape=(side,) * 3, chunks=(2, 2, 2), shards=shards, dtype="u1")
+    assert array.nchunks == 10**18
+    array[0, 0, 0] = array[-1, -1, -1] = 1
+    array[side // 2 : side // 2 + 2, 5, 5] = 2
+    with recorded(LocalStore, "open") as opens, recorded(LocalStore, "begin") as writes:
+        array.resize((side // 2 + 1, side - 1, side - 1)).resize((2 * side,) * 3)
+    assert len(opens) + len(writes) < 20
+    assert (array[0, 0, 0], array[side - 1, side - 1, side - 1]) == (1, 0)
+    assert array[side // 2 : side // 2 + 2, 5, 5].tolist() == [2, 0]
+    assert len(files(tmp_path)) == 3
+
+
+def test_growing_an_empty_array_with_a_vast_axis():
+    array = blazarr.create_array({}, shape=(0, 10**15, 3), chunks=(1, 1, 2), dtype="u1")
+    assert array.resize((1, 10**15, 4))[0, -1].tolist() == [0] * 4
+
+
+def test_growing_on_s3_keeps_an_append_that_came_between(s3):  # noqa: F811
+    array = blazarr.create_array(s3.url, data=np.array([1, 2]), chunks=(8,), storage_options=s3.options)
+    rivals = ["import sys, blazarr; blazarr.open_array(sys.argv[1]).append([3, 4])"]
+
+    def come_between(*_):
+        if rivals:
+            run_python(rivals.pop(), s3.url, **s3.environment).check_returncode()
+
+    with before_each(edges, "clear_overhang", come_between):
+        array.resize(6)
+    assert array[...].tolist() == [1, 2, 3, 4, 0, 0]
