@@ -53,6 +53,17 @@ def test_deleting_an_absent_object_makes_no_folder(store, tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+def test_an_io_error_is_not_taken_for_absence(store, monkeypatch):
+    def lstat(path):
+        raise OSError(errno.EIO, "failed")
+
+    store.put("a/k", [b"1"], SETTINGS)
+    for delete, key in ((store.delete, "a/k"), (store.delete_below, "a")):
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="failed"):
+            patch.setattr(os, "lstat", lstat)
+            delete(key, SETTINGS)
+
+
 def test_processes_lose_no_update(store, tmp_path):
     store.put("n", [b"0"], SETTINGS)
 

@@ -96,6 +96,14 @@ def sync_folder(folder: str) -> None:
             os.close(fd)
 
 
+def mode_of(path: str) -> int:
+    """`st_mode`, or 0 if nothing is there. The tests of `os.path` would take an I/O error for absence."""
+    try:
+        return os.lstat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+
+
 def identity(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_dev, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

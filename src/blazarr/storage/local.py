@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -124,7 +125,7 @@ class LocalStore(Store):
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
         folder = self._folder + prefix
-        if prefix and os.path.islink(folder):
+        if prefix and stat.S_ISLNK(files.mode_of(folder)):
             self.delete(prefix, settings)
             return
         below = f"{prefix}/" if prefix else ""

@@ -187,7 +187,7 @@ class FileWriter(Writer):
                 files.sync_folder(folder)
 
     def remove(self) -> None:
-        if self._fd < 0 and not os.path.lexists(self._path):
+        if self._fd < 0 and not files.mode_of(self._path):
             return
         self.lock()
         with suppress(FileNotFoundError):

@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal, Self
 from blazarr import config
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError, StorageError
+from blazarr.storage import files
 from blazarr.storage.base import Missing, Reader, Writer
 from blazarr.storage.listing import METADATA_NAMES, below, first_names, join
 from blazarr.storage.local import absolute
@@ -68,7 +69,7 @@ class ZipStore(WholeObjectStore):
             self._handle = Handle(Archive(self._path, source))
         else:
             self._path = absolute(source, "path")
-            if mode == "x" and os.path.lexists(self._path):
+            if mode == "x" and files.mode_of(self._path):
                 raise FileExistsError(f"{self._path} exists, and mode is 'x'")
         # The old entries go with the first write, so that a call that fails before it destroys nothing.
         # It is a list so that `with_read_only` twins share it.
@@ -170,7 +171,7 @@ class ZipStore(WholeObjectStore):
 
     def flush(self) -> None:
         """Write the changes so far to the zip file. This rewrites all of it."""
-        if self._to_be_emptied and not os.path.lexists(self._path) and self._owner == _this_process():
+        if self._to_be_emptied and not files.mode_of(self._path) and self._owner == _this_process():
             self._change("", None)
         if not self._is_file_object:
             self._archive.save()
