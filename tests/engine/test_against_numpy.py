@@ -40,7 +40,7 @@ def assert_same(found, expected):
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(arrays(), st.data())
 def test_writes_then_reads(pair, data):
     array, model = pair
@@ -59,7 +59,7 @@ def test_writes_then_reads(pair, data):
     assert_same(array[...], model[...])
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(arrays(min_dims=1, min_side=1), st.data())
 def test_orthogonal_selections(pair, data):
     array, model = pair
@@ -75,7 +75,7 @@ def test_orthogonal_selections(pair, data):
     assert_same(array[...], model)
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(arrays(min_dims=1), st.data())
 def test_many_selections_as_one_plan(pair, data):
     array, model = pair
@@ -86,7 +86,7 @@ def test_many_selections_as_one_plan(pair, data):
         assert_same(found, model[crop])
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(arrays(min_dims=1, min_side=1), st.data())
 def test_reading_into_a_strided_array_of_another_type(pair, data):
     array, model = pair

@@ -154,8 +154,11 @@ class _Window(Window):
 
     def finish(self, whole: bool) -> None:
         if whole and not self._header.flags & _STORED:
+            step, size = max(1, _RUN // self.granule), self._header.size
+            room = empty(min(step * self.granule, size)) if self._unseen else memoryview(b"")
             for block in sorted(self._unseen):
-                self._block(block)
+                if block in self._unseen:
+                    self._decode_blocks(block, room[: size - block * self.granule])
 
 
 class Blosc(ByteCodec):

@@ -87,7 +87,7 @@ class Deflate(ByteCodec):
         if not -1 <= level <= 12:
             raise ValueError(f"level must be from 0 to 9, not {level}")
         self._gzip, self._level, self._exact = gzip, 6 if level < 0 else level, payload.exact
-        self._compress: Callable[..., bytearray] = deflate.gzip_compress if gzip else deflate.zlib_compress
+        self._compress: Callable[..., Buffer] = deflate.gzip_compress if gzip else deflate.zlib_compress
         self._decompress: Callable[..., bytearray] = (
             deflate.gzip_decompress if gzip else deflate.zlib_decompress
         )
@@ -95,10 +95,12 @@ class Deflate(ByteCodec):
         # ISA-L's level 2 packs as tightly as zlib's 1. Above that only zlib streams, at a third of
         # libdeflate's speed, which is worth paying only when much memory is at stake.
         fast = self._level == 1 and _streaming is not zlib
+        if fast:  # and it is twice as fast as libdeflate
+            self._compress = lambda data, _: _streaming.compress(data, 2, 31 if gzip else 15)
         self._stream: Callable[..., Any] = (
             partial(_streaming.compressobj, 2) if fast else partial(zlib.compressobj, min(level, 9))
         )
-        self.streams = payload.exact and self.size > (16 if fast else 128) * MIB
+        self.streams = payload.exact and self.size > (4 if fast else 128) * MIB
 
     def encode(self, data: Buffer) -> Buffer:
         return self._compress(data, self._level)

@@ -4,85 +4,24 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from collections.abc import Iterator
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from blazarr.engine.copying import SMALL_COPY_BYTES, assign
+from blazarr.engine.scratch import Scratch
 from blazarr.indexing import Edges, Region, Span
 
 Block: TypeAlias = NDArray[Any]
 
-# Below these, a NumPy loop over one row, or one assignment, costs more than the bytes that it moves.
-_SHORT_ROW_BYTES = 512
-_SMALL_COPY_BYTES = 16 << 10
 _SCAN_ITEMS = 1 << 16
-_SCRATCH_BYTES = 2 << 20
-_LARGEST_KEPT_SCRATCH_BYTES = 8 << 20
-_KEPT_SCRATCH_COUNT = 2 * (os.cpu_count() or 1) + 2
-
-_NO_ROOM = memoryview(bytearray())
-_spare: list[memoryview] = []
-
-
-# Freeing one large block teaches glibc to keep smaller ones for reuse. Until then, each buffer that a codec
-# returns is mapped, faulted in and unmapped again.
-np.empty(_LARGEST_KEPT_SCRATCH_BYTES, np.uint8)
-
-
-class Scratch:
-    """Lends bytes that were used before: fresh memory costs a page fault for every 4 KiB."""
-
-    __slots__ = ("_buffers", "_room")
-
-    def __init__(self) -> None:
-        self._buffers: list[memoryview] = []
-        self._room = _NO_ROOM
-
-    def take(self, nbytes: int) -> memoryview:
-        room = self._room
-        if len(room) < nbytes:
-            try:  # noqa: SIM105 (`suppress` would triple the cost of this method)
-                room = _spare.pop()
-            except IndexError:
-                pass
-            if len(room) < nbytes:
-                room = np.empty(max(nbytes, _SCRATCH_BYTES) + 64, np.uint8).data
-            self._buffers.append(room)
-        self._room = room[(nbytes + 63) & ~63 :]
-        return room[:nbytes]
-
-    def __enter__(self) -> Scratch:
-        return self
-
-    def __exit__(self, failure: object, *details: object) -> None:
-        # After a failure, a task that was left behind may still be using them.
-        if failure is None:
-            for buffer in reversed(self._buffers):
-                if len(buffer) <= _LARGEST_KEPT_SCRATCH_BYTES and len(_spare) < _KEPT_SCRATCH_COUNT:
-                    _spare.append(buffer)
 
 
 def bytes_of(array: NDArray[Any]) -> memoryview:
     """The memory of a C-contiguous array."""
     return array.reshape(-1).view(np.uint8).data
-
-
-def assign(target: NDArray[Any], source: NDArray[Any]) -> None:
-    """`target[...] = source`, with each short row moved as one item."""
-    size = target.itemsize
-    if (
-        target.nbytes > _SMALL_COPY_BYTES
-        and 1 < target.shape[-1] <= _SHORT_ROW_BYTES // size
-        and target.strides[-1] == size == source.strides[-1]
-        and target.dtype == source.dtype
-        and not target.dtype.hasobject
-    ):
-        row = np.dtype((np.void, target.shape[-1] * size))
-        target, source = target.view(row), source.view(row)
-    target[...] = source
 
 
 class Layout:
@@ -125,7 +64,8 @@ class Layout:
         """The caller's own memory as a block, where it is laid out as one."""
         if region.array.dtype != self.dtype:
             return None
-        where, shape = [], []
+        where: list[Any] = []
+        shape = []
         for part in region.parts:
             if not isinstance(part, Span) or not part.fills(self.edges):
                 return None
@@ -138,7 +78,7 @@ class Layout:
         """The caller's own memory, where it is laid out as the `nbytes` of a cell that the region spans."""
         if region.array.dtype != self.dtype or region.size * self.dtype.itemsize != nbytes:
             return None
-        where = [part.destination() for part in region.parts if isinstance(part, Span)]
+        where: list[Any] = [part.destination() for part in region.parts if isinstance(part, Span)]
         if len(where) != len(self.edges):
             return None
         stretch = region.array[(*where, ...)].transpose(self.order)
@@ -168,22 +108,21 @@ class Layout:
 
     def unload_fill(self, region: Region) -> None:
         """Put the fill value in all of the region."""
-        where = [part.destination() for part in region.parts]
-        region.array[_outer(where)] = self.fill
+        region.array[places_of(region)] = self.fill
 
     def _pairs(self, block: Block, region: Region) -> Iterator[tuple[Block, NDArray[Any]]] | None:
         """Matching views of the block and the caller's array; None if it would take too many."""
         runs = [part.runs(self.edges) for part in region.parts if isinstance(part, Span)]
         if len(runs) != len(self.edges):
             return None
-        if math.prod(map(len, runs)) > 3 ** len(runs) + block.nbytes // _SMALL_COPY_BYTES:
+        if math.prod(map(len, runs)) > 3 ** len(runs) + block.nbytes // SMALL_COPY_BYTES:
             return None
         counts = [along[-1][0].stop for along in runs]
         cells = block.reshape((*counts, *self.stored_shape)).transpose(self._interleave)
         return _matching_views(cells, region.array, runs)
 
     def _tile(self, block: Block, region: Region) -> tuple[Block, Block, tuple[Any, ...], tuple[Any, ...]]:
-        """The cells side by side, as a view and with one axis a part; and the keys into that and the array."""
+        """The cells side by side, as a view and with one axis a part; and keys into that and the array."""
         parts = region.parts
         counts = [part.cell_count(self.edges) for part in parts]
         axes: list[int] = []
@@ -226,6 +165,11 @@ def _matching_views(
     for inner, outer in keys:
         inside = cells[inner]
         yield inside, array[outer].reshape(inside.shape)
+
+
+def places_of(region: Region) -> tuple[Any, ...]:
+    """The key of the region's elements in the caller's array."""
+    return _outer([part.destination() for part in region.parts])
 
 
 def _outer(keys: list[Any]) -> tuple[Any, ...]:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from blazarr.config import Settings
 from blazarr.engine import edges, values
 from blazarr.engine.cached_read import read
-from blazarr.engine.element import ElementReader
+from blazarr.engine.fields import FieldWrite
+from blazarr.engine.small_read import SmallReader
 from blazarr.engine.stored import StoredArray
 from blazarr.engine.stream import refuse_own_stream
 from blazarr.engine.write import Write
@@ -30,11 +31,11 @@ class Engine:
         inside = self.array.whole_chain.chunks_inside
         self.chunks: Edges = metadata.chunk_shape if inside is None else inside
         self.shards: Edges | None = None if inside is None else metadata.chunk_shape
-        self._elements = ElementReader(self.array)
+        self._small = SmallReader(self.array)
 
     def get(self, key: Any, settings: Settings) -> Any:
-        element = self._elements.read(key, settings)
-        return self.read(select(key, self.array.shape), settings) if element is None else element
+        found = self._small.read(key, settings)
+        return self.read(select(key, self.array.shape), settings) if found is None else found
 
     def read(self, selection: Selection, settings: Settings, out: Any = None) -> Any:
         return self.read_many([selection], settings, None if out is None else [out])[0]
@@ -85,18 +86,34 @@ class Engine:
 
     def write(self, selection: Selection, value: Any, settings: Settings) -> None:
         self.require_writable()
-        fitted = values.fit(value, selection, self.array.dtype)
+        fitted = self._storable(values.fit(value, selection, self.array.dtype))
         if fitted.size:
             region = selection.region(fitted)
             refuse_own_stream(self.array, region)
             Write(self.array, settings, region).run()
+
+    def write_fields(
+        self, selection: Selection, names: str | list[str], value: Any, settings: Settings
+    ) -> None:
+        self.require_writable()
+        records = np.empty(selection.shape, self.array.dtype)
+        records[names] = values.coerce(value, records.dtype[names].base)
+        if records.size:
+            region = selection.region(records)
+            refuse_own_stream(self.array, region)
+            FieldWrite(self.array, settings, region, [names] if isinstance(names, str) else names).run()
+
+    def _storable(self, items: NDArray[Any]) -> NDArray[Any]:
+        if self.array.dtype.kind == "O" and isinstance(self.metadata.fill_value, bytes):
+            values.require_bytes(items, self.array.url)
+        return items
 
     def require_writable(self) -> None:
         if self.array.store.read_only:
             raise ReadOnlyError(f"the array {self.array.url} is open read-only")
 
     def coerce(self, value: Any) -> NDArray[Any]:
-        return values.coerce(value, self.array.dtype)
+        return self._storable(values.coerce(value, self.array.dtype))
 
     def stored_objects(self) -> Iterator[tuple[Edges, str, int]]:
         """The grid coordinates, key and size of each chunk or shard in the store, inside the shape or not."""

@@ -9,7 +9,8 @@ from typing import Any
 from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings
 from blazarr.engine import tuning
-from blazarr.engine.blocks import Block, Scratch, bytes_of
+from blazarr.engine.blocks import Block, bytes_of
+from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
@@ -19,7 +20,7 @@ from blazarr.storage.base import Missing
 def decode_chunks(
     array: StoredArray, source: ChunkSource, chunks: Sequence[Edges], block: Block, settings: Settings
 ) -> list[int]:
-    """Decode each chunk into its place in the block. Return the places of absent ones, which are left alone."""
+    """Decode each chunk into its place in the block. Return the places of the absent, left as they were."""
     chain = array.chain
     if chain.raw and chain.nbytes >= tuning.DIRECT_RAW_BYTES and source.opens and not source.remote:
         return _read_raw(array, source, chunks, bytes_of(block))

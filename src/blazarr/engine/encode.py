@@ -15,8 +15,9 @@ import numpy as np
 from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings
 from blazarr.engine import pool, tuning
-from blazarr.engine.blocks import Block, Scratch, bytes_of
+from blazarr.engine.blocks import Block, bytes_of
 from blazarr.engine.decode import decode_chunks
+from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, open_window
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region

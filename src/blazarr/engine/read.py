@@ -8,21 +8,19 @@ import math
 import operator
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from blazarr.codecs.base import DecodeError
+from blazarr.codecs.base import DecodeError, Window
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
-from blazarr.engine.blocks import Block, Layout, Scratch, bytes_of
+from blazarr.engine.blocks import Block, Layout, bytes_of
 from blazarr.engine.decode import decode_chunks
+from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory, index_name
 from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_window
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region, Span, split
 from blazarr.storage.base import Conflict, Missing
-
-if TYPE_CHECKING:
-    from blazarr.codecs.base import Window
 
 # An object that keeps being replaced during a read in parts is then fetched by a single request.
 _TRIES_IN_PARTS = 3

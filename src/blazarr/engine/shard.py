@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from blazarr.engine import pool, tuning
-from blazarr.engine.blocks import Scratch
 from blazarr.engine.encode import Encoder
+from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks, merge_ranges
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
@@ -60,7 +60,7 @@ class ShardWriter:
                 self._end += stop - start
 
     def write(self, region: Region, encoder: Encoder, old: ShardChunks | None, effort: tuning.Effort) -> None:
-        """Encode the region's chunks on many threads. They are appended in order, so the bytes are repeatable."""
+        """Encode the region's chunks on many threads. Appending in order makes the bytes repeatable."""
         array, turns = self._array, pool.Turns()
 
         def write_batch(task: tuple[int, Region]) -> None:
@@ -70,7 +70,7 @@ class ShardWriter:
                 if not encoder.streams:
                     encoded = encoder.batch(box, old, scratch)
                     turns.wait(number)
-                    self._append(slots, encoded)
+                    self.append(slots, encoded)
                 elif (pieces := encoder.stream(box, old, scratch)) is not None:
                     early: list[Buffer] = []
                     # Compress ahead of its turn as far as memory allows. Nothing is gained by copying ahead.
@@ -79,14 +79,14 @@ class ShardWriter:
                         early.append(bytes(piece))
                         room -= len(piece)
                     turns.wait(number)
-                    self._append_pieces(slots[0], itertools.chain(early, pieces))
+                    self.append_pieces(slots[0], itertools.chain(early, pieces))
                 else:
                     turns.wait(number)
             turns.advance()
 
         pool.run(enumerate(region.boxes(array.chunk_shape, effort.per_batch)), write_batch, effort.threads)
 
-    def _append(self, slots: list[int], encoded: Sequence[Buffer | None]) -> None:
+    def append(self, slots: list[int], encoded: Sequence[Buffer | None]) -> None:
         stored = [data for data in encoded if data is not None]
         if len(stored) < len(slots):
             slots = [slot for slot, data in zip(slots, encoded, strict=True) if data is not None]
@@ -97,7 +97,7 @@ class ShardWriter:
             self._index.T[:, slots] = offsets, lengths
             self._end = end
 
-    def _append_pieces(self, slot: int, pieces: Iterable[Buffer]) -> None:
+    def append_pieces(self, slot: int, pieces: Iterable[Buffer]) -> None:
         start = self._end
         for piece in pieces:
             self.writer.append([piece])

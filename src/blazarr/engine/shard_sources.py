@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from blazarr.codecs.base import Adjacent, DecodeError
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
-from blazarr.engine.blocks import Scratch
+from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Encoded, OneAtATime
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
@@ -65,7 +65,7 @@ class ShardChunks(ChunkSource):
         assert sharding is not None
         name = index_name(array, settings)
         version, index = caches.indexes.get(url, name) or (None, None)
-        if version is None or version != reader.version:
+        if index is None or version != reader.version:
             length = sharding.index_nbytes
             data = reader.read(0, length) if sharding.index_at_start else reader.read_tail(length)
             try:
@@ -122,7 +122,7 @@ class ShardChunks(ChunkSource):
 
 
 class SeveralShards(ChunkSource):
-    """Chunks from local shards that each give too little for a batch. One `fetch` must take all of a shard's."""
+    """Local shards that each give too little for a batch. One `fetch` takes all that is wanted of each."""
 
     opens = False
 

@@ -6,18 +6,14 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
-from blazarr.codecs.base import DecodeError
+from blazarr.codecs.base import DecodeError, Window
 from blazarr.config import Settings
 from blazarr.engine import tuning
-from blazarr.engine.blocks import Scratch
+from blazarr.engine.scratch import Scratch
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
 from blazarr.storage.base import Buffer, BufferReader, Missing, Reader
-
-if TYPE_CHECKING:
-    from blazarr.codecs.base import Window
 
 
 class Encoded:
@@ -49,11 +45,10 @@ class Encoded:
             self._reader.close()
 
 
-class RawWindow:
+class RawWindow(Window):
     """An uncompressed chunk, as the `Window` that codecs give onto a compressed one."""
 
     seekable = True
-    granule = 1
 
     def __init__(self, encoded: Encoded, nbytes: int) -> None:
         self._encoded, self._nbytes = encoded, nbytes
@@ -112,7 +107,7 @@ class ChunkSource(ABC):
         """Each chunk's bytes, or None if it is absent."""
 
     def open(self, chunk: Edges) -> Encoded:
-        """One chunk, to read in parts and close. This, or the first read, raises `Missing` if it is absent."""
+        """One chunk, to read in parts and close. If it is absent, this or a read raises `Missing`."""
         raise NotImplementedError
 
 

@@ -49,6 +49,11 @@ class StoredArray:
     def object_of(self, chunk: Edges) -> Edges:
         return tuple(map(operator.floordiv, chunk, self._counts))
 
+    def inside(self, chunk: Edges) -> int:
+        """How many of a chunk's elements lie inside the array."""
+        sizes = zip(chunk, self.chunk_shape, self.shape, strict=True)
+        return math.prod([min(edge, length - at * edge) for at, edge, length in sizes])
+
     def object_url(self, key: str) -> str:
         return f"{self.url.rstrip('/')}/{key[len(self._prefix) :]}"
 

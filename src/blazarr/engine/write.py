@@ -8,19 +8,20 @@ through another handle the array may have grown, and what looks like padding may
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
-from blazarr.engine.blocks import Scratch
 from blazarr.engine.encode import Encoder
 from blazarr.engine.objects import attempts
+from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard import ShardWriter, head_length
 from blazarr.engine.shard_sources import ShardChunks, in_memory
-from blazarr.engine.sources import OneChunk
+from blazarr.engine.sources import HeldChunks, LooseChunks, OneChunk
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
-from blazarr.indexing import Region
+from blazarr.indexing import Edges, Region
 from blazarr.storage.base import Buffer, Conflict, Missing, Reader, Writer
 
 
@@ -36,37 +37,90 @@ class Write:
         pool.run(self._tasks(), self._write, self.effort.width, abandon=True)
 
     def _tasks(self) -> Iterator[Region]:
-        """One object each, or many small ones that need not be read."""
+        """One object each, or a batch of small local ones."""
         edges = self.array.object_shape
-        batches = not (self.array.sharding or self.encoder.streams or self.store.remote)
-        for region in self.region.by_coverage(edges) if batches else [self.region]:
-            yield from region.boxes(edges, self.effort.per_batch if batches and region.fills(edges) else 1)
+        if self.array.sharding or self.encoder.streams or self.store.remote:
+            yield from self.region.boxes(edges, 1)
+        else:
+            for region in self.region.by_coverage(edges):
+                yield from region.boxes(edges, self.effort.per_batch)
 
     def _write(self, region: Region) -> None:
-        array = self.array
-        objects = region.cells(array.object_shape)
+        array, edges = self.array, self.array.object_shape
+        objects = region.cells(edges)
         keys = [array.key_template % each for each in objects]
-        fills = region.fills(array.object_shape)
         with caches.changing(array, keys):
-            if fills and not (array.sharding or self.encoder.streams):
+            if not (array.sharding or self.encoder.streams) and region.fills(edges):
                 return self._replace_chunks(keys, region)
-            for _ in attempts(self.store, keys[0]):
-                with contextlib.suppress(Conflict):
-                    try:
-                        return self._update(keys[0], region, reads_old=not fills)
-                    except CorruptChunkError:
-                        if not region.covers(objects[0], array.object_shape, array.shape):
-                            raise
-                        return self._update(keys[0], region, reads_old=False)
+            done = self._change_chunks(objects, keys, region) if len(keys) > 1 else 0
+            if done < len(keys):
+                for key, piece in itertools.islice(
+                    zip(keys, region.boxes(edges, 1), strict=True), done, None
+                ):
+                    self._write_object(key, piece)
+        return None
 
     def _replace_chunks(self, keys: list[str], region: Region) -> None:
         with Scratch() as scratch:
-            for key, data in zip(keys, self.encoder.batch(region, None, scratch), strict=True):
+            encoded = self.encoder.batch(region, None, scratch)
+            for key, data in zip(keys, encoded, strict=True):
                 pool.check()
                 if data is None:
                     self.store.delete(key, self.settings)
                 else:
                     self.store.put(key, [data], self.settings)
+
+    def _change_chunks(self, chunks: list[Edges], keys: list[str], region: Region) -> int:
+        """Work out a batch of updates with no lock held, and commit each if its object is still as it was.
+
+        Returns how many were made before the first that must be done on its own.
+        """
+        with Scratch() as scratch:
+            seen = LooseChunks(self.array).fetch(chunks, scratch)
+            try:
+                encoded = self.encoder.batch(
+                    region, HeldChunks(dict(zip(chunks, seen, strict=True))), scratch
+                )
+            except CorruptChunkError:
+                return 0
+            for done, (key, before, after) in enumerate(zip(keys, seen, encoded, strict=True)):
+                pool.check()
+                if (before is not None or after is not None) and not self._swap(key, before, after):
+                    return done
+        return len(keys)
+
+    def _swap(self, key: str, before: Buffer | None, after: Buffer | None) -> bool:
+        with self.store.begin(key, self.settings) as writer:
+            try:
+                with writer.previous() as reader:
+                    if (
+                        before is None
+                        or reader.size != len(before)
+                        or bytes(reader.read_all()) != bytes(before)
+                    ):
+                        return False
+            except Missing:
+                if before is not None:
+                    return False
+            if after is None:
+                writer.remove()
+            else:
+                writer.append([after])
+                writer.commit()
+        return True
+
+    def _write_object(self, key: str, region: Region) -> None:
+        edges = self.array.object_shape
+        for _ in attempts(self.store, key):
+            with contextlib.suppress(Conflict):
+                try:
+                    return self._update(key, region, reads_old=not region.fills(edges))
+                except CorruptChunkError:
+                    # What is wholly overwritten need not be readable.
+                    if not region.covers(region.cells(edges)[0], edges, self.array.shape):
+                        raise
+                    return self._update(key, region, reads_old=False)
+        return None
 
     def _update(self, key: str, region: Region, *, reads_old: bool) -> None:
         with self.store.begin(key, self.settings, head_length(self.array)) as writer:
@@ -78,9 +132,13 @@ class Write:
                 # Where a delete cannot wait on a condition, it could undo another writer's update.
                 may_remove = not reads_old or self.store.removes_safely
                 build = self._build_shard if self.array.sharding else self._build_chunk
-                publish = build(key, region, writer, old, may_remove)
+                publish = build(key, region, writer, self._prepare(region, old), may_remove)
             pool.check()
             publish()
+
+    def _prepare(self, region: Region, old: Reader | None) -> Reader | None:
+        """Called when no other writer can come between any more. Returns the version to build on."""
+        return old
 
     def _build_shard(
         self, key: str, region: Region, writer: Writer, reader: Reader | None, may_remove: bool

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -76,7 +76,7 @@ class Region:
 
     def boxes(self, edges: Edges, most: int) -> Iterator[Region]:
         """Regions of at most `most` cells each, long in the last axes and made as they are needed."""
-        pieces: list[Iterator[Part] | tuple[Part]] = []
+        pieces: list[Iterable[Part]] = []
         whole = True
         for part in reversed(self.parts):
             count = part.cell_count(edges)
@@ -90,8 +90,8 @@ class Region:
         if whole:
             yield self
             return
-        first, rest = pieces[-1], [list(each) for each in pieces[-2::-1]]
-        for head in first:
+        rest: list[list[Part]] = [list(each) for each in pieces[-2::-1]]
+        for head in pieces[-1]:
             for tail in itertools.product(*rest):
                 yield Region((head, *tail), self.array)
 

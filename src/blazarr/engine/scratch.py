@@ -1,0 +1,51 @@
+"""Working memory that is used again and again."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+
+_BUFFER_BYTES = 2 << 20
+_LARGEST_KEPT_BYTES = 8 << 20
+_KEPT_COUNT = 3 * (os.cpu_count() or 1) + 2
+
+_NO_ROOM = memoryview(bytearray())
+_spare: list[memoryview] = []
+
+# Freeing one large block teaches glibc to keep smaller ones for reuse. Until then, each buffer that a codec
+# returns is mapped, faulted in and unmapped again.
+np.empty(_LARGEST_KEPT_BYTES, np.uint8)
+
+
+class Scratch:
+    """Lends bytes that were used before: fresh memory costs a page fault for every 4 KiB."""
+
+    __slots__ = ("_buffers", "_room")
+
+    def __init__(self) -> None:
+        self._buffers: list[memoryview] = []
+        self._room = _NO_ROOM
+
+    def take(self, nbytes: int) -> memoryview:
+        room = self._room
+        if len(room) < nbytes:
+            try:  # noqa: SIM105 (`suppress` would triple the cost of this method)
+                room = _spare.pop()
+            except IndexError:
+                pass
+            if len(room) < nbytes:
+                room = np.empty(max(nbytes, _BUFFER_BYTES) + 64, np.uint8).data
+            self._buffers.append(room)
+        self._room = room[(nbytes + 63) & ~63 :]
+        return room[:nbytes]
+
+    def __enter__(self) -> Scratch:
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        # After a failure, a task that was left behind may still be using them.
+        if failure is None:
+            for buffer in reversed(self._buffers):
+                if len(buffer) <= _LARGEST_KEPT_BYTES and len(_spare) < _KEPT_COUNT:
+                    _spare.append(buffer)

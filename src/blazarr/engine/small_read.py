@@ -1,0 +1,102 @@
+"""Reading an element, or a small box inside one chunk, without a plan: that would cost more than the read."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from blazarr.codecs.base import DecodeError
+from blazarr.config import Settings
+from blazarr.engine import tuning
+from blazarr.engine.blocks import bytes_of
+from blazarr.engine.copying import assign
+from blazarr.engine.scratch import Scratch
+from blazarr.engine.shard_sources import ShardChunks
+from blazarr.engine.sources import Encoded, open_window
+from blazarr.engine.stored import StoredArray
+from blazarr.indexing import Edges
+from blazarr.storage.base import Missing
+
+_ALL = slice(None)
+
+
+class SmallReader:
+    """Gives None for anything out of the ordinary, errors included, and leaves that to the read loop."""
+
+    def __init__(self, array: StoredArray) -> None:
+        self._array, chain = array, array.chain
+        self._axes = list(zip(array.shape, array.chunk_shape, array.layout.strides, strict=True))
+        in_parts = chain.raw or chain.windowed or (chain.flat and chain.nbytes <= tuning.SLAB_BYTES)
+        # A record scalar would keep the stored byte order.
+        self._suits = in_parts and array.dtype.kind != "V" and not array.store.remote
+
+    def read(self, key: Any, settings: Settings) -> Any:
+        axes = self._axes
+        if type(key) is not tuple:
+            key = (key,)
+        if len(key) != len(axes):
+            key += (_ALL,) * (len(axes) - len(key))
+        if len(key) != len(axes) or not self._suits or settings.chunk_cache_bytes:
+            return None
+        chunk, shape, strides = [], [], []
+        first = spanned = 0
+        for item, (length, edge, stride) in zip(key, axes):  # noqa: B905
+            if type(item) is int:
+                index = item
+            elif type(item) is slice:
+                index, stop, step = item.indices(length)
+                count = (stop - index + step - 1) // step
+                if step < 0 or count <= 0 or index % edge + (count - 1) * step >= edge:
+                    return None
+                shape.append(count)
+                strides.append(stride * step if count > 1 else stride)
+                spanned += (count - 1) * step * stride
+            elif isinstance(item, np.integer):
+                index = int(item)
+            else:
+                return None
+            if not 0 <= index < length:
+                return None
+            chunk.append(index // edge)
+            first += index % edge * stride
+        if spanned >= tuning.SLAB_BYTES:
+            return None
+        try:
+            return self._fetch(tuple(chunk), first, spanned, shape, strides, settings)
+        except (Missing, DecodeError):
+            return None
+
+    def _fetch(
+        self, chunk: Edges, first: int, spanned: int, shape: list[int], strides: list[int], settings: Settings
+    ) -> Any:
+        array = self._array
+        stored = array.layout.dtype
+        nbytes = spanned + stored.itemsize
+        name = array.key_template % (array.object_of(chunk) if array.sharding else chunk)
+        reader = array.store.open(name)
+        try:
+            if array.sharding:
+                encoded = ShardChunks.load(array, name, reader, settings).open(chunk)
+            elif not shape and array.chain.raw and reader.size == array.chain.nbytes:
+                return np.frombuffer(reader.read(first, first + nbytes), stored)[0]
+            else:
+                encoded = Encoded(reader, False)
+            window = open_window(array, encoded, settings)
+            result = np.empty(shape, array.dtype, settings.order)
+            if result.nbytes == nbytes and stored == result.dtype and _lies_like(result, strides):
+                window.read_into(first, bytes_of(result))
+            else:
+                with Scratch() as scratch:
+                    room = scratch.take(nbytes)
+                    window.read_into(first, room)
+                    assign(result, np.ndarray(shape, stored, room, 0, strides))
+            window.finish(not first and result.size == array.inside(chunk))
+            return result if shape else result[()]
+        finally:
+            reader.close()
+
+
+def _lies_like(result: Any, strides: list[int]) -> bool:
+    same = (a == b or n == 1 for a, b, n in zip(result.strides, strides, result.shape, strict=True))
+    return bool(result.flags.c_contiguous) and all(same)
