@@ -169,7 +169,8 @@ def _touch_memory(nbytes: int) -> None:
     Virtual machines hand idle memory back to their host, and it is many times slower when next touched.
     Without this, that cost would fall on whichever library came next.
     """
-    size = min(3 * nbytes + (16 << 20), (available_memory() or 0) // 2)
+    spare = max(0, (available_memory() or 0) - nbytes)  # the files must stay in the page cache
+    size = min(3 * nbytes + (16 << 20), spare // 2)
     np.empty(size, "u1")[::4096] = 0
 
 

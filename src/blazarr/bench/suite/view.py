@@ -202,7 +202,7 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
         if row["library"] == "blazarr" and not row["environment"] and "ratio" in row
     ]
     if ratios:
-        subtitle = "Its time over blazarr's; the dashed line is level"
+        subtitle = "That library's time over blazarr's: right of the dashed line, blazarr is faster"
         result.append(
             BarChart("blazarr's speed beside the fastest other library", subtitle, ratios, reference=1)
         )

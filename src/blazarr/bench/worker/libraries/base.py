@@ -92,6 +92,7 @@ class Library:
     icechunk: ClassVar[bool] = False  # its arrays live in a repository, so it cannot share files
 
     def __init__(self, threads: int | None, callers: int) -> None:
+        self.limited = threads is not None
         self.threads = threads or cores()
         self.pool_size = threads * callers if threads else cores()  # where callers share one pool
         self.set_up()

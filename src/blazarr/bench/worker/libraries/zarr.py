@@ -26,7 +26,8 @@ class Zarr(Library):
 
             blosc.set_nthreads(self.threads)
             return
-        zarr.config.set({"threading.max_workers": self.pool_size})
+        workers = self.pool_size if self.limited else None  # its own default leaves room for waiting on I/O
+        zarr.config.set({"threading.max_workers": workers, "async.concurrency": max(10, 2 * self.pool_size)})
         if self.pipeline:
             zarr.config.set({"codec_pipeline.path": self.pipeline})
 
@@ -54,7 +55,7 @@ class Zarr(Library):
         if self.is_version_2:
             return OpenArray(zarr.open_array(store, mode=mode))
         if "://" in url:
-            zarr.config.set({"async.concurrency": REQUESTS_IN_FLIGHT})
+            zarr.config.set({"async.concurrency": max(REQUESTS_IN_FLIGHT, 2 * self.pool_size)})
         return OpenArray(zarr.open_array(store, mode=mode, zarr_format=zarr_format))
 
 
