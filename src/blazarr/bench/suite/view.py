@@ -174,7 +174,7 @@ def _gil(rows: Sequence[Row]) -> Table:
 
 _TABLES: dict[str, Callable[[Sequence[Row]], Table]] = {
     "speed": lambda rows: _speed("Speed", rows),
-    "stream": lambda rows: _speed("Appending frames", rows),
+    "stream": lambda rows: _speed("Appending frames, synced to disk (except the limit)", rows),
     "cloud": lambda rows: _speed("Object storage", rows),
     "copies": _copies,
     "random": _random,

@@ -1,4 +1,4 @@
-"""blazarr, with its default settings."""
+"""blazarr, with its default settings except where a peer must do more."""
 
 from __future__ import annotations
 
@@ -28,7 +28,8 @@ class Blazarr(Library):
         )
 
     def stream(self, url: str, layout: Layout) -> Callable[[Any], None]:
-        array = self.open(url, layout.zarr_format, write=True).native
+        # acquire-zarr syncs its files and has no setting to stop that, so blazarr does the same work.
+        array = self.open(url, layout.zarr_format, write=True).native.with_config({"durable": True})
 
         def append_all(frames: Any) -> None:
             with array.writer() as writer:
