@@ -149,6 +149,6 @@ class Lab:
                     break
             finally:
                 # Allocators keep memory that the measurements need.
-                if task.layout.nbytes >= 1 << 30 and self._assistants.pop(name, None):
-                    process.close()
+                if task.layout.nbytes >= 1 << 30 and name in self._assistants:
+                    self._assistants.pop(name).close()
         raise Failure(reason)
