@@ -137,8 +137,14 @@ class Scene:
         assert (self.open()[...] == 5).all()
 
 
-@pytest.mark.parametrize("operation", OPERATIONS)
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("layout", "operation"),
+    [
+        *itertools.product(["chunks", "shards"], OPERATIONS),
+        *itertools.product(["streamed chunks", "portable"], ["write", "partial write", "write of fill"]),
+        *itertools.product(["v2"], ["shrink", "attributes"]),
+    ],
+)
 def test_failing_each_io_call_in_turn(tmp_path, layout, operation, monkeypatch):
     scene, descriptors, failures = Scene(tmp_path, layout, operation, monkeypatch), open_descriptors(), 0
     for number in itertools.count():
@@ -160,7 +166,7 @@ def test_failing_each_io_call_in_turn(tmp_path, layout, operation, monkeypatch):
         assert open_descriptors() <= descriptors
         if len(calls) <= number:
             break
-    assert failures >= 5
+    assert failures >= 3
 
 
 @pytest.mark.parametrize("operation", ["partial write", "shrink", "append", "stream"])

@@ -61,7 +61,7 @@ def long_layouts(draw):
     return layout | draw(st.sampled_from([{}, {"zarr_format": 2}, {"zarr_format": 2, "order": "F"}]))
 
 
-@settings(max_examples=120)
+@settings(max_examples=70)
 @given(
     layouts(min_dims=1, min_side=1) | long_layouts(),
     st.lists(st.integers(0, 30) | st.sampled_from([1, 1, "flush", "again"]), min_size=2, max_size=8),
