@@ -18,6 +18,7 @@ _VIEWS = {
     "shards": "blazarr.bench.shards",
     "points": "blazarr.bench.points",
     "write": "blazarr.bench.write",
+    "tune": "blazarr.bench.tune",
 }
 
 ABOUT = ""
