@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.engine.copying import SMALL_COPY_BYTES, assign
 from blazarr.engine.scratch import Scratch
-from blazarr.indexing import Edges, Region, Span
+from blazarr.indexing import Edges, Points, Region, Span
 
 Block: TypeAlias = NDArray[Any]
 
@@ -22,6 +22,20 @@ _SCAN_ITEMS = 1 << 16
 def bytes_of(array: NDArray[Any]) -> memoryview:
     """The memory of a C-contiguous array."""
     return array.reshape(-1).view(np.uint8).data
+
+
+class _Scattered(NamedTuple):
+    """`cells[pick].reshape(lengths)[positions]` are the values that belong at `destinations`.
+
+    `cells` views a block with the axes of each part side by side. Picking one part's points first keeps the
+    reshape, which may copy, small.
+    """
+
+    cells: Block
+    pick: tuple[Any, ...]
+    lengths: list[int]
+    positions: tuple[Any, ...]
+    destinations: tuple[Any, ...]
 
 
 class Layout:
@@ -91,8 +105,9 @@ class Layout:
             for inside, outside in pairs:
                 assign(outside, inside)
         else:
-            _, tile, positions, destinations = self._tile(block, region)
-            region.array[destinations] = tile[positions]
+            scattered = self._scattered(block, region)
+            tile = scattered.cells[scattered.pick].reshape(scattered.lengths)
+            region.array[scattered.destinations] = tile[scattered.positions]
 
     def load(self, block: Block, region: Region) -> None:
         """Copy the caller's values into the block of the region's cells."""
@@ -101,10 +116,12 @@ class Layout:
             for inside, outside in pairs:
                 assign(inside, outside)
         else:
-            cells, tile, positions, destinations = self._tile(block, region)
+            cells, pick, lengths, positions, destinations = self._scattered(block, region)
+            picked = cells[pick]
+            tile = picked.reshape(lengths)
             tile[positions] = region.array[destinations]
             if not np.may_share_memory(tile, block):
-                assign(cells, tile.reshape(cells.shape))
+                cells[pick] = tile.reshape(picked.shape)
 
     def unload_fill(self, region: Region) -> None:
         """Put the fill value in all of the region."""
@@ -121,20 +138,28 @@ class Layout:
         cells = block.reshape((*counts, *self.stored_shape)).transpose(self._interleave)
         return _matching_views(cells, region.array, runs)
 
-    def _tile(self, block: Block, region: Region) -> tuple[Block, Block, tuple[Any, ...], tuple[Any, ...]]:
-        """The cells side by side, as a view and with one axis a part; and keys into that and the array."""
-        parts = region.parts
-        counts = [part.cell_count(self.edges) for part in parts]
+    def _scattered(self, block: Block, region: Region) -> _Scattered:
+        parts, edges = region.parts, self.edges
+        counts = [part.cell_count(edges) for part in parts]
         axes: list[int] = []
+        pick: list[Any] = []
         lengths, positions, destinations = [], [], []
         for place, part in enumerate(parts):
-            axes += [place, *(len(parts) + self._stored_at[axis] for axis in part.axes)]
-            lengths.append(counts[place] * math.prod([self.edges[axis] for axis in part.axes]))
-            position, destination = part.in_tile(self.edges)
+            position: Any
+            destination: Any
+            if isinstance(part, Points) and not pick:
+                within, destination = part.in_cells(edges)
+                pick = [slice(None)] * len(axes) + within
+                length, position = part.count, slice(0, part.count, 1)
+            else:
+                length = counts[place] * math.prod([edges[axis] for axis in part.axes])
+                position, destination = part.in_tile(edges)
+            axes += [place, *[len(parts) + self._stored_at[axis] for axis in part.axes]]
+            lengths.append(length)
             positions.append(position)
             destinations.append(destination)
         cells = block.reshape((*counts, *self.stored_shape)).transpose(axes)
-        return cells, cells.reshape(lengths), _outer(positions), _outer(destinations)
+        return _Scattered(cells, (*pick, ...), lengths, _outer(positions), _outer(destinations))
 
     def all_fill(self, block: Block) -> list[bool]:
         """For each cell of the block, whether it is the fill value bit for bit."""

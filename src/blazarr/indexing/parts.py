@@ -157,7 +157,9 @@ class Points:
                 # Stable, so that of two writes to one point the later still wins.
                 order = np.argsort(labels, kind="stable")
                 coords, dest, labels = tuple(along[order] for along in coords), dest[order], labels[order]
-            starts = np.concatenate(([0], np.flatnonzero(labels[1:] != labels[:-1]) + 1, [self.count]))
+            is_first = np.ones(self.count + 1, bool)
+            np.not_equal(labels[1:], labels[:-1], out=is_first[1:-1])
+            starts = is_first.nonzero()[0]
             firsts = tuple(c[starts[:-1]] // edges[a] for a, c in zip(self.axes, coords, strict=True))
             grouped = self._grouped[edges] = _Grouped(coords, dest, starts, firsts)
         return grouped
@@ -208,14 +210,17 @@ class Points:
     def distinct(self) -> int:
         return len(np.unique(_labels(self.coords)))
 
+    def in_cells(self, edges: Edges) -> tuple[list[Indices], Indices]:
+        """The rank of each point's cell and its coordinates there; and where each point goes."""
+        coords, dest, starts, _ = self._group(edges)
+        ranks = np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
+        return [ranks, *[along % edges[axis] for axis, along in zip(self.axes, coords, strict=True)]], dest
+
     def in_tile(self, edges: Edges) -> tuple[Indices, Indices]:
         """The points' positions in the touched cells, flattened and laid end to end; and where each goes."""
-        coords, dest, starts, _ = self._group(edges)
-        position = np.repeat(np.arange(len(starts) - 1), starts[1:] - starts[:-1])
-        for axis, along in zip(self.axes, coords, strict=True):
-            if edges[axis] > 1:
-                position *= edges[axis]
-                position += along % edges[axis]
+        (position, *within), dest = self.in_cells(edges)
+        for axis, along in zip(self.axes, within, strict=True):
+            position = position * edges[axis] + along
         return position, dest
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -33,15 +34,16 @@ class Region:
 
     def cells(self, edges: Edges) -> list[Edges]:
         """The grid coordinates of the touched cells."""
-        product = itertools.product(*[part.cells(edges) for part in self.parts])
-        if len(self.parts) == len(edges):
-            return list(product)
+        along: list[Sequence[Any]] = [part.cells(edges) for part in self.parts]
+        if len(along) == len(edges):
+            return list(itertools.product(*along))
+        if len(along) == 1:
+            return list(along[0])
+        # Points over several axes give a tuple for each cell, and other axes may lie between theirs.
         axes = [axis for part in self.parts for axis in part.axes]
-        places = [axes.index(axis) for axis in range(len(axes))]
-        flat = (
-            [i for item in row for i in (item if isinstance(item, tuple) else (item,))] for row in product
-        )
-        return [tuple(row[place] for place in places) for row in flat]
+        in_order = operator.itemgetter(*map(axes.index, range(len(axes))))
+        tuples = [cells if isinstance(cells[0], tuple) else list(zip(cells)) for cells in along]
+        return [in_order(sum(row, ())) for row in itertools.product(*tuples)]
 
     def fills(self, edges: Edges) -> bool:
         """Whether every element of every touched cell is selected."""
