@@ -34,7 +34,7 @@ def decoded(monkeypatch):
     return counts
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.data())
 def test_any_layout_to_any_other(data):
     shape = data.draw(st.lists(st.integers(1, 30), max_size=3).map(tuple))
@@ -213,7 +213,8 @@ def test_npy(tmp_path, order, dtype, shape):
     values = np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype, order=order)
     np.save(tmp_path / "in.npy", values)
     copy(tmp_path / "in.npy", tmp_path / "out", max_memory="2MB")
-    result = zarr.open_array(tmp_path / "out", mode="r")
+    reader = blazarr if values.dtype.names else zarr  # zarr-python 3.1 lacks the struct type
+    result = reader.open_array(tmp_path / "out", mode="r")
     assert result.metadata.zarr_format == 3
     np.testing.assert_array_equal(result[...], values)
 

@@ -9,6 +9,10 @@ from blazarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 from blazarr.tools import info, verify
 
 
+def test_public_names():
+    assert blazarr.tools.__all__ == ["copy", "info", "tune", "verify"]
+
+
 def test_info_of_an_array(tmp_path, run):
     array = blazarr.create_array(
         tmp_path / "a",

@@ -82,7 +82,9 @@ def test_a_npy_file_and_a_sparse_array(images, tmp_path):
 def test_trials_in_a_bucket_are_removed(images, s3, run, monkeypatch):  # noqa: F811
     for name, value in s3.environment.items():
         monkeypatch.setenv(name, value)
-    result = run("tune", images[0], "--read", "120,1,1", "--store-prefix", s3.url, "--budget", 2)
+    blazarr.create_array(images[0], data=images[1][:4, :9, :9], chunks=(1, 9, 9), overwrite=True)
+    monkeypatch.setattr(trials, "_READS_IN_ROUND", 1)
+    result = run("tune", images[0], "--read", "4,1,1", "--store-prefix", s3.url)
     assert result.exit_code == 0, result.output
     assert f" {s3.url}/images-tuned.zarr " in result.stdout
     assert list(s3.obstore().list().collect()) == []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 from blazarr.config import Settings, current
 from blazarr.engine import Engine
-from blazarr.format import ArrayMetadata, dump_json
+from blazarr.format import ArrayMetadata
 from blazarr.nodes.documents import Metadata, marker_of
 from blazarr.storage.path import StorePath
 from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
@@ -20,7 +21,7 @@ from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, Found, Unreadable, lo
 from blazarr.tools.npy import NpyStore
 from blazarr.tools.options import Progress, no_progress, parse_compressor, parse_size
 from blazarr.tools.passes import ArrayCopy, Pass
-from blazarr.tools.runners import Threads, runner_for
+from blazarr.tools.runners import Tasks, Threads, runner_for
 
 Lengths = Sequence[int] | Mapping[str, int] | str
 
@@ -90,7 +91,7 @@ def copy(
         try:
             for number, (path, each) in enumerate(copies):
                 marks = None if place.transactional else target / f"{WORK_FOLDER}/done/{number}"
-                tally.copy_array(path, each, stage / str(number), marks)
+                tally.copy_array(path, each, stage / f"{digest[:16]}-{number}", marks)
         except BaseException:
             if place.transactional:  # nothing could resume from it
                 stage.store.delete_below(stage.path, settings)
@@ -134,7 +135,9 @@ def _digest(nodes: Sequence[Found], converted: Mapping[str, Metadata], copies: S
     if path and os.path.isfile(path):
         digest.update(str(os.stat(path).st_mtime_ns).encode())
     for node in nodes:
-        digest.update(dump_json({node.path: [node.metadata.documents(), converted[node.path].documents()]}))
+        digest.update(
+            json.dumps([node.path, node.metadata.documents(), converted[node.path].documents()]).encode()
+        )
     digest.update(str([each.contents.digest for each in copies]).encode())
     return digest.hexdigest()
 
@@ -168,7 +171,7 @@ class _Tally:
     def _run(self, what: str, each: Pass, marks: Marks) -> None:
         earlier, done = set(marks.done()), 0
 
-        def remaining() -> Any:
+        def remaining() -> Tasks:
             nonlocal done
             for name, task in each.tasks:
                 # A name grows with the array's rank, and a file's name cannot.
