@@ -52,7 +52,7 @@ class SmallReader:
                 shape.append(count)
                 strides.append(stride * step if count > 1 else stride)
                 spanned += (count - 1) * step * stride
-            elif isinstance(item, np.integer):
+            elif isinstance(item, np.integer) and item.dtype.kind != "m":
                 index = int(item)
             else:
                 return None
