@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import blazarr
+from blazarr.bench.tune import verdict
 from blazarr.tools import candidates, trials, tune, tuning
 from tests.support.s3 import s3  # noqa: F401
 
@@ -63,6 +64,12 @@ def test_fewer_layouts_are_tried_when_the_budget_runs_out(images, monkeypatch):
         return len(tune(images[0], [(120, 1, 1)], budget=100)["results"])
 
     assert 2 <= tried(3) < tried(0.05)
+
+
+def test_the_verdict_names_a_read_that_gets_slower():
+    present = {"present": True, "best": False, "read_seconds": [8, 1]}
+    best = {"present": False, "best": True, "read_seconds": [1, 2], "reads": [[9, 1], [1, 9]], "gain": 2}
+    assert verdict([present, best]) == "For reads about 2.00 times as fast on average, but slower for 1×9:"
 
 
 def test_a_budget_too_small_for_anything_is_an_error(images):

@@ -33,6 +33,17 @@ def _redacted(word: str) -> str:
     return redact(word.removesuffix("'")) + "'" * word.endswith("'")
 
 
+def verdict(rows: Sequence[Row]) -> str:
+    """What to say before the command. A mean gain must not hide a read that loses."""
+    present, best = (next(row for row in rows if row[role]) for role in ("present", "best"))
+    if best is present:
+        return "No layout that was tried is clearly better than the present one. To copy it as it is:"
+    times = zip(best["reads"], present["read_seconds"], best["read_seconds"], strict=True)
+    slower = [shape_text(read) for read, before, after in times if after > before]
+    caveat = f" on average, but slower for {' and '.join(slower)}" if slower else ""
+    return f"For reads about {number_text(best['gain'])} times as fast{caveat}:"
+
+
 def _name(row: Row) -> str:
     shards = f" in {shape_text(row['shards'])}" if row["shards"] else ""
     return f"{shape_text(row['chunks'])}{shards}, {row['compressor']}"
@@ -54,7 +65,7 @@ def tables(rows: Sequence[Row]) -> list[Table]:
         texts = [
             _role(row),
             shape_text(row["chunks"]),
-            shape_text(row["shards"] or ()) or "none",
+            shape_text(row["shards"]) if row["shards"] else "none",
             row["compressor"],
         ]
         texts += [*map(time_text, row["read_seconds"]), f"{number_text(row['gain'])}×"]

@@ -49,7 +49,7 @@ def _members(group: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str
     for name, member in group.get("members", {}).items():
         path, facts = prefix + name.replace("/", "∕"), [member.get("error", "")]
         if member["node_type"] == "array":
-            facts = [f"{shape_text(member['shape']) or 'scalar'} {member['dtype']}"]
+            facts = [f"{shape_text(member['shape'])} {member['dtype']}"]
             facts += [f"{key} {shape_text(member[key])}" for key in ("chunks", "shards") if member[key]]
             facts += [f"{size_text(member['stored_bytes'])} stored"] if member["stored_bytes"] else []
         yield path, f" {', '.join(facts)}"

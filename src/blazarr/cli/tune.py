@@ -12,7 +12,6 @@ from blazarr.bench import tune as view
 from blazarr.bench.report.model import Section, Table
 from blazarr.bench.report.page import save_page
 from blazarr.bench.results import save_run
-from blazarr.bench.units import number_text
 from blazarr.cli.bench import output_option
 from blazarr.cli.terminal import progress_bar, say, show_table
 from blazarr.tools import tune
@@ -67,9 +66,7 @@ def command(
         signal.signal(signal.SIGTERM, previous)
     run = view.to_run(advice, {"store_prefix": store_prefix, "budget": budget})
     tables = view.tables(run["results"])
-    verdict = f"For reads about {number_text(advice['gain'])} times as fast:"
-    if any(row["best"] and row["present"] for row in run["results"]):
-        verdict = "No layout that was tried is clearly better than the present one. To copy it as it is:"
+    verdict = view.verdict(run["results"])
     show_table(tables[0])
     say()
     say(verdict)
