@@ -186,6 +186,9 @@ def test_a_given_endpoint_beats_the_environment(s3_proxy, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", s3_proxy.direct.endpoint)
     store_at(s3_proxy.s3).get("k")
     assert len(s3_proxy.requests) == 1
+    # A large put goes through a second client.
+    store_at(s3_proxy.s3).put("k", [bytes(1 << 20)], blazarr.config.current())
+    assert len(s3_proxy.requests) == 2
 
 
 def test_an_azure_connection_string():

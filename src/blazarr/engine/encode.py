@@ -112,7 +112,8 @@ class Encoder:
         in_place = layout.block_in_place(region)
         if in_place is not None:
             # Files take writes fastest at offsets that are multiples of a large power of two.
-            values, step = in_place.reshape(-1), max(tuning.SLAB_BYTES // layout.dtype.itemsize, 1)
+            nbytes = tuning.SLAB_BYTES * (8 if self.array.chain.raw else 1)
+            values, step = in_place.reshape(-1), max(nbytes // layout.dtype.itemsize, 1)
             for start in range(0, len(values), step):
                 pool.check()
                 yield values[start : start + step]

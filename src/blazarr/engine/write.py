@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from blazarr.config import Settings
@@ -32,6 +33,9 @@ class Write:
         self.array, self.settings, self.region, self.store = array, settings, region, array.store
         self.effort = tuning.Effort(array, settings, region.cell_count(array.chunk_shape))
         self.encoder = Encoder(array, settings, region, self.effort)
+        # Objects that are built a few at a time are sent while later ones are still being encoded.
+        sent_whole = self.store.remote and array.object_nbytes <= tuning.WHOLE_SHARD_BYTES
+        self._building = threading.Semaphore(self.effort.threads) if sent_whole else None
 
     def run(self) -> None:
         pool.run(self._tasks(), self._write, self.effort.width, abandon=True)
@@ -126,6 +130,9 @@ class Write:
         with self.store.begin(key, self.settings, head_length(self.array)) as writer:
             with contextlib.ExitStack() as stack:
                 old = None
+                writer.expect(self.array.object_nbytes)
+                if self._building and not reads_old:
+                    stack.enter_context(self._building)
                 if reads_old:
                     with contextlib.suppress(Missing):
                         old = stack.enter_context(writer.previous())

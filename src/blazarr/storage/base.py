@@ -114,6 +114,9 @@ class Writer(ABC):
         the store keeps them out, or `commit` raises `Conflict`.
         """
 
+    def expect(self, nbytes: int) -> None:  # noqa: B027
+        """A hint, before the first `append`: the object will be at most about this long."""
+
     @abstractmethod
     def append(self, buffers: Sequence[Buffer]) -> None:
         """Add bytes at the end. The caller may reuse the buffers as soon as this returns."""

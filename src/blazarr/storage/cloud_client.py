@@ -84,6 +84,9 @@ class ObstoreClient:
             if options.get("timeout") == "1d" and self._environment == cloud_environment():
                 options.pop("read_timeout", None)
                 options["timeout"] = "6h"
+                config = arguments.get("config") or {}
+                if "endpoint_url_s3" in config:  # obstore reports this key by a name that it does not accept
+                    config["aws_endpoint_url_s3"] = config.pop("endpoint_url_s3")
                 self._patient = type(self.store)(**arguments)
             else:
                 self._patient = self.store

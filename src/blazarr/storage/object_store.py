@@ -29,8 +29,8 @@ from blazarr.storage.locks import KeyLock
 from blazarr.storage.remote import WHOLE, RemoteReader, Span, Stamp
 
 # More than this is sent in parts, where the write has no condition.
-_HELD_BYTES = 16 << 20
-# The same for bytes that are all at hand, and so are sent without a copy.
+_HELD_BYTES = 8 << 20
+# The same for an object known to be no larger: parts cost two more round trips.
 _ONE_PUT_BYTES = 64 << 20
 _CONDITIONAL_PUT_BYTES = 5000 << 20
 _FEED_BYTES = 1 << 20
@@ -185,7 +185,7 @@ class _ObjectWriter(Writer):
     def __init__(self, store: ObjectStore, key: str, head: int) -> None:
         self._store, self._bucket, self._key, self._head = store, store._bucket, key, head
         self._held: list[Buffer] = []
-        self._size = head
+        self._size, self._most_held = head, _HELD_BYTES
         self._old: _ObjectReader | None = None
         self._lock: KeyLock | None = None
         self._upload: Upload | None = None
@@ -203,6 +203,10 @@ class _ObjectWriter(Writer):
         self._old = _ObjectReader(self._store, self._key, None)
         return self._old
 
+    def expect(self, nbytes: int) -> None:
+        if nbytes <= _ONE_PUT_BYTES:
+            self._most_held = 2 * _ONE_PUT_BYTES
+
     def append(self, buffers: Sequence[Buffer]) -> None:
         self._size += sum(map(len, buffers))
         if self._is_conditional and self._size > _CONDITIONAL_PUT_BYTES:
@@ -210,8 +214,10 @@ class _ObjectWriter(Writer):
                 f"cannot update part of {self._store.url(self._key)}: a conditional put holds at most "
                 "5,000 MiB. Write all of the chunk or shard at once, or use smaller ones"
             )
-        if self._is_conditional or self._size <= _HELD_BYTES:
-            self._held.append(b"".join(buffers))
+        if self._is_conditional or self._size <= self._most_held:
+            # Only `bytes` cannot change after this call.
+            as_they_are = all(type(data) is bytes and len(data) >= remote.PIECE for data in buffers)
+            self._held += buffers if as_they_are else [b"".join(buffers)]
             return
         while self._held:
             self._pass_on(self._held.pop(0))
