@@ -1,4 +1,5 @@
 import base64
+import gc
 import pickle
 import threading
 import traceback
@@ -71,9 +72,11 @@ def test_zarr_pythons_remote_stores_become_ours(s3):
 
         def read(z=z):
             assert z[5, 5] == 45
+            gc.collect()
 
         read()
         fork(read)()
+        read()  # The child must have left the parent's connections alone.
 
 
 def test_fsspec_errors_hold_no_secrets():

@@ -100,7 +100,8 @@ def test_large_writes_go_in_parts_and_are_aborted(s3_proxy):
     with store.begin("k", SETTINGS) as writer:
         writer.append([bytes(17 << 20)])
     methods = [request.method for request in s3_proxy.requests]
-    assert (methods[0], methods[-1]) == ("POST", "DELETE")
+    # A part that was under way may still arrive after the abort.
+    assert [method for method in methods if method != "PUT"] == ["POST", "DELETE"]
     assert store.get("k") is None
 
 

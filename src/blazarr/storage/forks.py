@@ -1,9 +1,10 @@
-"""Knowing when obstore and icechunk would hang: their worker threads do not survive a fork."""
+"""What keeps a fork from hanging a client: obstore's and icechunk's threads, and fsspec's connections."""
 
 from __future__ import annotations
 
 import os
 import sys
+import weakref
 from contextlib import suppress
 
 from blazarr.errors import StorageError
@@ -15,6 +16,13 @@ _running_at_fork: set[str] = set()
 _used_by_parent: set[str] = set()
 # The parent had such threads, started without blazarr. They may have been another package's.
 _suspected: set[str] = set()
+_connected: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+_kept_alive: list[list[object]] = []
+
+
+def keep_in_children(client: object) -> None:
+    """A child that collected its copy would take the sockets off the event loop that the parent waits on."""
+    _connected[id(client)] = client
 
 
 def _has_workers() -> bool:
@@ -27,6 +35,7 @@ def _has_workers() -> bool:
 
 
 def _before_fork() -> None:
+    _kept_alive.append([ref() for ref in _connected.valuerefs()])
     loaded = {package for package in _PACKAGES if package in sys.modules}
     if loaded - _used and _has_workers():
         _running_at_fork.update(loaded)
@@ -38,7 +47,7 @@ def _in_child() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+    os.register_at_fork(before=_before_fork, after_in_parent=_kept_alive.pop, after_in_child=_in_child)
 
 
 def claim(package: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage import remote
+from blazarr.storage import forks, remote
 from blazarr.storage.adapter import Adapter
 from blazarr.storage.base import Buffer
 from blazarr.storage.listing import below, join, stays_inside
@@ -52,6 +52,7 @@ class FsspecStore(Adapter):
         if not hasattr(fs, "cat_file"):
             raise TypeError(f"fs must be an fsspec filesystem, not {type(fs).__name__}")
         self._fs, self._process = _for_threads(fs), os.getpid()
+        forks.keep_in_children(self._fs)
         self.read_only = read_only
         self.allowed_exceptions = tuple(allowed_exceptions)
         self._protocol = protocol = protocol_of(self._fs)
@@ -99,6 +100,7 @@ class FsspecStore(Adapter):
         """The filesystem. A forked child gets its own, since it cannot share connections."""
         if self._process != os.getpid():
             self._fs, self._process = _rebuild(self._fs), os.getpid()
+            forks.keep_in_children(self._fs)
         return self._fs
 
     def url(self, key: str = "") -> str:
