@@ -11,7 +11,6 @@ ROUTES = {
         "LEAST_RAW_SHARE_BYTES": 1,
         "DIRECT_RAW_BYTES": 1,
         "GAP_BYTES": 0,
-        "FEW_CALLS": 1,
     },
     "slabs": {
         "BATCH_BYTES": 1,

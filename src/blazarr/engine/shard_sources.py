@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from blazarr.codecs.base import Adjacent, DecodeError
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
+from blazarr.engine.chatter import Chatter
 from blazarr.engine.scratch import Scratch
-from blazarr.engine.sources import ChunkSource, Encoded, OneAtATime
+from blazarr.engine.sources import ChunkSource, Encoded
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Edges
@@ -89,6 +90,11 @@ class ShardChunks(ChunkSource):
             lengths = [min(length, limit) for length in lengths]
         if isinstance(reader, BufferReader):
             return _cut(memoryview(reader.read_all()), offsets, lengths)
+        least, total = min(offsets), sum(lengths)
+        apart = max(offsets) - least > 16 * (total + len(slots) * tuning.GAP_BYTES)
+        if apart and least >= 0 and not self.remote:  # next to nothing would merge
+            with Chatter(len(slots), total):
+                return reader.read_each(offsets, lengths)
         gap = tuning.REMOTE_GAP_BYTES if self.remote else tuning.GAP_BYTES
         stretches, positions = merge_ranges(offsets, lengths, gap, 2 * tuning.REQUEST_BYTES)
         if not stretches:
@@ -107,7 +113,7 @@ class ShardChunks(ChunkSource):
         if self.remote:
             pool.run(zip(stretches), read, self._settings.concurrency)
         else:
-            with OneAtATime(len(stretches)):
+            with Chatter(len(stretches), len(room)):
                 read(stretches)
         found = _cut(room, positions, lengths)
         if positions == list(itertools.accumulate(lengths[:-1], initial=0)) and positions[-1] >= 0:
@@ -132,7 +138,7 @@ class SeveralShards(ChunkSource):
     def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
         array = self._array
         found: list[Buffer | None] = [None] * len(chunks)
-        with OneAtATime(len(chunks)):
+        with Chatter(len(chunks), len(chunks) * array.chain.nbytes):
             for cell, (places, slots) in array.by_shard(chunks).items():
                 key = array.key_template % cell
                 try:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 from blazarr.codecs.base import DecodeError, Window
 from blazarr.config import Settings
 from blazarr.engine import tuning
+from blazarr.engine.chatter import Chatter
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
@@ -67,36 +66,6 @@ def open_window(array: StoredArray, encoded: Encoded, settings: Settings) -> Win
     )
 
 
-class OneAtATime:
-    """A `with` block of many small system calls, which only one thread runs at a time.
-
-    Threads that make such calls at once spend their time handing the GIL over. So one fetches while the
-    others decode, unless it is so slow that it must be waiting for the disk.
-    """
-
-    __slots__ = ("_calls", "_held")
-    _lock = threading.RLock()
-
-    def __init__(self, calls: int) -> None:
-        self._calls = calls
-
-    def __enter__(self) -> None:
-        lock, calls = self._lock, self._calls
-        self._held = (
-            lock
-            if calls > tuning.FEW_CALLS and lock.acquire(timeout=calls * tuning.SLOW_CALL_SECONDS)
-            else None
-        )
-
-    def __exit__(self, *exception: object) -> None:
-        if self._held:
-            self._held.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(OneAtATime, "_lock", threading.RLock()))
-
-
 class ChunkSource(ABC):
     remote = False
     # Whether chunks can also be had one by one, through `open`.
@@ -137,7 +106,7 @@ class LooseChunks(ChunkSource):
     def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
         array = self._array
         keys = [array.key_template % chunk for chunk in chunks]
-        with OneAtATime(len(keys)):
+        with Chatter(len(keys), len(keys) * array.chain.nbytes):
             return array.store.get_many(keys, array.chain.limit)
 
     def open(self, chunk: Edges) -> Encoded:

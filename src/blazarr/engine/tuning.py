@@ -26,8 +26,6 @@ WORTH_SKIPPING_RAW_BYTES = 192 << 10
 DIRECT_RAW_BYTES = 32 << 10
 # Unwanted bytes that are cheaper to read than to step over.
 GAP_BYTES = 8 << 10
-FEW_CALLS = 16
-SLOW_CALL_SECONDS = 50e-6
 
 REMOTE_GAP_BYTES = 512 << 10
 REMOTE_SLAB_BYTES = 8 << 20
@@ -52,7 +50,9 @@ class Effort:
         self.threads = 1 if alone else min(pool.thread_count(settings), shares)
         self.per_batch = min(max(BATCH_BYTES // nbytes, 1), MOST_CHUNKS_IN_BATCH)
         if self.threads > 1:
-            self.per_batch = min(self.per_batch, -(-chunk_count // min(2 * self.threads, shares)))
+            # Two batches a thread even out the load, if they are long enough to pay for their planning.
+            batches = self.threads * (2 if 2 * chunk_count * cost > self.threads * BATCH_BYTES else 1)
+            self.per_batch = min(self.per_batch, -(-chunk_count // batches))
         self.width = self.threads
         if array.store.remote:
             held = min(array.object_nbytes, WHOLE_SHARD_BYTES, chunk_count * nbytes)

@@ -210,15 +210,19 @@ class Points:
     def distinct(self) -> int:
         return len(np.unique(_labels(self.coords)))
 
-    def in_cells(self, edges: Edges) -> tuple[list[Indices], Indices]:
-        """The rank of each point's cell and its coordinates there; and where each point goes."""
+    def in_cells(self, edges: Edges) -> tuple[list[Any], Indices]:
+        """The rank of each point's cell and its coordinates there, as a NumPy key; and where each goes."""
         coords, dest, starts, _ = self._group(edges)
+        if self.count == len(starts) - 1 and self._volume(edges) == 1:
+            return [slice(0, self.count, 1), *[0] * len(self.axes)], dest
         ranks = np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
         return [ranks, *[along % edges[axis] for axis, along in zip(self.axes, coords, strict=True)]], dest
 
     def in_tile(self, edges: Edges) -> tuple[Indices, Indices]:
         """The points' positions in the touched cells, flattened and laid end to end; and where each goes."""
         (position, *within), dest = self.in_cells(edges)
+        if isinstance(position, slice):
+            return np.arange(self.count), dest
         for axis, along in zip(self.axes, within, strict=True):
             position = position * edges[axis] + along
         return position, dest

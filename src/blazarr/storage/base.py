@@ -61,6 +61,10 @@ class Reader(ABC):
         out[: len(data)] = data
         return len(data)
 
+    def read_each(self, starts: Sequence[int], lengths: Sequence[int]) -> list[Buffer]:
+        """Many ranges, one after another."""
+        return [self.read(start, start + length) for start, length in zip(starts, lengths, strict=True)]
+
     def read_tail(self, length: int) -> Buffer:
         """The last `length` bytes, in one request where the store can."""
         return self.read(max(self.size - length, 0), self.size)

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from itertools import repeat
 
 from blazarr.storage.base import Buffer, Reader
 from blazarr.storage.locks import KeyLock
@@ -142,6 +143,13 @@ class FileReader(Reader):
         length = len(out)
         done: int = preadv(self._fd, (out,), start) if length <= _CALL_BYTES else 0
         return done if done == length else done + read_into(self._fd, start + done, out[done:])
+
+    def read_each(self, starts: Sequence[int], lengths: Sequence[int]) -> list[Buffer]:
+        if (total := sum(lengths)) <= _CALL_BYTES:
+            found: list[Buffer] = list(map(pread, repeat(self._fd), lengths, starts))
+            if sum(map(len, found)) == total:
+                return found
+        return super().read_each(starts, lengths)
 
     def close(self, *exception: object) -> None:
         fd, self._fd = self._fd, -1

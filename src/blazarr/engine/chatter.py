@@ -1,0 +1,43 @@
+"""Keeps threads from fighting over the GIL.
+
+Every system call hands the GIL over. Threads that make many short ones at once spend their
+time waking each other. So one makes them while the others decode, unless it is so slow that it must be
+waiting for a disk.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+
+_FEW_CALLS = 16
+_SHORT_CALL_BYTES = 64 << 10
+_SLOW_CALL_SECONDS = 50e-6
+
+_floor = threading.RLock()
+
+
+class Chatter:
+    """A `with` block that makes `calls` calls to move `nbytes` in all."""
+
+    __slots__ = ("_held", "_patience")
+
+    def __init__(self, calls: int, nbytes: int) -> None:
+        many_short = calls > _FEW_CALLS and nbytes < calls * _SHORT_CALL_BYTES
+        self._patience = calls * _SLOW_CALL_SECONDS if many_short else 0
+
+    def __enter__(self) -> None:
+        self._held = _floor if self._patience and _floor.acquire(timeout=self._patience) else None
+
+    def __exit__(self, *exception: object) -> None:
+        if self._held:
+            self._held.release()
+
+
+def _start_afresh() -> None:
+    global _floor
+    _floor = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
