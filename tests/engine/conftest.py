@@ -7,6 +7,7 @@ ROUTES = {
     "default": {},
     "small batches on threads": {
         "BATCH_BYTES": 256,
+        "RAW_SLAB_BYTES": 256,
         "LEAST_SHARE_BYTES": 1,
         "LEAST_RAW_SHARE_BYTES": 1,
         "DIRECT_RAW_BYTES": 1,
@@ -15,6 +16,7 @@ ROUTES = {
     "slabs": {
         "BATCH_BYTES": 1,
         "SLAB_BYTES": 48,
+        "RAW_SLAB_BYTES": 48,
         "REMOTE_SLAB_BYTES": 64,
         "REQUEST_BYTES": 100,
         "WHOLE_SHARD_BYTES": 200,

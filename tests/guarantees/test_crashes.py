@@ -100,6 +100,7 @@ class Scene:
             monkeypatch.setattr(local_writer, "HAS_FLOCK", False)
         if layout == "streamed chunks":
             monkeypatch.setattr(tuning, "SLAB_BYTES", 40)
+            monkeypatch.setattr(tuning, "RAW_SLAB_BYTES", 40)
         self.folder, self.name, self.operate = folder, operation, OPERATIONS[operation]
         blazarr.create_array(folder, data=OLD, **LAYOUTS[layout])
         self.old = self.objects()

@@ -31,9 +31,8 @@ class Encoder:
         self.array, self.settings, self.layout = array, settings, array.layout
         self.keeps_empty = settings.write_empty_chunks or array.keeps_empty_chunks
         chain, count = array.chain, whole.cell_count(array.chunk_shape)
-        large = tuning.SLAB_BYTES if chain.raw else tuning.LARGE_CHUNK_BYTES
         # Whether chunks go through `stream` and not `batch`.
-        self.streams = chain.streams and chain.nbytes > large
+        self.streams = chain.streams and chain.nbytes > tuning.LARGE_CHUNK_BYTES
         self._threads_each = max(effort.threads // count, 1)
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing: contextlib.AbstractContextManager[Any] = (
@@ -112,14 +111,16 @@ class Encoder:
         in_place = layout.block_in_place(region)
         if in_place is not None:
             # Files take writes fastest at offsets that are multiples of a large power of two.
-            nbytes = tuning.SLAB_BYTES * (8 if self.array.chain.raw else 1)
-            values, step = in_place.reshape(-1), max(nbytes // layout.dtype.itemsize, 1)
+            values, step = (
+                in_place.reshape(-1),
+                max(tuning.slab_bytes(self.array) // layout.dtype.itemsize, 1),
+            )
             for start in range(0, len(values), step):
                 pool.check()
                 yield values[start : start + step]
             return
 
-        slab = layout.slab(tuning.SLAB_BYTES)
+        slab = layout.slab(tuning.slab_bytes(self.array))
         pieces = {p.cells(slab.edges)[0]: p for p in region.within(chunk, layout.edges).boxes(slab.edges, 1)}
         block = slab.new_block(1, scratch)
         try:

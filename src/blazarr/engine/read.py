@@ -12,11 +12,11 @@ from typing import Any
 
 from blazarr.codecs.base import DecodeError, Window
 from blazarr.config import Settings
-from blazarr.engine import caches, pool, tuning
+from blazarr.engine import pool, tuning
 from blazarr.engine.blocks import Block, Layout, bytes_of
 from blazarr.engine.decode import decode_chunks
 from blazarr.engine.scratch import Scratch
-from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory, index_name
+from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory, remembered_index
 from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_window
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region, Span, split
@@ -64,10 +64,7 @@ class Read:
         key = array.key_template % regions[0].cells(array.object_shape)[0]
         whole, version = store.remote and self._wants_most_of_shard(regions), None
         if store.remote and not whole:
-            version, _ = caches.indexes.get(array.object_url(key), index_name(array, settings)) or (
-                None,
-                None,
-            )
+            version, _ = remembered_index(array, key, settings)
         for failures in range(_TRIES_IN_PARTS + 1):
             try:
                 with store.open(key, version) as reader:
@@ -120,7 +117,7 @@ class Read:
             return self._read_chunks(held, regions)
 
     def _read_batch(self, source: ChunkSource, regions: list[Region]) -> None:
-        large = self.layout.nbytes > (tuning.SLAB_BYTES if self.array.chain.raw else tuning.LARGE_CHUNK_BYTES)
+        large = self.layout.nbytes > tuning.LARGE_CHUNK_BYTES
         with self.computing:
             if self._in_slabs(regions, large):
                 for pieces in split(regions, self.edges, 1):
@@ -197,7 +194,9 @@ class Read:
         try:
             with contextlib.closing(source.open(chunk)) as encoded:
                 window = open_window(array, encoded, self.settings)
-                slab = self.layout.slab(max(encoded.request_bytes, 16 * window.granule))
+                slab = self.layout.slab(
+                    max(encoded.request_bytes, tuning.slab_bytes(array), 16 * window.granule)
+                )
                 if source.remote and array.chain.raw and self.layout.nbytes <= tuning.REQUEST_BYTES:
                     slab = self.layout
                 inside = [region.within(chunk, self.edges) for region in regions]

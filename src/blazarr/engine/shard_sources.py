@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,8 +64,7 @@ class ShardChunks(ChunkSource):
         """Read the index, unless that of this very version is remembered. Raises `Missing`."""
         sharding, verify, url = array.sharding, settings.validate_checksums, array.object_url(key)
         assert sharding is not None
-        name = index_name(array, settings)
-        version, index = caches.indexes.get(url, name) or (None, None)
+        version, index = remembered_index(array, key, settings)
         if index is None or version != reader.version:
             length = sharding.index_nbytes
             data = reader.read(0, length) if sharding.index_at_start else reader.read_tail(length)
@@ -74,6 +73,7 @@ class ShardChunks(ChunkSource):
             except DecodeError as cause:
                 raise CorruptChunkError(f"the index of shard {url} is damaged: {cause}") from None
             if (version := reader.version) is not None:
+                name = _index_name(array, settings)
                 caches.indexes.put(url, name, (version, index), index.nbytes, caches.INDEX_CACHE_BYTES)
         return cls(array, url, reader, index, settings)
 
@@ -157,7 +157,14 @@ def _cut(data: memoryview, starts: list[int], lengths: list[int]) -> list[Buffer
     return [data[at : at + length] if at >= 0 else None for at, length in zip(starts, lengths, strict=True)]
 
 
-def index_name(array: StoredArray, settings: Settings) -> tuple[object, ...]:
+def remembered_index(
+    array: StoredArray, key: str, settings: Settings
+) -> tuple[Hashable | None, NDArray[np.int64] | None]:
+    """The version of a shard that was last read, and its index."""
+    return caches.indexes.get(array.object_url(key), _index_name(array, settings)) or (None, None)
+
+
+def _index_name(array: StoredArray, settings: Settings) -> tuple[object, ...]:
     """What, besides the shard's bytes, a decoded index depends on."""
     return array.object_shape, array.chunk_shape, settings.validate_checksums
 

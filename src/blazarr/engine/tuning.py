@@ -6,8 +6,8 @@ from blazarr.config import Settings
 from blazarr.engine import pool
 from blazarr.engine.stored import StoredArray
 
-# Decoded bytes in a batch: it stays in a core's cache, yet dwarfs the Python that drives it.
-BATCH_BYTES = 1 << 20
+# Decoded bytes in a batch: it stays in the processor's cache, yet dwarfs the Python that drives it.
+BATCH_BYTES = 2 << 20
 # The least work that pays for waking a thread.
 LEAST_SHARE_BYTES = 128 << 10
 LEAST_RAW_SHARE_BYTES = 1 << 20
@@ -18,6 +18,8 @@ MOST_CHUNKS_IN_BATCH = 1024
 # A large chunk passes through in slabs.
 SLAB_BYTES = 1 << 20
 LARGE_CHUNK_BYTES = 4 << 20
+# Uncompressed bytes move so fast that their batches and slabs must be longer.
+RAW_SLAB_BYTES = 4 << 20
 AHEAD_OF_TURN_BYTES = 64 << 20
 # Taking chunks one by one pays when it leaves this much of each alone.
 WORTH_SKIPPING_BYTES = 64 << 10
@@ -36,6 +38,10 @@ WHOLE_SHARD_BYTES = 64 << 20
 IN_FLIGHT_BYTES = 512 << 20
 
 
+def slab_bytes(array: StoredArray) -> int:
+    return RAW_SLAB_BYTES if array.chain.raw else SLAB_BYTES
+
+
 class Effort:
     """How one call, which touches `chunk_count` chunks, is spread over threads and batches."""
 
@@ -48,10 +54,12 @@ class Effort:
         # Python objects and strings cannot be made without the GIL.
         alone = shares < 2 or array.dtype.hasobject
         self.threads = 1 if alone else min(pool.thread_count(settings), shares)
-        self.per_batch = min(max(BATCH_BYTES // nbytes, 1), MOST_CHUNKS_IN_BATCH)
+        self.per_batch = min(
+            max((RAW_SLAB_BYTES if array.chain.raw else BATCH_BYTES) // nbytes, 1), MOST_CHUNKS_IN_BATCH
+        )
         if self.threads > 1:
             # Two batches a thread even out the load, if they are long enough to pay for their planning.
-            batches = self.threads * (2 if 2 * chunk_count * cost > self.threads * BATCH_BYTES else 1)
+            batches = self.threads * (2 if 4 * chunk_count * cost > self.threads * BATCH_BYTES else 1)
             self.per_batch = min(self.per_batch, -(-chunk_count // batches))
         self.width = self.threads
         if array.store.remote:

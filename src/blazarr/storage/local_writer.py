@@ -23,10 +23,11 @@ import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage import files
+from blazarr.storage import ext4, files
 from blazarr.storage.base import Buffer, Missing, Reader, Writer
 from blazarr.storage.locks import KeyLock
 
@@ -156,9 +157,16 @@ class FileWriter(Writer):
         self.lock()
         return open_file(self._path)
 
+    @cached_property
+    def _reserves(self) -> bool:
+        # Not over an old object: ext4 flushes a file that replaces another, unless its blocks are reserved.
+        return ext4.holds(self._fd) and not os.path.lexists(self._path)
+
     def append(self, buffers: Sequence[Buffer]) -> None:
         fd = self.lock()
         try:
+            if (length := sum(map(len, buffers))) >= ext4.LEAST_BYTES and self._reserves:
+                ext4.reserve(fd, os.lseek(fd, 0, os.SEEK_CUR), length)
             files.write(fd, buffers)
         except OSError as error:
             if error.errno is not None:
