@@ -1,5 +1,8 @@
 """Fast, safe Zarr arrays in pure Python, with zarr-python's API."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from blazarr import codecs, config, errors, storage
 from blazarr.api import (
     consolidate_metadata,
@@ -70,3 +73,11 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
+
+    def __getattr__(name):
+        """`blazarr.tools` loads on first use."""
+        if name == "tools":
+            return importlib.import_module("blazarr.tools")
+        raise AttributeError(f"module 'blazarr' has no attribute {name!r}")

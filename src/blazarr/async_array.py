@@ -134,5 +134,11 @@ class AsyncArray:
     store_path = _FromArray()
     write_chunk_sizes = _FromArray()
 
+    def __eq__(self, other: object) -> bool:
+        return self._array == other._array if isinstance(other, AsyncArray) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._array)
+
     def __repr__(self) -> str:
         return f"<Async{repr(self._array)[1:]}"

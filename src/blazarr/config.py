@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from blazarr.errors import ZarrUserWarning
 
-__all__ = ["get", "reset", "set"]
+__all__ = ["get", "pprint", "reset", "set"]
 
 
 class Settings(NamedTuple):
@@ -86,7 +86,13 @@ _INERT_KEYS = (
 # zarr-python binds these to an array when it is opened.
 _BOUND_AT_OPEN = ("order", "write_empty_chunks", "read_missing_chunks")
 
+_NO_DEFAULT = object()
+
 _current = Settings()
+
+
+def _unknown(key: str) -> str:
+    return f"unknown config key {key!r}; the keys are {', '.join(_CHECKS)}"
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -112,7 +118,7 @@ def parse(values: Mapping[str, Any]) -> dict[str, Any]:
         elif key in _INERT_KEYS or f"array.{key}" in _INERT_KEYS or key.startswith(_INERT_GROUPS):
             warnings.warn(f"config key {name!r} does nothing in blazarr", ZarrUserWarning, stacklevel=3)
         else:
-            raise ValueError(f"unknown config key {name!r}; the keys are {', '.join(_CHECKS)}")
+            raise ValueError(_unknown(name))
     return fields
 
 
@@ -154,12 +160,21 @@ class set:
         _current = _current._replace(**self._previous)
 
 
-def get(key: str) -> Any:
-    """The present value of one key."""
-    field = key.rpartition(".")[2]
-    if field not in _KEY_OF_FIELD or key not in (field, _KEY_OF_FIELD[field]):
-        raise KeyError(f"unknown config key {key!r}; the keys are {', '.join(_CHECKS)}")
-    return getattr(_current, field)
+def get(key: str, default: Any = _NO_DEFAULT) -> Any:
+    """The present value of a key, or a dict of those of a group of keys such as "array"."""
+    values = {name: getattr(_current, field) for field, name in _KEY_OF_FIELD.items()}
+    if (name := _KEY_OF_FIELD.get(key, key)) in values:
+        return values[name]
+    if group := {name.removeprefix(f"{key}."): values[name] for name in values if name.startswith(f"{key}.")}:
+        return group
+    if default is _NO_DEFAULT:
+        raise KeyError(_unknown(key))
+    return default
+
+
+def pprint() -> None:
+    """Print each key and its present value."""
+    print(*(f"{key}: {get(key)!r}" for key in _CHECKS), sep="\n")
 
 
 def reset() -> None:

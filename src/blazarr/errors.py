@@ -1,21 +1,30 @@
-"""The errors that blazarr raises. Where zarr-python has the same error, its name and bases are kept."""
+"""The errors that blazarr raises. Every name in `zarr.errors` is here, with the same bases."""
 
 __all__ = [
+    "ArrayIndexError",
     "ArrayNotFoundError",
     "BaseZarrError",
     "BoundsCheckError",
     "ChunkNotFoundError",
+    "ContainsArrayAndGroupError",
     "ContainsArrayError",
     "ContainsGroupError",
     "CorruptChunkError",
+    "DataTypeValidationError",
     "GroupNotFoundError",
     "MetadataValidationError",
+    "NegativeStepError",
     "NodeNotFoundError",
     "NodeTypeValidationError",
+    "PickleCodecDisabledError",
     "ReadOnlyError",
     "StorageError",
     "UnknownCodecError",
+    "UnstableSpecificationWarning",
     "VindexInvalidSelectionError",
+    "ZarrDeprecationWarning",
+    "ZarrFutureWarning",
+    "ZarrRuntimeWarning",
     "ZarrUserWarning",
 ]
 
@@ -52,6 +61,10 @@ class NodeTypeValidationError(MetadataValidationError):
     """An array was found where a group was asked for, or the reverse."""
 
 
+class PickleCodecDisabledError(MetadataValidationError):
+    """The pickle codec was asked for."""
+
+
 class UnknownCodecError(BaseZarrError):
     """The metadata names a codec that is not available."""
 
@@ -82,3 +95,38 @@ class VindexInvalidSelectionError(IndexError):
 
 class ZarrUserWarning(UserWarning):
     """An option has no effect here, or a result may surprise."""
+
+
+# blazarr raises none of the rest. Programs written for zarr-python catch or filter them.
+
+
+class ContainsArrayAndGroupError(BaseZarrError):
+    """Not raised: where a v2 node has both documents, it is an array."""
+
+
+class DataTypeValidationError(ValueError):
+    """Not raised: an unknown stored type is a `MetadataValidationError`."""
+
+
+class ArrayIndexError(IndexError):
+    """Not raised: an invalid index raises what NumPy would."""
+
+
+class NegativeStepError(IndexError):
+    """Not raised: negative steps work."""
+
+
+class ZarrFutureWarning(FutureWarning):
+    """Not given."""
+
+
+class UnstableSpecificationWarning(ZarrFutureWarning):
+    """Not given."""
+
+
+class ZarrDeprecationWarning(DeprecationWarning):
+    """Not given."""
+
+
+class ZarrRuntimeWarning(RuntimeWarning):
+    """Not given."""

@@ -23,6 +23,7 @@ def test_the_whole_interface(tmp_path):
         for each in (z, await AsyncArray.open(tmp_path), await AsyncArray.open_auto(tmp_path), copy):
             assert (each.shape, each.chunks, each.dtype, each.attrs) == ((6,), (2,), "i4", {"a": 1})
             assert (await each.getitem(...)).tolist() == [1, 2, 3, 4, 5, 0]
+        assert {z} == {await AsyncArray.open(tmp_path)}
         assert await z.read_many([0, 4]) == [1, 5]
         assert (await z.get_orthogonal_selection([3, 0])).tolist() == [4, 1]
         assert await z.nchunks_initialized() == 3

@@ -1,5 +1,6 @@
 """Every name here is a promise for good: add with care, and never remove."""
 
+import importlib
 import re
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import blazarr
+import blazarr.tools
 
 NODE = (
     "attrs basename info info_complete metadata name open path read_only store store_path update_attributes"
@@ -31,7 +33,8 @@ MODULES = {
         create_group empty empty_like errors from_array full full_like group load ones ones_like open
         open_array open_consolidated open_group open_like save save_array save_group storage zeros
         zeros_like""",
-    blazarr.config: "get reset set",
+    blazarr.config: "get pprint reset set",
+    blazarr.tools: "copy info tune verify",
     blazarr.storage: "FsspecStore LocalStore MemoryStore ObjectStore StorePath ZipStore",
     blazarr.codecs: """BloscCname BloscCodec BloscShuffle BytesCodec Crc32cCodec GzipCodec ShardingCodec
         ShardingCodecIndexLocation TransposeCodec VLenBytesCodec VLenUTF8Codec ZstdCodec
@@ -39,14 +42,32 @@ MODULES = {
     blazarr.errors: """ArrayNotFoundError BaseZarrError BoundsCheckError ChunkNotFoundError ContainsArrayError
         ContainsGroupError CorruptChunkError GroupNotFoundError MetadataValidationError NodeNotFoundError
         NodeTypeValidationError ReadOnlyError StorageError UnknownCodecError VindexInvalidSelectionError
-        ZarrUserWarning""",
+        ZarrUserWarning ArrayIndexError ContainsArrayAndGroupError DataTypeValidationError NegativeStepError
+        PickleCodecDisabledError UnstableSpecificationWarning ZarrDeprecationWarning ZarrFutureWarning
+        ZarrRuntimeWarning""",
 }
+INTEGRATIONS = {"xarray": "Backend", "zarr": "Pipeline"}
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
 def test_names_of_modules(module):
     assert sorted(module.__all__) == sorted(MODULES[module].split())
     assert all(hasattr(module, name) for name in module.__all__)
+
+
+@pytest.mark.parametrize(("package", "name"), INTEGRATIONS.items())
+def test_names_of_integrations(package, name):
+    pytest.importorskip(package)
+    module = importlib.import_module(f"blazarr.integrations.{package}")
+    assert module.__all__ == [name] and isinstance(getattr(module, name), type)
+
+
+def test_errors_have_the_names_and_bases_of_zarr_python():
+    theirs = pytest.importorskip("zarr.errors")
+    for name, error in vars(theirs).items():
+        if isinstance(error, type) and issubclass(error, Exception):
+            bases = {base.__name__ for base in getattr(blazarr.errors, name).__mro__}
+            assert bases >= {base.__name__ for base in error.__mro__}, name
 
 
 @pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
@@ -67,7 +88,12 @@ def test_import_loads_nothing_slow_or_optional():
     assert not packages & {"asyncio", "concurrent", "http", "multiprocessing", "ssl", "zipfile"}
 
 
+def test_tools_need_no_import_of_their_own():
+    code = "import blazarr; assert callable(blazarr.tools.info) and not hasattr(blazarr, 'tool')"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_the_reference_has_every_name_and_setting():
     words = set(re.findall(r"\w+", (Path(__file__).parents[2] / "docs" / "reference.md").read_text("utf-8")))
     names = " ".join([*MODULES.values(), *CLASSES.values(), *blazarr.config.Settings._fields]).split()
-    assert set(names) - words == set()
+    assert {*names, *INTEGRATIONS.values()} - words == set()

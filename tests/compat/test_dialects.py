@@ -69,3 +69,9 @@ def test_absent_v2_strings_are_empty(tmp_path, fill_value):
 def test_a_netcdf_char_array_that_calls_itself_unicode_is_refused(tmp_path):
     with pytest.raises(blazarr.errors.CorruptChunkError, match="0.0"):
         np.asarray(stored(tmp_path, b"abcdefgh", dtype="<U1", fill_value=""))
+
+
+@pytest.mark.parametrize("codecs", [{"filters": [{"id": "pickle"}]}, {"compressor": {"id": "pickle"}}])
+def test_pickle_is_refused_with_the_error_of_zarr_python(tmp_path, codecs):
+    with pytest.raises(blazarr.errors.PickleCodecDisabledError, match=f"{tmp_path.name}.*runs whatever code"):
+        stored(tmp_path, **codecs)

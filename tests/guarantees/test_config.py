@@ -114,3 +114,15 @@ def test_an_unknown_key_or_a_bad_value_is_an_error_and_changes_nothing(bad, tmp_
     with pytest.raises(ValueError, match=next(iter(bad))):
         blazarr.create_array(tmp_path, shape=(1,), dtype="u1", config=bad)
     assert files(tmp_path) == []
+
+
+def test_get_takes_a_group_of_keys_and_a_default_and_pprint_shows_all(capsys):
+    with config.set({"async.concurrency": 5}):
+        assert config.get("async") == {"concurrency": 5}
+        assert config.get("async.concurrency", 1) == config.get("concurrency") == 5
+        config.pprint()
+    assert "async.concurrency: 5\narray.order: 'C'\n" in capsys.readouterr().out
+    assert config.get("codec_pipeline.path", None) is None
+    for unknown in ("codec_pipeline.path", "arr", "async.order"):
+        with pytest.raises(KeyError, match="unknown config key"):
+            config.get(unknown)

@@ -27,7 +27,7 @@ from blazarr.codecs.base import (
 )
 from blazarr.codecs.registry import split_codecs
 from blazarr.codecs.sharding import Sharding
-from blazarr.errors import MetadataValidationError, UnknownCodecError
+from blazarr.errors import MetadataValidationError, PickleCodecDisabledError, UnknownCodecError
 from blazarr.format import CodecSpec
 
 __all__ = ["Chain", "Sharding", "build_chain"]
@@ -38,8 +38,8 @@ def build_chain(
 ) -> Chain:
     try:
         return Chain(specs, tuple(shape), np.asarray(fill, dtype))
-    except UnknownCodecError as error:
-        raise UnknownCodecError(f"{where}: {error}") from None
+    except (UnknownCodecError, PickleCodecDisabledError) as error:
+        raise type(error)(f"{where}: {error}") from None
     except ValueError as error:
         raise MetadataValidationError(f"{where}: {error}") from error
 
@@ -48,7 +48,7 @@ def build_chain(
 def _building(spec: CodecSpec) -> Iterator[None]:
     try:
         yield
-    except UnknownCodecError:
+    except (UnknownCodecError, PickleCodecDisabledError):
         raise
     except Exception as error:  # a library's constructor may raise anything at a bad setting
         cause = f"the setting {error} is missing" if isinstance(error, KeyError) else error

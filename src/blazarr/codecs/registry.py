@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from blazarr.codecs.base import Config
-from blazarr.errors import UnknownCodecError
+from blazarr.errors import PickleCodecDisabledError, UnknownCodecError
 from blazarr.format import CodecSpec
 
 Kind = Literal["filter", "serializer", "compressor"]
@@ -92,7 +92,7 @@ def get_numcodec(codec_id: str, config: Config) -> Any:
     from numcodecs import registry
 
     if codec_id == "pickle" or _mentions_pickle(config):
-        raise ValueError(_PICKLE)
+        raise PickleCodecDisabledError(_PICKLE)
     if codec_id not in registry.codec_registry and codec_id not in registry.entries:
         raise UnknownCodecError(
             f"codec {codec_id!r} is not available: install and import the package that provides it, "
@@ -104,7 +104,7 @@ def get_numcodec(codec_id: str, config: Config) -> Any:
     except ImportError as error:
         raise UnknownCodecError(f"codec {codec_id!r} is not available: {error}") from error
     if isinstance(codec, numcodecs.Pickle):
-        raise ValueError(_PICKLE)
+        raise PickleCodecDisabledError(_PICKLE)
     return codec
 
 
