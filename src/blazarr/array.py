@@ -78,8 +78,14 @@ class Array(Node, Selections):
             dimension_names=dimension_names,
             settings=config.resolve(),
         )
-        array = cls(resolve(store, mode="a"), metadata, config)
-        create_filled(array._engine, None, config.resolve(), "w" if exists_ok else "new")
+        return cls._create(resolve(store, mode="a"), metadata, config, None, "w" if exists_ok else "new")
+
+    @classmethod
+    def _create(
+        cls, at: StorePath, metadata: ArrayMetadata, config: Any, data: Any, policy: Literal["w", "w-", "new"]
+    ) -> Self:
+        array = cls(at, metadata, config)
+        create_filled(array._engine, data, array._settings(), policy)
         return array
 
     @classmethod
@@ -307,9 +313,7 @@ class Array(Node, Selections):
         return type(self), (self.store_path, self.metadata, self._config, self._unsaved)
 
     def _count_objects(self) -> int:
-        grid = properties.grid_shape(self.shape, self.metadata.chunk_shape)
-        places = (place for place, _, _ in self._engine.stored_objects())
-        return sum(all(i < count for i, count in zip(place, grid, strict=True)) for place in places)
+        return sum(1 for _ in properties.live_objects(self._engine))
 
     def _settings(self) -> Settings:
         return self._config.resolve()

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from blazarr.array import Array
 from blazarr.config import Settings, current
-from blazarr.errors import (
-    ContainsArrayError,
-    ContainsGroupError,
-)
+from blazarr.errors import ContainsArrayError, ContainsGroupError
 from blazarr.format import ArrayMetadata, GroupMetadata, dump_json, normalize_path
 from blazarr.nodes import factories
 from blazarr.nodes.creation import parse_dtype
@@ -191,7 +188,7 @@ class Group(Node):
             keywords["compressors"] = compressor
         elif self._format == 2 and keywords.get("compressors", "auto") == "auto":
             keywords["compressors"] = _V2_COMPRESSOR
-        return factories.create_array(self._below(name), zarr_format=self._format, **keywords)
+        return factories.create_array(**self._member_keywords(name, keywords))
 
     create = create_array
 
@@ -243,28 +240,28 @@ class Group(Node):
         return array
 
     def empty(self, *, name: str | int, shape: Any, **keywords: Any) -> Array:
-        return self._make(factories.empty, name, shape, keywords)
+        return factories.empty(shape, **self._member_keywords(name, keywords))
 
     def zeros(self, *, name: str | int, shape: Any, **keywords: Any) -> Array:
-        return self._make(factories.zeros, name, shape, keywords)
+        return factories.zeros(shape, **self._member_keywords(name, keywords))
 
     def ones(self, *, name: str | int, shape: Any, **keywords: Any) -> Array:
-        return self._make(factories.ones, name, shape, keywords)
+        return factories.ones(shape, **self._member_keywords(name, keywords))
 
     def full(self, *, name: str | int, shape: Any, **keywords: Any) -> Array:
-        return self._make(factories.full, name, shape, keywords)
+        return factories.full(shape, **self._member_keywords(name, keywords))
 
     def empty_like(self, *, name: str | int, data: Any, **keywords: Any) -> Array:
-        return self._make(factories.empty_like, name, data, keywords)
+        return factories.empty_like(data, **self._member_keywords(name, keywords))
 
     def zeros_like(self, *, name: str | int, data: Any, **keywords: Any) -> Array:
-        return self._make(factories.zeros_like, name, data, keywords)
+        return factories.zeros_like(data, **self._member_keywords(name, keywords))
 
     def ones_like(self, *, name: str | int, data: Any, **keywords: Any) -> Array:
-        return self._make(factories.ones_like, name, data, keywords)
+        return factories.ones_like(data, **self._member_keywords(name, keywords))
 
     def full_like(self, *, name: str | int, data: Any, **keywords: Any) -> Array:
-        return self._make(factories.full_like, name, data, keywords)
+        return factories.full_like(data, **self._member_keywords(name, keywords))
 
     def tree(
         self,
@@ -327,12 +324,11 @@ class Group(Node):
             raise ValueError(f"{name!r} names the group {self.store_path} itself, not a member")
         return self.store_path / path
 
-    def _make(
-        self, factory: Callable[..., Array], name: object, model: Any, keywords: dict[str, Any]
-    ) -> Array:
+    def _member_keywords(self, name: object, keywords: dict[str, Any]) -> dict[str, Any]:
+        """`keywords` for a function that creates an array, with a member's place and this group's format."""
         if keywords.setdefault("zarr_format", self._format) != self._format:
             raise ValueError(f"{self.store_path} is a v{self._format} group, so its members must be too")
-        return factory(model, store=self._below(name), **keywords)
+        return dict(store=self._below(name), **keywords)
 
     def _handle(self, member: Member) -> Any:
         if isinstance(member.metadata, Exception):

@@ -180,3 +180,10 @@ def test_forbidden_probes_do_not_stop_an_open_but_other_failures_do(zarr_format)
     if zarr_format == 2:
         with pytest.raises(errors.StorageError):
             blazarr.open(remote(objects, absent=errors.StorageError), path="0", mode="r")
+
+
+def test_create_array_takes_only_the_groups_own_format():
+    root = blazarr.group(zarr_format=2)
+    assert root.create_array("a", shape=1, dtype="u1", zarr_format=2).metadata.zarr_format == 2
+    with pytest.raises(ValueError, match="is a v2 group"):
+        root.create_array("b", shape=1, dtype="u1", zarr_format=3)

@@ -35,14 +35,13 @@ def test_a_consolidated_copy_survives_storage(zarr_format):
     for group in (parse_node(root.documents(), "root"), pickle.loads(pickle.dumps(root))):
         assert group.attributes == {"title": "t"}
         assert dict(group.consolidated) == members
-    assert dict(root.consolidated.under("a")) == {"x": array}
-    assert list(root.with_member("a", None).consolidated) == ["ab"]
     assert root.with_consolidated(None) == GroupMetadata.new(zarr_format, {"title": "t"})
 
 
 @both_formats
 def test_a_bad_member_fails_only_when_asked_for_and_is_kept(zarr_format):
-    group = with_array(zarr_format, "bad", shape="wide").with_member("new", GroupMetadata.new(zarr_format))
+    group = with_array(zarr_format, "bad", shape="wide")
+    group = group.with_consolidated({**group.consolidated.members, "new": GroupMetadata.new(zarr_format)})
     assert sorted(group.consolidated) == ["bad", "good", "new"]
     assert group.consolidated["good"].shape == (6, 8)
     with pytest.raises(MetadataValidationError, match="'bad' in root.*'wide'"):

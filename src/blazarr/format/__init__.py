@@ -2,7 +2,7 @@
 
 from blazarr.format.array import ArrayMetadata, CodecSpec
 from blazarr.format.documents import METADATA_LIMIT, NESTING_LIMIT, dump_json, load_json, to_json
-from blazarr.format.group import Consolidated, GroupMetadata, NodeMetadata, node_from_dict, parse_node
+from blazarr.format.group import GroupMetadata, NodeMetadata, node_from_dict, parse_node
 from blazarr.format.keys import KeyEncoding, check_node_name, normalize_path
 
 __all__ = [
@@ -10,7 +10,6 @@ __all__ = [
     "NESTING_LIMIT",
     "ArrayMetadata",
     "CodecSpec",
-    "Consolidated",
     "GroupMetadata",
     "KeyEncoding",
     "NodeMetadata",

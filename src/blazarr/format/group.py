@@ -45,12 +45,6 @@ class Consolidated(Mapping[str, "NodeMetadata"]):
     def __len__(self) -> int:
         return len(self.members)
 
-    def under(self, path: str) -> Consolidated:
-        """The descendants of one member, by their paths relative to it."""
-        prefix = f"{path}/"
-        inside = {key[len(prefix) :]: files for key, files in self.members.items() if key.startswith(prefix)}
-        return Consolidated(inside, f"{brief(path)} in {self._where}")
-
 
 class GroupMetadata:
     """A group's metadata. It keeps the documents that it came from, so unknown fields survive a rewrite."""
@@ -144,17 +138,6 @@ class GroupMetadata:
             f"{path}/{name}": node[name] for path, node in files.items() for name in V2_FILES if name in node
         }
         return self._with(own | {".zmetadata": {"metadata": own | copies, "zarr_consolidated_format": 1}})
-
-    def with_member(self, path: str, node: NodeMetadata | None) -> GroupMetadata:
-        """Set one entry of the consolidated copy, if there is a copy; None removes it and all below it."""
-        if self.consolidated is None:
-            return self
-        members = self.consolidated.members
-        if node is not None:
-            return self.with_consolidated({**members, path: node})
-        return self.with_consolidated(
-            {key: files for key, files in members.items() if not f"{key}/".startswith(f"{path}/")}
-        )
 
     def _with(self, documents: Documents) -> GroupMetadata:
         return GroupMetadata(documents, self._where)

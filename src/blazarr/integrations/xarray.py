@@ -19,11 +19,11 @@ from xarray.core import indexing
 from blazarr.api import open_group
 from blazarr.array import Array
 from blazarr.codecs.registry import split_codecs
-from blazarr.codecs.sharding import nested_specs
 from blazarr.errors import BaseZarrError, GroupNotFoundError
 from blazarr.format import normalize_path
 from blazarr.group import Group
 from blazarr.nodes.offloading import off_loop
+from blazarr.nodes.properties import chunk_codecs
 from blazarr.storage.resolve import resolve
 
 __all__ = ["Backend"]
@@ -184,12 +184,10 @@ def _layout(array: Array) -> dict[str, Any]:
         # In v2 xarray saves strings at a fixed width, and a vlen-utf8 filter would make them unreadable.
         kept = "auto" if array.dtype.kind == "T" else array.filters
         return {"chunks": chunks, "shards": None, "filters": kept, "compressors": array.compressors}
-    specs = list(array.metadata.codecs)
-    if shards and len(specs) == 1:
-        specs = nested_specs(specs[0].configuration, "codecs")
-    elif shards:  # with codecs around it, the sharding codec can only be given as the serializer
+    if shards and len(array.metadata.codecs) > 1:
+        # With codecs around it, the sharding codec can only be given as the serializer.
         chunks, shards = shards, None
-    filters, serializer, compressors = split_codecs(specs)
+    filters, serializer, compressors = split_codecs(chunk_codecs(array.metadata))
     return {
         "chunks": chunks,
         "shards": shards,

@@ -98,7 +98,7 @@ def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool =
             return None
         # A v2 copy is a file of its own, which repeats the group's documents too.
         own = find(root, settings, 2) if zarr_format == 2 else None
-        name = _name_of_copy(zarr_format)
+        name = name_of_copy(zarr_format)
         group = parse_node((own.documents() if own else {}) | {name: decode(root, name, data)}, str(root))
         if not isinstance(group, GroupMetadata) or group.consolidated is None:
             return None
@@ -120,24 +120,24 @@ def forget_copy(at: StorePath) -> None:
     _changed[str(at)] = next(clock)
 
 
-def _name_of_copy(zarr_format: int) -> str:
+def name_of_copy(zarr_format: int) -> str:
     return V3 if zarr_format == 3 else V2_CONSOLIDATED
 
 
 def _update(
     root: StorePath, zarr_format: int, settings: Settings, change: Callable[[Buffer | None], Buffer | None]
 ) -> None:
-    update_object(root.store, root.key(_name_of_copy(zarr_format)), settings, change)
+    update_object(root.store, root.key(name_of_copy(zarr_format)), settings, change)
     forget_copy(root)
 
 
 def _encode(group: GroupMetadata, entries: Entries) -> Buffer:
-    return dump_json(group.with_consolidated(entries).documents()[_name_of_copy(group.zarr_format)])
+    return dump_json(group.with_consolidated(entries).documents()[name_of_copy(group.zarr_format)])
 
 
 def _may_hold_copy(root: StorePath, zarr_format: int) -> bool:
     try:
-        data = root.store.get(root.key(_name_of_copy(zarr_format)), METADATA_LIMIT)
+        data = root.store.get(root.key(name_of_copy(zarr_format)), METADATA_LIMIT)
     except PermissionError:  # Rights to a node need not reach the folders above it.
         return False
     return data is not None and (zarr_format == 2 or b"consolidated_metadata" in bytes(data))

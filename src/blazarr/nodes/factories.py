@@ -8,13 +8,9 @@ from typing import Any, Literal, TypeAlias
 from numpy.typing import NDArray
 
 from blazarr.array import Array
-from blazarr.config import ArrayConfig
-from blazarr.format import ArrayMetadata
 from blazarr.nodes.creation import DEFAULT, legacy_array_metadata, new_array_metadata, parse_dtype
-from blazarr.nodes.filling import as_source, create_filled, dtype_of, regular_chunks
-from blazarr.nodes.lifecycle import Policy
+from blazarr.nodes.filling import as_source, dtype_of, regular_chunks
 from blazarr.nodes.opening import Mode, array_config, warn_unused
-from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
 
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -73,7 +69,7 @@ def create_array(
         settings=settings,
     )
     at = resolve(store, name, mode="a", storage_options=storage_options)
-    return _stored(at, metadata, config, data if write_data else None, "w" if overwrite else "new")
+    return Array._create(at, metadata, config, data if write_data else None, "w" if overwrite else "new")
 
 
 def from_array(
@@ -169,7 +165,7 @@ def create(
     settings = config.resolve()
     metadata = legacy_array_metadata(
         shape=shape,
-        dtype="float64" if dtype is None else dtype,
+        dtype=dtype,
         chunks=chunk_shape if chunks is None else chunks,
         codecs=codecs,
         compressor=compressor,
@@ -184,14 +180,9 @@ def create(
         settings=settings,
     )
     at = resolve(store, path, mode=mode or "a", storage_options=storage_options)
-    policy: Policy = "w-" if mode == "w-" else "w" if overwrite or mode == "w" else "new"
-    return _stored(at, metadata, config, data, policy)
-
-
-def _stored(at: StorePath, metadata: ArrayMetadata, config: ArrayConfig, data: Any, policy: Policy) -> Array:
-    created = Array(at, metadata, config)
-    create_filled(created._engine, data, created._settings(), policy)
-    return created
+    if mode == "w-":
+        return Array._create(at, metadata, config, data, "w-")
+    return Array._create(at, metadata, config, data, "w" if overwrite or mode == "w" else "new")
 
 
 def array(data: Any, **keywords: Any) -> Array:

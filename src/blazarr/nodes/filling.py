@@ -5,15 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from blazarr.config import Settings
 from blazarr.engine import Engine
 from blazarr.indexing import select_basic
-from blazarr.nodes.documents import Stored
-from blazarr.nodes.lifecycle import Creation, Policy
+from blazarr.nodes.lifecycle import Creation
 from blazarr.storage.resolve import resolve
 
 # A lazy source is copied in blocks of about this size, or one stored object if that is larger.
@@ -67,28 +66,25 @@ def regions(shape: Sequence[int], block: Sequence[int]) -> Iterator[tuple[slice,
         yield tuple(slice(low, min(low + step, n)) for low, step, n in zip(corner, block, shape, strict=True))
 
 
-def create_filled(engine: Engine, data: Any, settings: Settings, policy: Policy) -> Stored | None:
-    """Store the engine's array, with `data` unless that is None. Return as `Creation.commit` does."""
-    at, metadata = engine.store_path, engine.metadata
-    creation = Creation(at, metadata, settings, policy)
+def create_filled(engine: Engine, data: Any, settings: Settings, policy: Literal["w", "w-", "new"]) -> None:
+    """Store the engine's array, with `data` unless that is None."""
+    shape = engine.metadata.shape
+    creation = Creation(engine.store_path, engine.metadata, settings, policy)
     if data is None:
-        return creation.commit()
-    if not is_lazy(data) or data.shape != metadata.shape:
+        creation.commit()
+    elif not is_lazy(data) or data.shape != shape:
         values = engine.coerce(data)
         try:
-            np.broadcast_to(values, metadata.shape)
+            np.broadcast_to(values, shape)
         except ValueError:
-            raise ValueError(
-                f"data of shape {values.shape} does not fit the shape {metadata.shape}"
-            ) from None
-        if (existing := creation.commit()) is None:
-            engine.write(select_basic(..., metadata.shape), values, settings)
-    elif creation.existing and policy == "w":
+            raise ValueError(f"data of shape {values.shape} does not fit the shape {shape}") from None
+        creation.commit()
+        engine.write(select_basic(..., shape), values, settings)
+    elif creation.existing:
         _replace_by_way_of_copy(creation, engine, data, settings)
-        return None
-    elif (existing := creation.commit()) is None:
+    else:
+        creation.commit()
         _copy(data, engine, settings)
-    return existing
 
 
 def _replace_by_way_of_copy(creation: Creation, engine: Engine, data: Any, settings: Settings) -> None:

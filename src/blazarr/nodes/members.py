@@ -10,6 +10,7 @@ from blazarr.errors import BaseZarrError
 from blazarr.format import ArrayMetadata, GroupMetadata
 from blazarr.nodes.consolidation import Catalogue, relative_path
 from blazarr.nodes.documents import Metadata, Stored, find, find_children
+from blazarr.nodes.nesting import as_laid_out
 from blazarr.storage.path import StorePath
 
 
@@ -68,7 +69,7 @@ class Members(NamedTuple):
 
     def _from_entry(self, at: StorePath, entries: Mapping[str, Metadata], key: str) -> Member:
         try:
-            metadata = entries[key]
+            metadata = as_laid_out(at, entries[key])
         except BaseZarrError as error:
             return Member(at, error)
         return Member(at, metadata, self._replace(at=at) if isinstance(metadata, GroupMetadata) else None)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blazarr.codecs.sharding import nested_specs
 from blazarr.codecs.specs import describe, split_codecs
-from blazarr.format import ArrayMetadata
+from blazarr.engine import Engine
+from blazarr.format import ArrayMetadata, CodecSpec
 from blazarr.nodes.display import size_text
 
 if TYPE_CHECKING:
@@ -20,12 +21,16 @@ class Codecs(NamedTuple):
     compressors: tuple[Any, ...]
 
 
-def codecs_of(metadata: ArrayMetadata) -> Codecs:
+def chunk_codecs(metadata: ArrayMetadata) -> list[CodecSpec]:
     """What one chunk passes through, inside its shard if it has one."""
     specs = list(metadata.codecs)
     if len(specs) == 1 and specs[0].name == "sharding_indexed":
-        specs = nested_specs(specs[0].configuration, "codecs")
-    filters, serializer, compressors = split_codecs(specs)
+        return nested_specs(specs[0].configuration, "codecs")
+    return specs
+
+
+def codecs_of(metadata: ArrayMetadata) -> Codecs:
+    filters, serializer, compressors = split_codecs(chunk_codecs(metadata))
     described = tuple(map(describe, compressors))
     if metadata.zarr_format == 2:
         return Codecs(describe(serializer) if serializer.name == "v2_filters" else (), None, described)
@@ -34,6 +39,12 @@ def codecs_of(metadata: ArrayMetadata) -> Codecs:
 
 def grid_shape(shape: Sequence[int], chunks: Sequence[int]) -> tuple[int, ...]:
     return tuple(-(-length // step) for length, step in zip(shape, chunks, strict=True))
+
+
+def live_objects(engine: Engine) -> Iterator[tuple[tuple[int, ...], str, int]]:
+    """The cell, key and size of each stored object that lies inside the array's shape."""
+    grid = grid_shape(engine.metadata.shape, engine.metadata.chunk_shape)
+    return (found for found in engine.stored_objects() if all(map(int.__lt__, found[0], grid)))
 
 
 def sizes_along_axes(shape: Sequence[int], chunks: Sequence[int]) -> tuple[tuple[int, ...], ...]:

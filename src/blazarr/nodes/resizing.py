@@ -14,12 +14,22 @@ from blazarr.engine import Engine, forget_cached
 from blazarr.format import ArrayMetadata, parse_node
 from blazarr.indexing import select_basic
 from blazarr.nodes.consolidation import refresh
-from blazarr.nodes.documents import V2_ATTRIBUTES, Document, marker_of, update_document
+from blazarr.nodes.documents import Document, marker_of, update_document
 from blazarr.nodes.layout import Shape, parse_shape
 from blazarr.nodes.lifecycle import check_writable
+from blazarr.nodes.nesting import as_laid_out
 
 if TYPE_CHECKING:
     from blazarr.array import Array
+
+
+def stored_metadata(array: Array, document: Document | None) -> ArrayMetadata:
+    """What the array's main document, freshly read, says. v2 attributes are the handle's."""
+    documents = array.metadata.documents() | {marker_of(array.metadata): document or {}}
+    stored = document and parse_node(documents, str(array.store_path))
+    if not isinstance(stored, ArrayMetadata):
+        raise array._gone()
+    return as_laid_out(array.store_path, stored)
 
 
 def change_shape(
@@ -33,12 +43,9 @@ def change_shape(
 
     def change(document: Document | None) -> Document | None:
         nonlocal result
-        attributes = {V2_ATTRIBUTES: dict(array.attrs)} if array.metadata.zarr_format == 2 else {}
-        stored = document and parse_node({marker: document} | attributes, str(at))
-        if document is None or not isinstance(stored, ArrayMetadata):
-            raise array._gone()
+        stored = stored_metadata(array, document)
         result = stored.with_shape(choose(stored, settings))
-        return None if result.shape == stored.shape else document | {"shape": list(result.shape)}
+        return None if result.shape == stored.shape else result.documents()[marker]
 
     with array._changing_metadata() as settings:
         update_document(at, marker, settings, change, repeatable=repeatable)

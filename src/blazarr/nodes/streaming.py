@@ -22,11 +22,11 @@ from blazarr.config import Settings
 from blazarr.engine import Engine, caches, edges
 from blazarr.engine.stream import ShardStream
 from blazarr.errors import StorageError
-from blazarr.format import ArrayMetadata, load_json, parse_node
+from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges, Region, Span
 from blazarr.nodes.consolidation import refresh
-from blazarr.nodes.documents import marker_of
-from blazarr.nodes.resizing import change_shape
+from blazarr.nodes.documents import decode, marker_of
+from blazarr.nodes.resizing import change_shape, stored_metadata
 from blazarr.storage.base import Missing
 
 if TYPE_CHECKING:
@@ -125,12 +125,11 @@ class _Publisher:
             refresh(self._at, self._stored.zarr_format, self._settings)
 
     def _check(self) -> None:
-        marker, where = marker_of(self._stored), str(self._at)
-        document = self._at.store.get(self._at.key(marker))
-        stored = document and parse_node({marker: load_json(document, where)}, where)
-        if not isinstance(stored, ArrayMetadata):
-            raise self._array._gone()
-        self._require_unchanged(stored)
+        marker = marker_of(self._stored)
+        data = self._at.store.get(self._at.key(marker))
+        self._require_unchanged(
+            stored_metadata(self._array, decode(self._at, marker, data) if data else None)
+        )
 
     def _require_unchanged(self, stored: ArrayMetadata) -> None:
         if stored.with_attributes({}) != self._stored.with_attributes({}):
