@@ -10,8 +10,13 @@ from hypothesis import strategies as st
 import blazarr
 from blazarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
 from blazarr.codecs.chain import Chain
+from blazarr.config import current
+from blazarr.engine import Engine
 from blazarr.storage import MemoryStore
 from blazarr.tools import copy, info, verify
+from blazarr.tools.boxes import Box
+from blazarr.tools.hierarchy import walk
+from blazarr.tools.planning import make_plan
 from tests.support.http import FileServer
 from tests.support.s3 import s3  # noqa: F401
 from tests.support.samples import assert_identical, sample
@@ -338,6 +343,26 @@ def test_into_an_icechunk_transaction(images):
     session = icechunk.Repository.create(icechunk.in_memory_storage()).writable_session("main")
     copy(images[0], blazarr.storage.StorePath(session.store, "a/b"), chunks=(120, 20, 10), max_memory="1MB")
     np.testing.assert_array_equal(zarr.open_group(session.store, mode="r")["a/b"][:], images[1])
+
+
+@pytest.mark.parametrize("address", ["nonsense://127.0.0.1:1", "127.0.0.1", "127.0.0.1:port"])
+def test_a_malformed_scheduler_address_is_refused_without_connecting(images, tmp_path, monkeypatch, address):
+    monkeypatch.setattr(pytest.importorskip("distributed").Client, "__init__", None)
+    with pytest.raises(ValueError, match="not a scheduler's address"):
+        copy(images[0], tmp_path / "out", scheduler=address)
+
+
+@pytest.mark.parametrize("limit", [256e6, 1e9])
+def test_staged_blocks_are_many_enough_to_keep_every_core_busy(limit):
+    shape = (2000, 500, 500)
+    nodes = (
+        next(walk(blazarr.create_array({}, shape=shape, dtype="f4", chunks=chunks), current(), None))
+        for chunks in [(1, 500, 500), (2000, 10, 10)]
+    )
+    source, target = (Engine(node.at, node.metadata) for node in nodes)
+    plan = make_plan(source, target, current(), limit=int(limit), threads=4, itemsize=4, dense=True)
+    for block in (plan.read_block, plan.write_block):
+        assert Box.whole(shape).in_cells(block).size >= 10 * plan.lanes >= 40
 
 
 def test_on_a_dask_cluster(images, tmp_path, run, monkeypatch):

@@ -18,12 +18,15 @@ _MIB = 1 << 20
 _RESERVED_BYTES = 20 * _MIB
 # A thread's scratch buffers and codec contexts, when chunks are small.
 _THREAD_BYTES = 8 * _MIB
-# What a bucket's writer holds of one large object.
+# What a bucket's writer holds of an object that is too large for one put.
 _UPLOAD_BYTES = 64 * _MIB
 # Larger blocks gain nothing once they hold whole chunks of the source.
 _DIRECT_BLOCK_BYTES = 8 * _MIB
-_LEAST_STAGED_BLOCK_BYTES = 24 * _MIB
-_LARGEST_STAGED_BLOCK_BYTES = 512 * _MIB
+# A lane of its own is worth having for a block of this size, however large the array.
+_LANE_BYTES = 24 * _MIB
+_LARGEST_BLOCK_BYTES = 512 * _MIB
+# What a block that is read and one that is written should share, to come from a local file at full speed.
+_PIECE_BYTES = _MIB
 # Staging costs about as much as reading the source this many times.
 _MOST_READS = 2.5
 
@@ -125,7 +128,8 @@ def request_bytes(source: Engine, target: Engine) -> int:
     fetched = min(
         old.object_nbytes, max(tuning.WHOLE_SHARD_BYTES, old.chain.nbytes * (not _read_in_slabs(source)))
     )
-    return 2 * max(fetched * old.store.remote, min(new.object_nbytes, _UPLOAD_BYTES // 2) * new.store.remote)
+    sent = new.object_nbytes if new.object_nbytes <= tuning.WHOLE_SHARD_BYTES else _UPLOAD_BYTES // 2
+    return 2 * max(fetched * old.store.remote, sent * new.store.remote)
 
 
 def make_plan(
@@ -153,8 +157,13 @@ def make_plan(
     threads = max(min(threads, (room - least) // 2 // (coding + _THREAD_BYTES)), 1)
     room = max(room - threads * (coding + _THREAD_BYTES), min(limit // 4, ceiling - coding), least)
     requests = in_flight // request if request else threads
-    lanes = max(min(threads, requests, room // max(least, _LEAST_STAGED_BLOCK_BYTES)), 1)
-    items = max(min(room // lanes, max(_LARGEST_STAGED_BLOCK_BYTES, least)) // itemsize, 1)
+    # Staged blocks of n bytes share pieces of about n² over the array's size. Larger ones than need be
+    # are fewer, which leaves cores idle at the end of each pass.
+    ample = max(math.isqrt(math.prod(shape) * itemsize * _PIECE_BYTES), _DIRECT_BLOCK_BYTES)
+    if request:  # each piece may be a round trip
+        ample = room
+    lanes = max(min(threads, requests, room // max(least, min(ample, _LANE_BYTES))), 1)
+    items = max(min(room // lanes, max(_LARGEST_BLOCK_BYTES, least)) // itemsize, 1)
     concurrency = max(min(settings.concurrency, requests // lanes), 1)
     workers = threads - lanes + 1  # the lanes share the pool's threads
     settings = settings._replace(max_workers=workers, concurrency=concurrency)
@@ -163,8 +172,10 @@ def make_plan(
     read_unit = _read_unit(source, items)
     block = grow(shape, unit, read_unit, items, within)
     if times_read(shape, read_unit, block) > _MOST_READS and _items(shape, read_unit) <= items:
-        read_block = aligned_block(shape, grow(shape, read_unit, block, items), items if dense else 1)
-        return Plan(block if within else aligned_block(shape, block, items), read_block, lanes, settings)
+        items = min(items, max(ample // itemsize, 1))
+        block = grow(shape, unit, read_unit, items, within) if within else aligned_block(shape, unit, items)
+        read_block = aligned_block(shape, read_unit, items) if dense else grow(shape, read_unit, block, items)
+        return Plan(block, read_block, lanes, settings)
     wanted = min(items, max(_DIRECT_BLOCK_BYTES * workers // itemsize, 1))
     if within:
         if _items(shape, block) < wanted and dense:

@@ -127,10 +127,16 @@ def runner_for(scheduler: Any, target: StorePath, settings: Settings) -> Iterato
         )
     try:
         from distributed import Client
+        from distributed.comm import get_address_host
     except ImportError:
         raise ValueError("a scheduler needs dask.distributed: pip install 'blazarr[dask]'") from None
     if isinstance(scheduler, Client):
         yield Cluster(scheduler)
         return
+    if isinstance(scheduler, str):
+        try:  # A client would take twice its timeout to say so, and then print a traceback.
+            get_address_host(scheduler)
+        except ValueError as cause:
+            raise ValueError(f"{scheduler!r} is not a scheduler's address: {cause}") from None
     with Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False) as client, client.as_current():
         yield Cluster(client)
