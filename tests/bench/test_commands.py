@@ -87,6 +87,15 @@ def test_memory_links_its_flame_graphs(bench, tmp_path):
         assert f'href="{row["flame_graph"]}"' in (tmp_path / "run.html").read_text()
 
 
+@needs("memray")
+@needs("tensorstore")
+def test_a_quick_run_draws_the_flame_graphs_of_one_library(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr("blazarr.bench.memory._draw", lambda row, _: row.update(flame_graph=row["profile"]))
+    rows, _ = bench("memory --library blazarr --library tensorstore --size 30")
+    assert [row["library"] for row in rows if "flame_graph" in row] == ["blazarr"] * 2
+    assert all((tmp_path / row["profile"]).is_file() for row in rows)
+
+
 def test_shards_runs_each_valid_pairing(bench):
     rows, _ = bench(
         "shards --library blazarr --read --volume-size 9 8 8 --chunks-per-dim 1 2 --shards-per-dim 1,2"
@@ -157,6 +166,8 @@ def test_a_missing_library_is_a_row(bench, monkeypatch):
         ("bench write --workers 1 0", 2, "--workers"),
         ("bench write --json no/such/folder.json", 2, "does not exist"),
         ("bench suite --latency-ms 20", 2, "s3://"),
+        ("bench suite --latency-ms nan", 2, "not a number"),
+        ("bench write --timeout nan", 2, "not a number"),
         ("bench suite --row nope", 1, "one-chunk-read"),
         ("bench shards --volume-size 999999 999999 999999", 1, "needs about"),
         ("bench shards --chunks-per-dim 1 --shards-per-dim 2", 1, "no pairing"),

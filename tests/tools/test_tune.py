@@ -45,7 +45,9 @@ def test_the_printed_command_works_and_the_array_is_only_read(images, tmp_path, 
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert "<svg" in page
     assert "<b>$name" not in page
-    assert run("bench", "report", tmp_path / "r.json").exit_code == 0
+    assert page.index("blazarr copy ") < page.index("<svg")
+    report = run("bench", "report", tmp_path / "r.json")
+    assert (report.exit_code, saved["command"] in report.stdout) == (0, True)
 
     words = shlex.split(result.stdout.splitlines()[-1])
     assert words[:3] == ["blazarr", "copy", str(source)]
@@ -64,6 +66,14 @@ def test_fewer_layouts_are_tried_when_the_budget_runs_out(images, monkeypatch):
         return len(tune(images[0], [(120, 1, 1)], budget=100)["results"])
 
     assert 2 <= tried(3) < tried(0.05)
+
+
+def test_no_layout_is_tried_twice():
+    values = np.arange(4000).reshape(40, 100)
+    array = blazarr.create_array({}, data=values, compressors=blazarr.codecs.ZstdCodec(level=3))
+    rows = tune(array, [(40, 1)], budget=3)["results"]
+    tried = [str([row[name] for name in ("present", "chunks", "shards", "compressor")]) for row in rows]
+    assert len(set(tried)) == len(tried) > 3
 
 
 def test_the_verdict_names_a_read_that_gets_slower():
@@ -102,6 +112,7 @@ def test_bad_input(images, tmp_path, run):
     for words, status, cause in [
         ([images[0]], 2, "--read"),
         ([images[0], "--read", "a,b"], 2, "whole numbers"),
+        ([images[0], "--read", "1,1,1", "--budget", "nan"], 2, "not a number"),
         ([images[0], "--read", "1,1"], 1, "2 dimensions"),
         ([images[0], "--read", "1,1,1", "--store-prefix", images[0] / "x"], 1, "only ever read"),
         ([tmp_path / "group", "--read", "1"], 1, "is a group"),

@@ -53,14 +53,19 @@ def run(lab: Lab, *, size: int | None, compress: bool | None, profiles: Path | N
         ]
         rows = measure_all(lab, cases)
     pythons = {environment.name: environment for environment in lab.environments}
-    recorded = [row for row in rows if "profile" in row]
+    recorded = [row for row in rows if "profile" in row and profiles]
+    if quick:  # finding the native symbols takes seconds for each graph
+        for row in recorded:
+            if label(row) != label(recorded[0]):
+                row["profile_note"] = "--quick draws only the first library's"
     lab.progress("flame graphs", len(cases), len(cases) + 1)
     for row in succeeded(rows):
         row["extra_copies"] = row["extra_bytes"] / row["bytes"]
         if not profiles:
             row.pop("profile", None)
     with ThreadPoolExecutor(cores()) as pool:
-        list(pool.map(lambda row: _draw(row, pythons[row["environment"]]), recorded if profiles else []))
+        wanted = (row for row in recorded if "profile_note" not in row)
+        list(pool.map(lambda row: _draw(row, pythons[row["environment"]]), wanted))
     return rows
 
 

@@ -16,12 +16,15 @@ ABOUT = (
 
 
 def to_run(advice: Mapping[str, Any], options: Mapping[str, Any]) -> Run:
+    command = {"command": without_secrets(advice["command"])}
     rows = [
-        {"library": "blazarr", "status": "ok", "case": _name(row), "reads": advice["reads"]} | row
+        {"library": "blazarr", "status": "ok", "case": _name(row), "reads": advice["reads"]}
+        | row
+        | (command if row["best"] else {})
         for row in advice["results"]
     ]
     facts = {name: value for name, value in advice.items() if name != "results"}
-    return new_run("tune", options, rows) | facts | {"command": without_secrets(advice["command"])}
+    return new_run("tune", options, rows) | facts | command
 
 
 def without_secrets(command: str) -> str:
@@ -75,7 +78,10 @@ def tables(rows: Sequence[Row]) -> list[Table]:
     note = (
         "The best is the fastest that does not take much more room, or many more objects, than the present."
     )
-    return [Table("Estimates for the whole array", columns, lines, [note], text_columns=4)]
+    advice = [
+        Table("Advice", [verdict(rows)], [[row["command"]]], leads=True) for row in rows if "command" in row
+    ]
+    return [*advice, Table("Estimates for the whole array", columns, lines, [note], text_columns=4)]
 
 
 def charts(rows: Sequence[Row]) -> list[Chart]:
@@ -109,4 +115,5 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
 def _label(row: Row) -> str:
     if row["present"]:
         return "present"
-    return f"{shape_text(row['chunks'])} {row['compressor']}" + ", no shards" * (not row["shards"])
+    compressor = "raw" if row["compressor"] == "none" else row["compressor"]
+    return f"{shape_text(row['chunks'])} {compressor}" + ", no shards" * (not row["shards"])

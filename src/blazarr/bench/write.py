@@ -35,9 +35,9 @@ def run(
 ) -> list[Row]:
     quick = lab.options.quick
     sweep: dict[str, Sequence[Any]] = {
-        "images": images or [80 if quick else 10_000],
+        "images": images or [32 if quick else 10_000],
         "chunk_size": chunk_size or [256],
-        "shard_size": shard_size or [20 if quick else 1000],
+        "shard_size": shard_size or [8 if quick else 1000],
         "workers": workers or [min(cores(), 4)],
         "threads": threads or [None],
         "compress": compress,

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from blazarr import __version__
+from blazarr.nodes.display import printable
 
 COMMANDS = {
     "info": "blazarr.cli.info",
@@ -60,8 +61,6 @@ class _Main(LazyGroup):
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    from blazarr.bench.report.text import printable
-
     click.echo(f"blazarr: {printable(' '.join(message.split()))}", err=True)
     sys.exit(status)
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import signal
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -17,10 +15,8 @@ from blazarr.bench.report.sections import sections
 from blazarr.bench.results import Row, new_run, save_run
 from blazarr.bench.worker.libraries import LIBRARIES
 from blazarr.cli import LazyGroup
-from blazarr.cli.terminal import progress_bar, say, show_table
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-POSITIVE = click.IntRange(min=1)
+from blazarr.cli.options import POSITIVE, Command, output_option, seconds_option
+from blazarr.cli.terminal import exiting_on_sigterm, progress_bar, say, show_table
 
 _EXPERIMENTS = ("suite", "memory", "shards", "points", "write", "report")
 
@@ -28,18 +24,6 @@ _EXPERIMENTS = ("suite", "memory", "shards", "points", "write", "report")
 @click.group("bench", cls=LazyGroup, modules={name: f"blazarr.cli.bench_{name}" for name in _EXPERIMENTS})
 def command() -> None:
     """Measure Zarr libraries on your own disk or bucket."""
-
-
-def output_option(flag: str, help: str) -> Callable[[Command], Command]:
-    """A file to write, as `<flag>_file`. Its folder is checked now, not after the work."""
-
-    def check(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
-        if path and not path.absolute().parent.is_dir():
-            raise click.BadParameter(f"the folder {path.parent} does not exist")
-        return path
-
-    kind = click.Path(dir_okay=False, writable=True, path_type=Path)
-    return click.option(f"--{flag}", f"{flag}_file", type=kind, callback=check, help=help)
 
 
 def common_options(function: Command) -> Command:
@@ -65,14 +49,7 @@ def common_options(function: Command) -> Command:
             help="A directory or s3:// URL. Default: the temporary folder.",
         ),
         click.option("--repeats", type=POSITIVE, help="Timed runs of each measurement."),
-        click.option(
-            "--timeout",
-            type=click.FloatRange(min=0, min_open=True),
-            default=600,
-            show_default=True,
-            metavar="SECONDS",
-            help="The time limit of one run.",
-        ),
+        seconds_option("--timeout", 600, "The time limit of one run."),
         click.option("--cold", is_flag=True, help="Evict the files from the page cache before each run."),
         click.option("--quick", is_flag=True, help="Small sizes and one repeat, to see that it all works."),
         output_option("json", "Save the results."),
@@ -96,12 +73,8 @@ def conduct(
 ) -> None:
     """Run an experiment, then save and show it. The status is 1 if blazarr, or everything, failed."""
     options = Options(repeats=repeats or (1 if common["quick"] else usual_repeats), **common)
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the scratch folder is removed
-    try:
-        with progress_bar() as progress, Lab(options, progress) as lab:
-            rows = run(lab, **arguments)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    with exiting_on_sigterm(), progress_bar() as progress, Lab(options, progress) as lab:
+        rows = run(lab, **arguments)
     shared = {name: value for name, value in vars(options).items() if name != "pythons"}
     own = {name: value for name, value in arguments.items() if not isinstance(value, Path)}
     result = new_run(experiment, shared | own, rows, lab.environments)

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from blazarr.bench import memory
-from blazarr.cli.bench import POSITIVE, common_options, conduct
+from blazarr.cli.bench import common_options, conduct
+from blazarr.cli.options import POSITIVE
 
 
 @click.command("memory")

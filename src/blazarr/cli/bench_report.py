@@ -10,7 +10,8 @@ from blazarr.bench.report.page import save_page
 from blazarr.bench.report.sections import find_chart, sections
 from blazarr.bench.report.svg import draw
 from blazarr.bench.results import load_runs
-from blazarr.cli.bench import output_option, show
+from blazarr.cli.bench import show
+from blazarr.cli.options import output_option
 
 
 @click.command("report")

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from blazarr.bench import shards
-from blazarr.cli.bench import POSITIVE, common_options, conduct
+from blazarr.cli.bench import common_options, conduct
+from blazarr.cli.options import POSITIVE
 from blazarr.cli.sweeps import SweepCommand, sweep_option
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from blazarr.bench import suite
-from blazarr.cli.bench import POSITIVE, common_options, conduct
+from blazarr.cli.bench import common_options, conduct
+from blazarr.cli.options import POSITIVE, NumberRange
 
 
 @click.command("suite")
@@ -24,7 +25,7 @@ from blazarr.cli.bench import POSITIVE, common_options, conduct
 @click.option("--gil", "sample_gil", is_flag=True, help="The share of CPU time holding the GIL, by py-spy.")
 @click.option(
     "--latency-ms",
-    type=click.FloatRange(min=0, max=10_000),
+    type=NumberRange(min=0, max=10_000),
     metavar="MS",
     help="With an s3:// prefix: also run each row with this delay added to every request.",
 )

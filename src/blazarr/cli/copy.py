@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from blazarr.bench.units import time_text
+from blazarr.cli.options import Command
 from blazarr.cli.terminal import progress_bar, say
 from blazarr.tools import copy
 from blazarr.tools.converting import KEEP
 from blazarr.tools.options import parse_compressor, parse_lengths, parse_size
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _layout(text: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from blazarr.cli.bench import POSITIVE, Command
+from blazarr.cli.options import POSITIVE, Command
 
 
 class _Sweep(click.Option):

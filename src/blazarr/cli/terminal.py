@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import signal
+import sys
 from collections.abc import Callable, Iterator
 
 import rich.box
@@ -12,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from blazarr.bench.report.model import Cell, Table
-from blazarr.bench.report.text import printable
+from blazarr.nodes.display import printable
 
 _STYLES = {"": "", "good": "green", "bad": "bold red", "dim": "dim"}
 _UNLIMITED_WIDTH = 1000
@@ -52,6 +54,16 @@ def _console() -> Console:
     if hasattr(console.file, "reconfigure"):
         console.file.reconfigure(errors="replace")  # a narrow encoding must not end a command
     return console
+
+
+@contextlib.contextmanager
+def exiting_on_sigterm() -> Iterator[None]:
+    """So that a command's scratch folder is removed, as on Ctrl-C."""
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 @contextlib.contextmanager

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import signal
-import sys
 from pathlib import Path
 
 import click
 
 from blazarr.bench import tune as view
-from blazarr.bench.report.model import Section, Table
+from blazarr.bench.report.model import Section
 from blazarr.bench.report.page import save_page
 from blazarr.bench.results import save_run
-from blazarr.cli.bench import output_option
-from blazarr.cli.terminal import progress_bar, say, show_table
+from blazarr.cli.options import output_option, seconds_option
+from blazarr.cli.terminal import exiting_on_sigterm, progress_bar, say, show_table
 from blazarr.tools import tune
 from blazarr.tools.options import parse_lengths
 
@@ -39,14 +37,7 @@ def _read(text: str) -> tuple[int, ...]:
 @click.option(
     "--store-prefix", metavar="DIR|URL", help="The storage to tune for. Default: the temporary folder."
 )
-@click.option(
-    "--budget",
-    type=click.FloatRange(min=0, min_open=True),
-    default=30,
-    show_default=True,
-    metavar="SECONDS",
-    help="The most time to take.",
-)
+@seconds_option("--budget", 30, "The most time to take.")
 @output_option("json", "Save the results.")
 @output_option("html", "Write a self-contained page with charts.")
 def command(
@@ -58,22 +49,16 @@ def command(
     html_file: Path | None,
 ) -> None:
     """Find the chunks, shards and compressor that suit an array and its reads."""
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the samples are removed
-    try:
-        with progress_bar() as progress:
-            advice = tune(path, reads, store_prefix=store_prefix, budget=budget, progress=progress)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    with exiting_on_sigterm(), progress_bar() as progress:
+        advice = tune(path, reads, store_prefix=store_prefix, budget=budget, progress=progress)
     run = view.to_run(advice, {"store_prefix": store_prefix, "budget": budget})
     tables = view.tables(run["results"])
-    verdict = view.verdict(run["results"])
-    show_table(tables[0])
+    show_table(tables[-1])
     say()
-    say(verdict)
+    say(view.verdict(run["results"]))
     say(advice["command"], "bold")
     if json_file:
         save_run(run, json_file)
     if html_file:
-        tables.insert(0, Table("Advice", [verdict], [[run["command"]]]))
         section = Section(advice["url"], view.ABOUT, view.charts(run["results"]), tables)
         save_page(html_file, "blazarr tune", {"tune": run}, [section])

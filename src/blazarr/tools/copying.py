@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from blazarr.config import Settings, current
+from blazarr.config import Settings
 from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata
 from blazarr.nodes.documents import Metadata, marker_of
@@ -19,7 +19,14 @@ from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
 from blazarr.tools.destination import Destination, Marks, from_outermost_group, lies_in, refuse_overlap
 from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, Found, Unreadable, local_path, locate, walk
 from blazarr.tools.npy import NpyStore
-from blazarr.tools.options import Progress, no_progress, parse_compressor, parse_size
+from blazarr.tools.options import (
+    Progress,
+    no_progress,
+    options_for,
+    parse_compressor,
+    parse_size,
+    plain_settings,
+)
 from blazarr.tools.passes import ArrayCopy, Pass
 from blazarr.tools.runners import Tasks, Threads, runner_for
 
@@ -55,7 +62,7 @@ def copy(
             raise TypeError(f"{name} must be a sequence of lengths, a mapping or 'keep', not {lengths!r}")
     if isinstance(compressor, str) and not is_kept(compressor):
         compressor = parse_compressor(compressor)
-    settings = current()._replace(order="C", read_missing_chunks=True, chunk_cache_bytes=0)
+    settings = plain_settings()
     nodes = readable_nodes(source, settings, source_options)
     target = locate(destination, "a", destination_options)
     if str(target).lower().endswith(".npy"):
@@ -63,7 +70,7 @@ def copy(
     refuse_overlap(nodes[0].at, target)
     target = from_outermost_group(target, settings)
     temporary = (
-        None if temp_dir is None else locate(temp_dir, "r+", _options_for(temp_dir, destination_options))
+        None if temp_dir is None else locate(temp_dir, "r+", options_for(temp_dir, destination_options))
     )
     if temporary is not None and (lies_in(temporary, nodes[0].at) or lies_in(temporary, target)):
         raise ValueError(f"the temporary folder {temporary} must be outside the source and the destination")
@@ -115,10 +122,6 @@ def readable_nodes(source: Any, settings: Settings, options: Mapping[str, Any] |
             raise node.error
         nodes.append(node)
     return nodes
-
-
-def _options_for(place: Any, options: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
-    return options if isinstance(place, str) and "://" in place.removeprefix("file://") else None
 
 
 def _witness(root: Found) -> StorePath:

@@ -1,12 +1,13 @@
-"""Sizes, shapes and compressors as people type them."""
+"""What the tools are given: settings, and sizes, shapes and compressors as people type them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from blazarr.codecs import BloscCodec, GzipCodec, ZstdCodec
+from blazarr.config import Settings, current
 
 # Is told what is being done, how much of it is done, and how much there is.
 Progress: TypeAlias = Callable[[str, float, float], None]
@@ -17,6 +18,16 @@ _COMPRESSORS = "none, zstd[:LEVEL], gzip[:LEVEL] or blosc-NAME[:LEVEL[:SHUFFLE]]
 
 def no_progress(what: str, done: float, total: float) -> None:
     pass
+
+
+def plain_settings() -> Settings:
+    """The user's settings, less those that would change what a read gives or keep it in memory."""
+    return current()._replace(order="C", read_missing_chunks=True, chunk_cache_bytes=0)
+
+
+def options_for(place: Any, options: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """Storage options also serve a second place, if that is a remote URL."""
+    return options if isinstance(place, str) and "://" in place.removeprefix("file://") else None
 
 
 def parse_size(size: int | str) -> int:

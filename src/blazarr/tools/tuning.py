@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from blazarr.codecs.specs import split_codecs
-from blazarr.config import Settings, current
+from blazarr.config import Settings
 from blazarr.engine import Engine, forget_cached, pool
 from blazarr.errors import NodeTypeValidationError
 from blazarr.format import ArrayMetadata
@@ -36,7 +36,7 @@ from blazarr.tools.hierarchy import (
     locate,
     walk,
 )
-from blazarr.tools.options import Progress, no_progress
+from blazarr.tools.options import Progress, no_progress, options_for, plain_settings
 from blazarr.tools.staging import Values
 from blazarr.tools.trials import Trial, box_around, read_sample, stopping_at, whole_chunks
 
@@ -69,7 +69,7 @@ def tune(
     started = time.perf_counter()
     if not 0 < budget < math.inf:
         raise ValueError(f"budget must be a positive number of seconds, not {budget!r}")
-    settings = current()._replace(order="C", read_missing_chunks=True, chunk_cache_bytes=0)
+    settings = plain_settings()
     node = next(walk(path, settings, storage_options))
     if isinstance(node, Unreadable):
         raise node.error
@@ -81,7 +81,7 @@ def tune(
     if not reads or not all(isinstance(read, Sequence) and not isinstance(read, str) for read in reads):
         raise ValueError(f"reads must be a list of shapes, such as [(64, 1, 1)], not {reads!r}")
     spans = [tuple(map(min, parse_block_shape(read, shape, "read"), shape)) for read in reads]
-    options = storage_options if "://" in str(store_prefix).removeprefix("file://") else None
+    options = options_for(store_prefix, storage_options)
     prefix = locate(tempfile.gettempdir() if store_prefix is None else store_prefix, "r+", options)
     if lies_in(prefix, node.at):
         raise ValueError(f"the store prefix {prefix} is inside the array, which is only ever read")
@@ -215,9 +215,13 @@ class _Search:
 
     def _try(self, layout: Layout, sample: Values) -> None:
         late = time.perf_counter() > self.deadline(_SEARCHED) and len(self.trials) > 1
-        if layout in self.trials or late:
-            return
         metadata = convert_array(self._node, layout.changes())
+        # A compressor by name may be the present one, which was tried as kept.
+        tried = [trial.engine.metadata for each, trial in self.trials.items() if each]
+        if late or any(
+            (each.chunk_shape, each.codecs) == (metadata.chunk_shape, metadata.codecs) for each in tried
+        ):
+            return
         self._report(f"trying chunks of {layout.chunks}")
         pool.check()
         trial = self._written(metadata, whole_chunks(sample, layout.chunks))

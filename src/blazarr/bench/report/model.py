@@ -22,6 +22,7 @@ class Table:
     rows: Sequence[Sequence[str | Cell]]
     notes: Sequence[str] = ()
     text_columns: int = 1  # the first few are aligned left; the rest hold numbers
+    leads: bool = False  # on a page, it comes before the charts
 
 
 class Bar(NamedTuple):

@@ -50,7 +50,7 @@ def save_page(path: str | Path, title: str, runs: Mapping[str, Run], sections: S
         figures = "\n".join(f"<figure>{draw(chart)}</figure>" for chart in section.charts)
         tables = [_table(table, folder) for table in section.tables]
         # Many charts would bury the table that sums them up.
-        lead = 1 if len(section.charts) > 12 else 0
+        lead = 1 if len(section.charts) > 12 or any(table.leads for table in section.tables[:1]) else 0
         body += [*tables[:lead], f'<div class="charts">{figures}</div>', *tables[lead:]]
     body += ["<h2>Set-up</h2>", *(_set_up(name, run) for name, run in runs.items())]
     head = (

@@ -6,17 +6,18 @@ import html
 import math
 
 from blazarr.bench.report.model import BarChart, Chart, LineChart
-from blazarr.bench.report.text import printable
+from blazarr.nodes.display import printable
 
 _WIDTH, _MARGIN, _TOP, _ROW = 560, 18, 64, 24
 _CHARACTER = 7.0  # a generous width at 12 px
+_BOLD = 1.12
 _INK, _FAINT, _RULE, _ACCENT, _PLAIN = "#1f2430", "#667085", "#e4e7ec", "#e8590c", "#8aa2bf"
 _SERIES = ("#1c7ed6", "#2f9e44", "#9c36b5", "#0c8599", "#c9a100", "#5c677d", "#d6336c")
 _DASHES = ("none", "5 3", "1.5 3")
 
 
 def escape(text: object) -> str:
-    return html.escape(printable(text))
+    return html.escape(printable(str(text)))
 
 
 def _text(x: float, y: float, text: str, anchor: str = "start", fill: str = _INK, extra: str = "") -> str:
@@ -46,7 +47,7 @@ def draw(chart: Chart) -> str:
 
 def _bars(chart: BarChart) -> tuple[float, float, list[str]]:
     bars = chart.bars
-    left = _MARGIN + 8 + _CHARACTER * max((len(bar.label) for bar in bars), default=0)
+    left = _MARGIN + 8 + _CHARACTER * max((len(bar.label) * _BOLD**bar.highlight for bar in bars), default=0)
     right = _MARGIN + 8 + _CHARACTER * max((len(bar.text) for bar in bars), default=0)
     span = max(240, _WIDTH - left - right)
     ends = [max(bar.value or 0, bar.spread[1] if bar.spread else 0) for bar in bars]

@@ -1,0 +1,39 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+POSITIVE = click.IntRange(min=1)
+
+
+class NumberRange(click.FloatRange):
+    """click's own range lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
+
+def seconds_option(flag: str, default: float, help: str) -> Callable[[Command], Command]:
+    kind = NumberRange(min=0, min_open=True)
+    return click.option(flag, type=kind, default=default, show_default=True, metavar="SECONDS", help=help)
+
+
+def output_option(flag: str, help: str) -> Callable[[Command], Command]:
+    """A file to write, as `<flag>_file`. Its folder is checked now, not after the work."""
+
+    def check(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+        if path and not path.absolute().parent.is_dir():
+            raise click.BadParameter(f"the folder {path.parent} does not exist")
+        return path
+
+    kind = click.Path(dir_okay=False, writable=True, path_type=Path)
+    return click.option(f"--{flag}", f"{flag}_file", type=kind, callback=check, help=help)
