@@ -6,6 +6,7 @@ from typing import Any
 
 from blazarr.format import normalize_path
 from blazarr.storage.base import Store
+from blazarr.storage.listing import join
 
 
 class StorePath:
@@ -28,7 +29,7 @@ class StorePath:
 
     def key(self, name: str) -> str:
         """The store's key for `name` below this path."""
-        return f"{self.path}/{name}" if self.path and name else self.path or name
+        return join(self.path, name)
 
     def __truediv__(self, other: str) -> StorePath:
         return StorePath(self.store, self.key(normalize_path(other)))
