@@ -30,6 +30,13 @@ class Adjacent(list[Any]):
         super().__init__(buffers)
         self.whole = whole
 
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        if type(key) is not slice or key.step is not None:
+            return found
+        start = sum(map(len, super().__getitem__(slice(key.start or 0))))
+        return Adjacent(found, memoryview(self.whole)[start : start + sum(map(len, found))])
+
 
 def joined(buffers: Sequence[Buffer]) -> Buffer:
     return buffers.whole if isinstance(buffers, Adjacent) else b"".join(buffers)

@@ -8,7 +8,7 @@ from typing import Any
 
 from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings
-from blazarr.engine import tuning
+from blazarr.engine import pool, tuning
 from blazarr.engine.blocks import Block, bytes_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource
@@ -18,7 +18,12 @@ from blazarr.storage.base import Missing
 
 
 def decode_chunks(
-    array: StoredArray, source: ChunkSource, chunks: Sequence[Edges], block: Block, settings: Settings
+    array: StoredArray,
+    source: ChunkSource,
+    chunks: Sequence[Edges],
+    block: Block,
+    settings: Settings,
+    threads: int = 1,
 ) -> list[int]:
     """Decode each chunk into its place in the block. Return the places of the absent, left as they were."""
     chain = array.chain
@@ -27,14 +32,22 @@ def decode_chunks(
     with Scratch() as scratch:
         encoded = source.fetch(chunks, scratch)
         absent = [place for place, data in enumerate(encoded) if data is None]
-        for before, end in itertools.pairwise([-1, *absent, len(chunks)]):
-            if end > before + 1:
-                run = slice(before + 1, end)
-                present: Any = encoded[run] if absent else encoded
-                try:
-                    chain.decode_into(present, block[run], settings.validate_checksums)
-                except DecodeError as cause:
-                    raise array.damaged(chunks[run][cause.position], cause) from None
+
+        def decode(run: slice) -> None:
+            present: Any = encoded[run]
+            try:
+                chain.decode_into(present, block[run], settings.validate_checksums)
+            except DecodeError as cause:
+                raise array.damaged(chunks[run][cause.position], cause) from None
+
+        # The caller starts first and takes a little more, so that it need not sleep at the end.
+        share = -(-((len(chunks) - len(absent)) * 11 // 10) // threads) or 1
+        runs = (
+            slice(begin, min(begin + share, end))
+            for before, end in itertools.pairwise([-1, *absent, len(chunks)])
+            for begin in range(before + 1, end, share)
+        )
+        pool.run(runs, decode, threads)
     return absent
 
 

@@ -33,7 +33,7 @@ class Read:
         self.array, self.settings, self.regions = array, settings, regions
         self.layout, self.edges = array.layout, array.chunk_shape
         self.chunk_count = sum([region.cell_count(self.edges) for region in regions])
-        self.effort = tuning.Effort(array, settings, self.chunk_count)
+        self.effort = tuning.Effort(array, settings, self.chunk_count, reading=True)
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self.computing: contextlib.AbstractContextManager[Any] = (
             threading.Semaphore(self.effort.threads) if array.store.remote else contextlib.nullcontext()
@@ -120,8 +120,8 @@ class Read:
         large = self.layout.nbytes > tuning.LARGE_CHUNK_BYTES
         with self.computing:
             if self._in_slabs(regions, large):
-                for pieces in split(regions, self.edges, 1):
-                    self._read_slabs(source, pieces)
+                read = functools.partial(self._read_slabs, source)
+                pool.run(split(regions, self.edges, 1), read, self.effort.threads_in_batch)
             else:
                 self._read_block(source, regions)
 
@@ -136,7 +136,9 @@ class Read:
         with Scratch() as scratch:
             in_place = layout.block_in_place(regions[0]) if len(regions) == 1 else None
             block = layout.new_block(len(chunks), scratch) if in_place is None else in_place
-            absent = decode_chunks(self.array, source, chunks, block, self.settings)
+            absent = decode_chunks(
+                self.array, source, chunks, block, self.settings, self.effort.threads_in_batch
+            )
             if len(absent) == len(chunks):
                 return self._read_absent(regions)
             if absent:

@@ -45,22 +45,25 @@ def slab_bytes(array: StoredArray) -> int:
 class Effort:
     """How one call, which touches `chunk_count` chunks, is spread over threads and batches."""
 
-    __slots__ = ("per_batch", "threads", "width")
+    __slots__ = ("per_batch", "threads", "threads_in_batch", "width")
 
-    def __init__(self, array: StoredArray, settings: Settings, chunk_count: int) -> None:
+    def __init__(
+        self, array: StoredArray, settings: Settings, chunk_count: int, *, reading: bool = False
+    ) -> None:
         nbytes = array.layout.nbytes
         cost = nbytes if array.sharding else nbytes + OBJECT_COST_BYTES
         shares = chunk_count * cost // (LEAST_RAW_SHARE_BYTES if array.chain.raw else LEAST_SHARE_BYTES)
         # Python objects and strings cannot be made without the GIL.
         alone = shares < 2 or array.dtype.hasobject
         self.threads = 1 if alone else min(pool.thread_count(settings), shares)
-        self.per_batch = min(
-            max((RAW_SLAB_BYTES if array.chain.raw else BATCH_BYTES) // nbytes, 1), MOST_CHUNKS_IN_BATCH
-        )
-        if self.threads > 1:
-            # Two batches a thread even out the load, if they are long enough to pay for their planning.
-            batches = self.threads * (2 if 4 * chunk_count * cost > self.threads * BATCH_BYTES else 1)
-            self.per_batch = min(self.per_batch, -(-chunk_count // batches))
+        most = (RAW_SLAB_BYTES if array.chain.raw else BATCH_BYTES) // nbytes
+        self.per_batch = min(max(most, 1), MOST_CHUNKS_IN_BATCH)
+        # A read of one batch shares only the decoding: a plan for each thread would cost more than it gains.
+        fits = reading and chunk_count <= self.per_batch and not (array.chain.raw or array.store.remote)
+        self.threads_in_batch = self.threads if fits else 1
+        if self.threads > self.threads_in_batch:
+            # Two batches a thread even out the load.
+            self.per_batch = min(self.per_batch, -(-chunk_count // (2 * self.threads)))
         self.width = self.threads
         if array.store.remote:
             held = min(array.object_nbytes, WHOLE_SHARD_BYTES, chunk_count * nbytes)
