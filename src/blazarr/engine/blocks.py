@@ -165,6 +165,10 @@ class Layout:
         """For each cell of the block, whether it is the fill value bit for bit."""
         if self.dtype.hasobject:
             return cast(list[bool], (block == self.fill).reshape(len(block), -1).all(axis=1).tolist())
+        # As a rule every cell differs in its first item.
+        data, first = bytes_of(block), self.fill.tobytes()
+        if all(data[at : at + len(first)] != first for at in range(0, len(data), len(data) // len(block))):
+            return [False] * len(block)
         word = np.dtype(f"u{math.gcd(self.dtype.itemsize, 8)}")
         pattern = self.fill.reshape(1).view(word)
         items = block.reshape(-1).view(word).reshape(len(block), -1, len(pattern))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -29,12 +30,15 @@ class ShardWriter:
     def __init__(self, array: StoredArray, writer: Writer) -> None:
         assert array.sharding is not None
         self._array, self._sharding, self.writer = array, array.sharding, writer
-        self._index = np.full((int(np.prod(array.sharding.counts)), 2), -1, np.int64)
         self._end = head_length(array)
+        # The entries of the index so far.
+        self._slots: list[int] = []
+        self._offsets: list[int] = []
+        self._lengths: list[int] = []
 
     @property
     def is_empty(self) -> bool:
-        return bool((self._index[:, 0] < 0).all())
+        return not self._slots
 
     def keep(self, old: ShardChunks, replaced: Iterable[Region]) -> None:
         """Pass along, still encoded, the old chunks that the regions do not touch."""
@@ -45,8 +49,7 @@ class ShardWriter:
         slots = np.flatnonzero(kept)
         offsets, lengths = old.index[slots].T.tolist()
         stretches, positions = merge_ranges(offsets, lengths, 0, sys.maxsize)
-        self._index[slots, 0] = np.add(positions, self._end)
-        self._index[slots, 1] = lengths
+        self._enter(slots.tolist(), [self._end + position for position in positions], lengths)
         step = tuning.REMOTE_SLAB_BYTES if old.remote else tuning.SLAB_BYTES
         with Scratch() as scratch:
             room = scratch.take(step)
@@ -94,7 +97,7 @@ class ShardWriter:
             lengths = list(map(len, stored))
             *offsets, end = itertools.accumulate(lengths, initial=self._end)
             self.writer.append(stored)
-            self._index.T[:, slots] = offsets, lengths
+            self._enter(slots, offsets, lengths)
             self._end = end
 
     def append_pieces(self, slot: int, pieces: Iterable[Buffer]) -> None:
@@ -102,10 +105,17 @@ class ShardWriter:
         for piece in pieces:
             self.writer.append([piece])
             self._end += len(piece)
-        self._index[slot] = start, self._end - start
+        self._enter([slot], [start], [self._end - start])
+
+    def _enter(self, slots: list[int], offsets: list[int], lengths: list[int]) -> None:
+        self._slots += slots
+        self._offsets += offsets
+        self._lengths += lengths
 
     def commit(self) -> None:
-        index = self._sharding.encode_index(self._index)
+        entries = np.full((math.prod(self._sharding.counts), 2), -1, np.int64)
+        entries.T[:, self._slots] = self._offsets, self._lengths
+        index = self._sharding.encode_index(entries)
         if self._sharding.index_at_start:
             self.writer.commit(index)
         else:

@@ -23,7 +23,6 @@ import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 
 from blazarr.config import Settings
 from blazarr.errors import StorageError
@@ -104,6 +103,8 @@ def is_held(partial: str) -> bool:
 class FileWriter(Writer):
     """Steps 5 and 6. The lock is taken at the first call that needs it."""
 
+    _reserves: bool | None = None
+
     def __init__(self, path: str, settings: Settings, head: int) -> None:
         self._fd = -1
         self._path, self._settings, self._head = path, settings, head
@@ -157,16 +158,18 @@ class FileWriter(Writer):
         self.lock()
         return open_file(self._path)
 
-    @cached_property
-    def _reserves(self) -> bool:
-        # Not over an old object: ext4 flushes a file that replaces another, unless its blocks are reserved.
-        return ext4.holds(self._fd) and not os.path.lexists(self._path)
+    def _reserve(self, length: int) -> None:
+        if self._reserves is None:
+            # Not over an old object: ext4 flushes a file that replaces another, unless it has its blocks.
+            self._reserves = ext4.holds(self._fd) and not os.path.lexists(self._path)
+        if self._reserves:
+            ext4.reserve(self._fd, os.lseek(self._fd, 0, os.SEEK_CUR), length)
 
     def append(self, buffers: Sequence[Buffer]) -> None:
         fd = self.lock()
         try:
-            if (length := sum(map(len, buffers))) >= ext4.LEAST_BYTES and self._reserves:
-                ext4.reserve(fd, os.lseek(fd, 0, os.SEEK_CUR), length)
+            if (length := sum(map(len, buffers))) >= ext4.LEAST_BYTES:
+                self._reserve(length)
             files.write(fd, buffers)
         except OSError as error:
             if error.errno is not None:
