@@ -231,10 +231,13 @@ class Blosc(ByteCodec):
         return out
 
     def decode_one(self, data: Buffer, out: memoryview, verify: bool) -> None:
-        size = _parse_header(data, len(data)).size
-        if size != self.size:
-            raise wrong_size(size, self.size)
-        _decompress(data, out)
+        header = _parse_header(data, len(data))
+        if header.size != self.size:
+            raise wrong_size(header.size, self.size)
+        if header.flags & _STORED:
+            copy_into(out, memoryview(data)[_HEADER.size : header.stored_size])
+        else:
+            _decompress(data, out)
 
     def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
         if not (self.size <= _SMALL and len(encoded) > 3 and self._decode_joined(encoded, out)):
