@@ -76,13 +76,25 @@ class Region:
         for parts in itertools.product(*[part.by_coverage(edges) for part in self.parts]):
             yield Region(parts, self.array)
 
-    def boxes(self, edges: Edges, most: int) -> Iterator[Region]:
-        """Regions of at most `most` cells each, long in the last axes and made as they are needed."""
+    def boxes(self, edges: Edges, most: int, *, compact: bool = False) -> Iterator[Region]:
+        """Regions of at most `most` cells each, long in the last axes and made as they are needed.
+
+        `compact` ones are long only in the very last, so that they lie together in Morton order too.
+        """
         pieces: list[Iterable[Part]] = []
+        counts = [part.cell_count(edges) for part in self.parts]
         whole = True
-        for part in reversed(self.parts):
-            count = part.cell_count(edges)
-            if count <= most:
+        compact = compact and math.prod(counts) > 4 * most
+        for place in reversed(range(len(counts))):
+            part, count = self.parts[place], counts[place]
+            shared = (
+                compact and max(counts[place + 1 :], default=1) > 1 and max(counts[:place], default=1) > 1
+            )
+            side = 1 << most.bit_length() // 2
+            if shared and side < count:
+                pieces.append(part.split(edges, side))
+                most, whole = most // side, False
+            elif count <= most:
                 pieces.append((part,))
                 most //= count
             else:
@@ -101,7 +113,7 @@ class Region:
 def split(regions: Sequence[Region], edges: Edges, most: int) -> Iterator[list[Region]]:
     """Batches that touch about `most` cells each. No cell is in two batches, however the regions overlap."""
     if len(regions) == 1:
-        for box in regions[0].boxes(edges, most):
+        for box in regions[0].boxes(edges, most, compact=True):
             yield [box]
         return
     tile, capacity = _tile(regions, edges, most)
