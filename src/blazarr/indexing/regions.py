@@ -73,7 +73,8 @@ class Region:
 
     def by_coverage(self, edges: Edges) -> Iterator[Region]:
         """The interior, whose cells are filled, apart from the faces, edges and corners."""
-        for parts in itertools.product(*[part.by_coverage(edges) for part in self.parts]):
+        pieces: list[Sequence[Part]] = [part.by_coverage(edges) for part in self.parts]
+        for parts in itertools.product(*pieces):
             yield Region(parts, self.array)
 
     def boxes(self, edges: Edges, most: int, *, compact: bool = False) -> Iterator[Region]:
