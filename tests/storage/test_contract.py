@@ -157,6 +157,15 @@ def test_a_reader_never_mixes_versions(subject):
         assert version is None or reader.version != version
 
 
+def test_a_remembered_version_reads_any_range(subject):
+    subject.put(KEY, DATA)
+    with subject.store.open(KEY) as first:
+        first.read_all()
+        version = first.version
+    with subject.store.open(KEY, version) as reader:
+        assert reader.read(900, 1000) == DATA[900:1000]
+
+
 def test_threads_share_a_reader(subject):
     subject.put(KEY, DATA)
     with subject.store.open(KEY) as reader, ThreadPoolExecutor(4) as pool:

@@ -216,12 +216,9 @@ class _HTTPReader(RemoteReader):
             return self._receive_range(response, asked, out)
         if status in (404, 410) or (status == 403 and self._store._forbidden_as_missing):
             raise self._absent()
-        if status == 416 and asked[0] >= 0:
-            size = re.fullmatch(r"bytes \*/(\d+)", response.headers.get("Content-Range", ""))
-            if self.stamp is not None and size and int(size[1]) != self.size:
-                raise self._absent()
-            if self.stamp is None and 0 < asked[0] >= self.size:
-                return b""
+        if status == 416 and self.stamp is None and 0 < asked[0] >= self.size:
+            return b""
+        # Otherwise the object has changed, or the range was taken from its encoding: all of it tells which.
         if status in (400, 416, 501) and asked != WHOLE:
             raise _OtherWay
         answer = remote.scrub(f"the server answered {status} {response.reason}")
