@@ -10,6 +10,7 @@ import numcodecs
 import numpy as np
 import pytest
 
+from blazarr.codecs import blosc
 from blazarr.codecs.base import DecodeError
 from blazarr.errors import MetadataValidationError
 from tests.support.chains import MIB, chain_of, decode, encode, flip, noise, skippable_frame, zstd_frame
@@ -135,8 +136,8 @@ def test_sizes_that_add_up_are_still_wrong():
 def test_small_blosc_chunks_decode_in_one_call(cname, shuffle, size, monkeypatch):
     values = noise((8, size), "<u4") // 20
     encoded = [numcodecs.Blosc(cname, 5, shuffle).encode(chunk) for chunk in values]
-    calls, decompress = [], numcodecs.blosc.decompress
-    monkeypatch.setattr(numcodecs.blosc, "decompress", lambda *args: calls.append(decompress(*args)))
+    calls, decompress = [], blosc._decompress
+    monkeypatch.setattr(blosc, "_decompress", lambda *args: calls.append(decompress(*args)))
     chain = chain_of(["bytes", "blosc"], (size,), "<u4")
     np.testing.assert_array_equal(chain.decode_values(encoded, True), values)
     assert len(calls) == 1 or any(data[2] & 2 for data in encoded)
@@ -193,8 +194,8 @@ from blazarr.codecs.chain import build_chain
 loaded = lambda: sorted({"numcodecs", "zstandard", "deflate", "google_crc32c"} & set(sys.modules))
 print(loaded())
 dtype = np.dtype("u1")
-build_chain(blazarr.codecs.specs.to_specs(["bytes", "zstd"], dtype), (1 << 20,), dtype, 0, "")
+build_chain(blazarr.codecs.specs.to_specs(["bytes", "gzip"], dtype), (1 << 20,), dtype, 0, "")
 print(loaded())
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert output.splitlines() == ["[]", "['zstandard']"]
+    assert output.splitlines() == ["[]", "['deflate']"]

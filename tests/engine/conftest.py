@@ -10,8 +10,7 @@ ROUTES = {
         "RAW_SLAB_BYTES": 256,
         "LEAST_SHARE_BYTES": 1,
         "LEAST_RAW_SHARE_BYTES": 1,
-        "DIRECT_RAW_BYTES": 1,
-        "GAP_BYTES": 0,
+        "OPEN_SHARDS": 24,
     },
     "slabs": {
         "BATCH_BYTES": 1,

@@ -1,12 +1,14 @@
 """Every route through the engine gives what NumPy gives."""
 
+import tempfile
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blazarr
-from blazarr.storage import MemoryStore
+from blazarr.storage import LocalStore, MemoryStore
 from tests.support.layouts import keys, layouts, mesh, orthogonal_keys, random_values
 
 pytestmark = pytest.mark.usefixtures("route")
@@ -20,6 +22,14 @@ class FarStore(MemoryStore):
     removes_safely = False
 
 
+class TemporaryStore(LocalStore):
+    """Its folder lasts as long as it does."""
+
+    def __init__(self):
+        self.temporary = tempfile.TemporaryDirectory()
+        super().__init__(self.temporary.name)
+
+
 @st.composite
 def arrays(draw, **limits):
     """An empty array, and a NumPy model of it."""
@@ -31,7 +41,8 @@ def arrays(draw, **limits):
         "write_empty_chunks": draw(st.booleans()),
         "chunk_cache_bytes": draw(st.sampled_from([0, 0, 20_000])),
     }
-    array = blazarr.create_array(draw(st.sampled_from([MemoryStore, FarStore]))(), config=config, **layout)
+    store = draw(st.sampled_from([TemporaryStore, MemoryStore, FarStore]))()
+    array = blazarr.create_array(store, config=config, **layout)
     return array, np.full(layout["shape"], layout["fill_value"], layout["dtype"])
 
 

@@ -7,7 +7,7 @@ import blazarr
 from blazarr.engine import caches
 from blazarr.engine.read import Read
 from blazarr.errors import ChunkNotFoundError
-from blazarr.storage import local_writer
+from blazarr.storage import file_lock
 from tests.guarantees.helpers import before_each, in_threads, posix_only, recorded
 
 DATA = np.arange(1, 16 * 16 + 1, dtype="i4").reshape(16, 16)
@@ -124,7 +124,7 @@ def test_a_write_between_hits_and_misses_gives_no_mixture(plain, cached):
 def test_a_read_just_after_the_rename_gives_no_mixture(plain, cached):
     cached[:4, :4]
     seen = []
-    with before_each(local_writer.FileWriter, "__exit__", lambda *_: seen.append(cached[:4, :8])):
+    with before_each(file_lock, "release", lambda *_: seen.append(cached[:4, :8])):
         plain[:4, :8] = -1
     assert (seen[-1] == -1).all()
 

@@ -14,8 +14,8 @@ import pytest
 
 import blazarr
 from blazarr.engine import tuning
+from blazarr.storage import file_lock
 from blazarr.storage import files as file_calls
-from blazarr.storage import local_writer
 from tests.guarantees.helpers import (
     before_each,
     exit_code,
@@ -61,7 +61,7 @@ OPERATIONS = {
 def io_calls():
     names = ["open", "close", "lseek", "fstat", "lstat", "mkdir", "replace", "unlink", "scandir", "fsync"]
     vectors = [(file_calls, name) for name in ("pread", "preadv", "writev")]
-    return [*((os, name) for name in names), *vectors, (local_writer.fcntl, "flock")]
+    return [*((os, name) for name in names), *vectors, (file_lock.fcntl, "flock")]
 
 
 @contextlib.contextmanager
@@ -97,7 +97,7 @@ class Scene:
 
     def __init__(self, folder, layout, operation, monkeypatch):
         if layout == "portable":
-            monkeypatch.setattr(local_writer, "HAS_FLOCK", False)
+            monkeypatch.setattr(file_lock, "HAS_FLOCK", False)
         if layout == "streamed chunks":
             monkeypatch.setattr(tuning, "SLAB_BYTES", 40)
             monkeypatch.setattr(tuning, "RAW_SLAB_BYTES", 40)

@@ -11,8 +11,8 @@ import pytest
 import blazarr
 from blazarr.engine.encode import Encoder
 from blazarr.errors import StorageError
+from blazarr.storage import file_lock
 from blazarr.storage import files as file_calls
-from blazarr.storage import local_writer
 from tests.guarantees.helpers import (
     before_each,
     commits_held,
@@ -51,7 +51,7 @@ def array(request, tmp_path):
 
 
 def use_portable_route(monkeypatch):
-    monkeypatch.setattr(local_writer, "HAS_FLOCK", False)
+    monkeypatch.setattr(file_lock, "HAS_FLOCK", False)
     for name in ("pread", "preadv", "writev"):
         monkeypatch.setattr(file_calls, name, getattr(file_calls, f"portable_{name}"))
 
@@ -239,7 +239,7 @@ def test_a_filesystem_without_locks_says_so_and_the_setting_goes_on(tmp_path):
         raise OSError(errno.ENOLCK, "No locks available")
 
     array = blazarr.create_array(tmp_path, dtype="u4", **ONE_OBJECT["shard"])
-    with before_each(local_writer.fcntl, "flock", refuse):
+    with before_each(file_lock.fcntl, "flock", refuse):
         with pytest.raises(StorageError, match="no file locks.*'file_locks'"):
             array[0] = 1
         assert files(tmp_path) == ["zarr.json"]

@@ -1,6 +1,6 @@
 import pytest
 
-from blazarr.storage import files, local_writer, remote
+from blazarr.storage import file_lock, files, remote
 from tests.support.s3 import s3, s3_proxy  # noqa: F401
 
 
@@ -12,7 +12,7 @@ def short_pauses(monkeypatch):
 @pytest.fixture
 def portable(monkeypatch):
     """As on a system without flock or the positional and vector calls."""
-    monkeypatch.setattr(local_writer, "HAS_FLOCK", False)
-    monkeypatch.setattr(local_writer, "fcntl", None)
+    monkeypatch.setattr(file_lock, "HAS_FLOCK", False)
+    monkeypatch.setattr(file_lock, "fcntl", None)
     for name in ("pread", "preadv", "writev"):
         monkeypatch.setattr(files, name, getattr(files, f"portable_{name}"))

@@ -43,7 +43,7 @@ def test_a_relative_root_survives_chdir(tmp_path, monkeypatch):
 
 def test_folders_and_paths_through_files_are_absent(store):
     store.put("a/b", [b"1"], SETTINGS)
-    assert store.get_many(["a", "a/b/zarr.json"]) == [None, None]
+    assert store.get_many(["a", "a/b/zarr.json"])[0] == [None, None]
     with pytest.raises(Missing):
         store.open("a/b/c")
 
@@ -195,7 +195,7 @@ def test_short_reads_and_writes_and_many_buffers(store, monkeypatch):
 
 
 def test_more_than_one_call_can_take(store, monkeypatch):
-    monkeypatch.setattr(files, "_CALL_BYTES", 1000)
+    monkeypatch.setattr(files, "CALL_BYTES", 1000)
     data = bytes(range(256)) * 20
     store.put("k", [data, *[b"x"] * 3000], SETTINGS)
     out = memoryview(bytearray(len(data)))

@@ -3,6 +3,7 @@
 import numpy as np
 import zstandard
 
+from blazarr.codecs.base import Source
 from blazarr.codecs.chain import build_chain
 from blazarr.format import CodecSpec
 
@@ -43,11 +44,15 @@ def flip(data, position, mask=0x40):
     return bytes(changed)
 
 
-class MemorySource:
+class MemorySource(Source):
     """Records the ranges that a window reads."""
 
     def __init__(self, data, request_bytes=64 * KIB):
-        self.data, self.size, self.request_bytes, self.reads = data, len(data), request_bytes, []
+        self.data, self.request_bytes, self.reads = data, request_bytes, []
+
+    @property
+    def size(self):
+        return len(self.data)
 
     def read(self, start, stop):
         assert 0 <= start <= stop <= self.size

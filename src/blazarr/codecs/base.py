@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,7 @@ _UINT8 = np.dtype(np.uint8)
 
 
 class Adjacent(list[Any]):
-    """Buffers that lie end to end in `whole`, so that joining them takes no copy."""
+    """Buffers that lie end to end in `whole`, so that joining them takes no copy. None takes no room."""
 
     def __init__(self, buffers: Iterable[Any], whole: Buffer) -> None:
         super().__init__(buffers)
@@ -34,8 +34,10 @@ class Adjacent(list[Any]):
         found = super().__getitem__(key)
         if type(key) is not slice or key.step is not None:
             return found
-        start = sum(map(len, super().__getitem__(slice(key.start or 0))))
-        return Adjacent(found, memoryview(self.whole)[start : start + sum(map(len, found))])
+        if len(found) == len(self):
+            return self
+        start = sum(map(len, filter(None, super().__getitem__(slice(key.start or 0)))))
+        return Adjacent(found, memoryview(self.whole)[start : start + sum(map(len, filter(None, found)))])
 
 
 def joined(buffers: Sequence[Buffer]) -> Buffer:
@@ -59,17 +61,25 @@ class Payload(NamedTuple):
     shape: tuple[int, ...] = (-1,)
 
 
-class Source(Protocol):
+class Source:
     """One encoded chunk, read by range."""
 
-    @property
-    def size(self) -> int: ...
+    __slots__ = ()
+
+    request_bytes: int  # how much to read at once when streaming
 
     @property
-    def request_bytes(self) -> int:
-        """How much to read at once when streaming."""
+    def size(self) -> int:
+        raise NotImplementedError
 
-    def read(self, start: int, stop: int) -> Buffer: ...
+    def read(self, start: int, stop: int) -> Buffer:
+        raise NotImplementedError
+
+    def read_into(self, start: int, out: memoryview) -> None:
+        data = self.read(start, start + len(out))
+        if len(data) != len(out):
+            raise cut_short()
+        copy_into(out, data)
 
 
 class Window:
@@ -228,12 +238,18 @@ def wrong_size(found: int, expected: int) -> DecodeError:
     return DecodeError(f"it decodes to {found} bytes instead of {expected}")
 
 
+def cut_short() -> DecodeError:
+    return DecodeError("it was cut short while being read")
+
+
 def too_long(limit: int) -> DecodeError:
     return DecodeError(f"it decodes to more than the {limit} bytes that the chunk may hold")
 
 
 def as_decode_error(error: Exception, position: int = 0) -> DecodeError:
-    """Codec libraries report damage with exceptions of every kind."""
+    """Codec libraries report damage with exceptions of every kind. Want of memory is not damage."""
+    if isinstance(error, MemoryError):
+        raise error
     return DecodeError(str(error) or type(error).__name__, position)
 
 

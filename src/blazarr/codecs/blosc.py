@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import itertools
 import struct
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ from blazarr.codecs.base import (
     copy_into,
     empty,
     integer,
+    joined,
     map_ahead,
     regroup,
     too_long,
@@ -33,6 +36,8 @@ from blazarr.codecs.base import (
 blosc.use_threads = False
 
 _HEADER = struct.Struct("<BBBBIII")
+# The header less its last word; that word, the stored size; and the offset of the first block.
+_LEAD = struct.Struct("<12sII")
 _STORED, _UNSPLIT = 0x02, 0x10
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 _SMALL = 64 * KIB  # up to this size, the chunks of a batch go through the library in one call
@@ -85,7 +90,32 @@ def _table(data: Buffer, header: _Header) -> tuple[int, ...]:
     return struct.unpack_from(f"<{header.blocks}I", data, _HEADER.size)
 
 
+def _find_c_decompress() -> Callable[..., int] | None:
+    """Blosc's own function, where numcodecs exports it. Its wrapper holds the GIL three times as long."""
+    try:
+        function = ctypes.CDLL(blosc.__file__).blosc_decompress_ctx
+    except (OSError, AttributeError):
+        return None
+    function.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    return function
+
+
+_c_decompress = _find_c_decompress()
+
+
+def _address(data: Buffer) -> int:
+    """Where the bytes are, for as long as the caller holds `data`."""
+    if memoryview(data).readonly:
+        return int(np.frombuffer(data, np.uint8).ctypes.data)
+    return ctypes.addressof(ctypes.c_char.from_buffer(data))
+
+
 def _decompress(data: Buffer, out: memoryview) -> None:
+    """`data` has a sound header, which declares as many bytes as `out` has."""
+    if _c_decompress is not None and len(out):
+        if (result := _c_decompress(_address(data), _address(out), len(out), 1)) != len(out):
+            raise DecodeError(f"error during blosc decompression: {result}")
+        return
     try:
         blosc.decompress(data, out)
     except (RuntimeError, ValueError) as error:
@@ -122,8 +152,7 @@ class _Window(Window):
             block, skip = divmod(position, blocksize)
             if self._header.flags & _STORED:
                 end = min(stop, position + step)
-                data = self._source.read(_HEADER.size + position, _HEADER.size + end)
-                copy_into(out[position - start : end - start], data)
+                self._source.read_into(_HEADER.size + position, out[position - start : end - start])
             elif skip or stop < min(position + blocksize, size):
                 end = min(stop, position - skip + blocksize)
                 copy_into(
@@ -149,7 +178,10 @@ class _Window(Window):
         starts = self._starts[first:stop]
         low, high = min(starts), self._edges[bisect_right(self._edges, max(starts))]
         lead = self._header.pack(len(out), [start - low for start in starts], high - low)
-        _decompress(b"".join((lead, self._source.read(low, high))), out)
+        data = empty(len(lead) + high - low)
+        data[: len(lead)] = lead
+        self._source.read_into(low, data[len(lead) :])
+        _decompress(data, out)
         self._unseen.difference_update(range(first, stop))
 
     def finish(self, whole: bool) -> None:
@@ -240,31 +272,37 @@ class Blosc(ByteCodec):
             _decompress(data, out)
 
     def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
-        if not (self.size <= _SMALL and len(encoded) > 3 and self._decode_joined(encoded, out)):
+        if not (len(encoded) > 1 and self._decode_alike(encoded, out)):
             super().decode_batch(encoded, out, verify)
 
-    def _decode_joined(self, encoded: Sequence[Buffer], out: memoryview) -> bool:
-        """Decode one-block chunks as the blocks of one. False if they differ or are damaged."""
-        count, lengths = len(encoded), np.array(list(map(len, encoded)))
-        heads = b"".join([data[:20] for data in encoded])
-        if len(heads) != 20 * count:
-            return False
-        words = np.frombuffer(heads, "<u4").reshape(count, 5)
+    def _decode_alike(self, encoded: Sequence[Buffer], out: memoryview) -> bool:
+        """Check each kind of header once. False if anything is unusual: the plain route then says what."""
+        size, count = self.size, len(encoded)
         try:
-            header = _parse_header(heads, len(encoded[0]))
-            if header.flags & _STORED or not header.size == header.blocksize == self.size:
+            kinds, stored_sizes, starts = zip(*map(_LEAD.unpack_from, encoded), strict=True)
+            if stored_sizes != tuple(map(len, encoded)):
                 return False
-            # The fourth word is the stored size, and the fifth the only block's offset.
-            if (words != words[0]).sum() != (words[:, 3] != words[0, 3]).sum() or words[0, 4] != 20:
+            # Of a kind, only the shortest can have too little room for its table.
+            by_length = sorted(range(count), key=stored_sizes.__getitem__, reverse=True)
+            shortest = dict(zip(map(kinds.__getitem__, by_length), by_length, strict=True))
+            headers = {kind: _parse_header(encoded[at], stored_sizes[at]) for kind, at in shortest.items()}
+            if any(header.size != size for header in headers.values()):
                 return False
-            if (words[:, 3] != lengths).any():
-                return False
-            ends = lengths.cumsum()
-            lead = header.pack(len(out), (ends - lengths + 20).tolist(), int(ends[-1]))
-            _decompress(b"".join([lead, *encoded]), out)
-        except DecodeError:
+            header = headers[kinds[0]]
+            alike = len(headers) == 1 and not header.flags & _STORED and set(starts) == {_LEAD.size}
+            if alike and header.blocksize == size <= _SMALL:  # as the blocks of one chunk
+                *places, total = itertools.accumulate(stored_sizes, initial=_LEAD.size)
+                lead = header.pack(len(out), places, total - _LEAD.size)
+                _decompress(b"".join((lead, joined(encoded))), out)
+                return True
+        except (DecodeError, struct.error):
             return False
-        return True
+        if _c_decompress is None or len(out) != count * size:
+            return False
+        whole, target = joined(encoded), _address(out)
+        sources = itertools.accumulate(stored_sizes, initial=_address(whole))
+        targets, sizes = range(target, target + count * size, size), itertools.repeat(size)
+        return set(map(_c_decompress, sources, targets, sizes, itertools.repeat(1))) == {size}
 
     def window(self, source: Source, verify: bool) -> Window:
         return _Window(source, self.size)

@@ -14,7 +14,6 @@ from blazarr.codecs.base import (
     Payload,
     Source,
     Window,
-    copy_into,
     wrong_size,
 )
 
@@ -26,15 +25,19 @@ def _check(computed: int, trailer: Buffer) -> None:
         raise DecodeError(f"the crc32c checksum is {computed:08x}, but {stored:08x} is stored")
 
 
-class _CheckedSource:
+class _CheckedSource(Source):
     """A source less its checksum, which is computed as the bytes pass."""
 
     def __init__(self, source: Source, verify: bool) -> None:
         if source.size < 4:
             raise DecodeError(_TOO_SHORT)
-        self.size, self.request_bytes = source.size - 4, source.request_bytes
+        self.request_bytes = source.request_bytes
         self._source, self._verify = source, verify
         self._crc, self._summed, self._trailer = 0, 0, b""
+
+    @property
+    def size(self) -> int:
+        return self._source.size - 4
 
     def read(self, start: int, stop: int) -> Buffer:
         if not self._verify or stop <= self._summed:
@@ -80,8 +83,7 @@ class _RawWindow(Window):
     def read_into(self, start: int, out: memoryview) -> None:
         step = self._source.request_bytes
         for at in range(0, len(out), step):
-            part = out[at : at + step]
-            copy_into(part, self._source.read(start + at, start + at + len(part)))
+            self._source.read_into(start + at, out[at : at + step])
 
 
 class Crc32c(ByteCodec):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,7 @@ from blazarr.codecs.base import (
     Window,
     gather,
     integer,
+    joined,
     map_ahead,
     regroup,
     stream_threads,
@@ -35,6 +37,10 @@ except ImportError:  # it has no wheels for some processors
     _streaming = zlib  # type: ignore[misc,unused-ignore]
 
 _StreamError: Any = _streaming.error
+# Decodes any number of gzip members without taking the GIL between them.
+_MemberReader: Any = getattr(_streaming, "_GzipReader", None)
+_SMALL = 128 * KIB
+_LAST_WORD = operator.itemgetter(slice(-4, None))
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_HEADER, _ZLIB_HEADER = _GZIP_MAGIC + b"\x08\0\0\0\0\0\0\xff", b"\x78\x9c"
 _LAST_BLOCK = b"\x03\x00"
@@ -92,6 +98,7 @@ class Deflate(ByteCodec):
             deflate.gzip_decompress if gzip else deflate.zlib_decompress
         )
         self.windowed = self.size > 4 * MIB
+        self._joins = gzip and payload.exact and self.size <= _SMALL and _MemberReader is not None
         # ISA-L's level 2 packs as tightly as zlib's 1. Above that only zlib streams, at a third of
         # libdeflate's speed, which is worth paying only when much memory is at stake.
         fast = self._level == 1 and _streaming is not zlib
@@ -138,6 +145,20 @@ class Deflate(ByteCodec):
             except (deflate.DeflateError, ValueError):
                 pass  # libdeflate gives no cause, and stops after the first member
         return gather(lambda: _inflate(iter([data]), self._gzip), self.size)
+
+    def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
+        if not (self._joins and len(encoded) > 1 and self._decode_joined(encoded, out)):
+            super().decode_batch(encoded, out, verify)
+
+    def _decode_joined(self, encoded: Sequence[Buffer], out: memoryview) -> bool:
+        """Decode all as the members of one stream. False if anything is unusual."""
+        if set(map(bytes, map(_LAST_WORD, encoded))) != {self.size.to_bytes(4, "little")}:
+            return False
+        try:
+            reader = _MemberReader(joined(encoded))
+            return bool(reader.readinto(out) == len(out) and not reader.read(1))
+        except (OSError, EOFError, _StreamError):
+            return False
 
     def window(self, source: Source, verify: bool) -> Window:
         return _Window(source, self.size, verify, self._gzip)

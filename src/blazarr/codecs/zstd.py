@@ -34,7 +34,7 @@ _LONGEST_HEADER = 18
 _FRAME_START, _TWO_WORDS, _BLOCK = struct.Struct("<IB"), struct.Struct("<II"), struct.Struct("<HB")
 _TRUNCATED = "the zstd frame is cut short"
 
-# Up to this size, the chunks of a batch go through the library in one call.
+# Up to this size, the chunks of a batch are compressed by one call.
 _SMALL = 64 * KIB
 # zstd may scribble 32 bytes past a frame's end, so shorter chunks could not prove that they filled a batch.
 _TINY = 64
@@ -165,7 +165,7 @@ class Zstd(ByteCodec):
         self._idle = _compressors.setdefault((self._level, self._checksum), [])
         self.streams = payload.exact
         self.windowed = self.size > STEP
-        self._joins = payload.exact and _TINY <= self.size <= _SMALL
+        self._joins = payload.exact and self.size >= _TINY
         if self._joins:
             from numcodecs.zstd import decompress
 
@@ -235,7 +235,9 @@ class Zstd(ByteCodec):
         _keep(context, _decompressors)
 
     def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
-        if not (self._joins and len(encoded) > 1 and self._decode_joined(encoded, out)):
+        # The call sets up a context of its own, which one small chunk does not pay for.
+        joins = self._joins and (len(encoded) > 1 or self.size > _SMALL)
+        if not (joins and self._decode_joined(encoded, out)):
             super().decode_batch(encoded, out, verify)
 
     def _decode_joined(self, encoded: Sequence[Buffer], out: memoryview) -> bool:

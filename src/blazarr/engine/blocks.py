@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from blazarr.codecs.base import bytes_of
 from blazarr.engine.copying import SMALL_COPY_BYTES, assign
 from blazarr.engine.scratch import Scratch
 from blazarr.indexing import Edges, Points, Region, Span
@@ -17,11 +18,6 @@ from blazarr.indexing import Edges, Points, Region, Span
 Block: TypeAlias = NDArray[Any]
 
 _SCAN_ITEMS = 1 << 16
-
-
-def bytes_of(array: NDArray[Any]) -> memoryview:
-    """The memory of a C-contiguous array."""
-    return array.reshape(-1).view(np.uint8).data
 
 
 class _Scattered(NamedTuple):

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
-from blazarr.codecs.base import DecodeError
+from blazarr.codecs.base import Adjacent, DecodeError, bytes_of, copy_into
 from blazarr.config import Settings
-from blazarr.engine import pool, tuning
-from blazarr.engine.blocks import Block, bytes_of
+from blazarr.engine import pool
+from blazarr.engine.blocks import Block
 from blazarr.engine.scratch import Scratch
-from blazarr.engine.sources import ChunkSource
+from blazarr.engine.sources import ChunkSource, open_window, wrong_length
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
-from blazarr.storage.base import Missing
+from blazarr.storage.base import Buffer, Missing
 
 
 def decode_chunks(
@@ -25,21 +26,23 @@ def decode_chunks(
     settings: Settings,
     threads: int = 1,
 ) -> list[int]:
-    """Decode each chunk into its place in the block. Return the places of the absent, left as they were."""
-    chain = array.chain
-    if chain.raw and chain.nbytes >= tuning.DIRECT_RAW_BYTES and source.opens and not source.remote:
+    """Decode each chunk into its place in the block. Return the places of the absent, which are undefined."""
+    if array.chain.raw and not source.remote:
         return _read_raw(array, source, chunks, bytes_of(block))
     with Scratch() as scratch:
         encoded = source.fetch(chunks, scratch)
-        absent = [place for place, data in enumerate(encoded) if data is None]
+        absent = _absent(encoded)
 
         def decode(run: slice) -> None:
             present: Any = encoded[run]
             try:
-                chain.decode_into(present, block[run], settings.validate_checksums)
+                array.chain.decode_into(present, block[run], settings.validate_checksums)
             except DecodeError as cause:
                 raise array.damaged(chunks[run][cause.position], cause) from None
 
+        if threads == 1 and not absent:
+            decode(slice(None))
+            return absent
         # The caller starts first and takes a little more, so that it need not sleep at the end.
         share = -(-((len(chunks) - len(absent)) * 11 // 10) // threads) or 1
         runs = (
@@ -51,18 +54,56 @@ def decode_chunks(
     return absent
 
 
+def _absent(encoded: Sequence[Buffer | None]) -> list[int]:
+    return list(itertools.compress(itertools.count(), map(operator.is_, encoded, itertools.repeat(None))))
+
+
 def _read_raw(array: StoredArray, source: ChunkSource, chunks: Sequence[Edges], out: memoryview) -> list[int]:
-    nbytes, absent = array.chain.nbytes, []
-    for place, chunk in enumerate(chunks):
+    """Chunks are fetched end to end into `out` itself, which as a rule is where they belong."""
+    nbytes = array.chain.nbytes
+    with Scratch(out) as scratch:
+        found: Any = source.fetch(chunks, scratch)
+        absent = _absent(found)
+        in_out = isinstance(found, Adjacent) and memoryview(found.whole).obj is out.obj
+        if in_out and not absent and set(map(len, found)) == {nbytes}:
+            return absent
+        for chunk, data in zip(chunks, found, strict=True):
+            if data is not None and len(data) != nbytes:
+                raise array.damaged(chunk, wrong_length(len(data), nbytes))
+        # From the back, so that none lands on one that has yet to move.
+        for place, data in reversed(list(enumerate(found))):
+            if data is not None:
+                copy_into(out[place * nbytes : (place + 1) * nbytes], data)
+    return absent
+
+
+def decode_stretches(
+    array: StoredArray,
+    source: ChunkSource,
+    chunks: Sequence[Edges],
+    reaches: Sequence[tuple[int, int]],
+    block: Block,
+    settings: Settings,
+    threads: int,
+) -> list[int]:
+    """Like `decode_chunks`, but of each chunk only from one element to another, given by their offsets."""
+    out, nbytes, absent = bytes_of(block), array.chain.nbytes, []
+
+    def decode(place: int) -> None:
+        chunk, (first, last) = chunks[place], reaches[place]
         try:
             encoded = source.open(chunk)
         except Missing:
             absent.append(place)
-            continue
+            return
         try:
-            encoded.read_raw(0, out[place * nbytes : (place + 1) * nbytes], nbytes)
+            window = open_window(array, encoded, settings)
+            window.read_into(first, out[place * nbytes + first : place * nbytes + last + block.itemsize])
+            window.finish(not first and last == array.last_inside(chunk))
         except DecodeError as cause:
             raise array.damaged(chunk, cause) from None
         finally:
             encoded.close()
-    return absent
+
+    pool.run(range(len(chunks)), decode, threads)
+    return sorted(absent)

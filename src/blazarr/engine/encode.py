@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from blazarr.codecs.base import DecodeError
+from blazarr.codecs.base import DecodeError, bytes_of
 from blazarr.config import Settings
 from blazarr.engine import pool, tuning
-from blazarr.engine.blocks import Block, bytes_of
+from blazarr.engine.blocks import Block
 from blazarr.engine.decode import decode_chunks
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, open_window

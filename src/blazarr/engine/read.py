@@ -10,11 +10,11 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from blazarr.codecs.base import DecodeError, Window
+from blazarr.codecs.base import DecodeError, Window, bytes_of
 from blazarr.config import Settings
 from blazarr.engine import pool, tuning
-from blazarr.engine.blocks import Block, Layout, bytes_of
-from blazarr.engine.decode import decode_chunks
+from blazarr.engine.blocks import Block, Layout
+from blazarr.engine.decode import decode_chunks, decode_stretches
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory, remembered_index
 from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_window
@@ -46,18 +46,24 @@ class Read:
             self._read_chunks(LooseChunks(self.array), self.regions, abandon=True)
             return
         most = 1
-        if not self.array.store.remote and not any(map(self._skips_enough, self.regions)):
+        if not self.array.store.remote and self.effort.per_batch > 1:
             shards = sum([region.cell_count(self.array.object_shape) for region in self.regions])
-            most = max(min(self.effort.per_batch * shards // self.chunk_count, shards), 1)
+            fitting = self.effort.per_batch * shards // self.chunk_count
+            most = max(min(fitting, shards, tuning.OPEN_SHARDS // (2 * self.effort.threads)), 1)
         task = self._read_shard if most == 1 else self._read_shards
         pool.run(split(self.regions, self.array.object_shape, most), task, self.effort.width, abandon=True)
 
     def _read_shards(self, regions: list[Region]) -> None:
-        """As one batch, unless these shards have far more than their share of the chunks."""
-        if sum([region.cell_count(self.edges) for region in regions]) <= 3 * self.effort.per_batch:
-            self._read_block(SeveralShards(self.array, self.settings), regions)
-        else:
-            pool.run(split(regions, self.array.object_shape, 1), self._read_shard, self.effort.width)
+        edges = self.array.object_shape
+        with (
+            contextlib.suppress(Conflict),
+            contextlib.closing(SeveralShards(self.array, self.settings)) as shards,
+        ):
+            shards.load({cell for region in regions for cell in region.cells(edges)})
+            if sum([region.cell_count(self.edges) for region in regions]) <= 2 * self.effort.per_batch:
+                return self._read_batch(shards, regions)
+            return self._read_chunks(shards, regions)  # these shards have far more than their share
+        return pool.run(split(regions, edges, 1), self._read_shard, 1)
 
     def _read_shard(self, regions: list[Region]) -> None:
         array, settings, store = self.array, self.settings, self.array.store
@@ -105,7 +111,7 @@ class Read:
     def _read_request(self, source: ChunkSource, regions: list[Region]) -> None:
         chunks = self._chunks(regions)
         large = self.layout.nbytes > tuning.REQUEST_BYTES
-        if len(chunks) == 1 and (large or self.array.chain.raw) and self._in_slabs(regions, large):
+        if len(chunks) == 1 and self._in_parts and (large or (self.array.chain.raw and self._skips(regions))):
             for _ in range(_TRIES_IN_PARTS):
                 try:
                     return self._read_slabs(source, regions)
@@ -117,11 +123,9 @@ class Read:
             return self._read_chunks(held, regions)
 
     def _read_batch(self, source: ChunkSource, regions: list[Region]) -> None:
-        large = self.layout.nbytes > tuning.LARGE_CHUNK_BYTES
         with self.computing:
-            if self._in_slabs(regions, large):
-                read = functools.partial(self._read_slabs, source)
-                pool.run(split(regions, self.edges, 1), read, self.effort.threads_in_batch)
+            if self.layout.nbytes > tuning.LARGE_CHUNK_BYTES and self._in_parts:
+                self._read_slabs(source, regions)
             else:
                 self._read_block(source, regions)
 
@@ -131,14 +135,17 @@ class Read:
         return sorted({chunk for region in regions for chunk in region.cells(self.edges)})
 
     def _read_block(self, source: ChunkSource, regions: list[Region]) -> None:
-        """Decode whole chunks, each once, and hand out their values."""
-        layout, chunks = self.layout, self._chunks(regions)
+        """Decode each chunk once, and hand out its values."""
+        array, layout, settings, chunks = self.array, self.layout, self.settings, self._chunks(regions)
+        threads = self.effort.threads_in_batch
         with Scratch() as scratch:
             in_place = layout.block_in_place(regions[0]) if len(regions) == 1 else None
             block = layout.new_block(len(chunks), scratch) if in_place is None else in_place
-            absent = decode_chunks(
-                self.array, source, chunks, block, self.settings, self.effort.threads_in_batch
-            )
+            if in_place is None and self._skips(regions):
+                reaches = self._reaches(chunks, regions)
+                absent = decode_stretches(array, source, chunks, reaches, block, settings, threads)
+            else:
+                absent = decode_chunks(array, source, chunks, block, settings, threads)
             if len(absent) == len(chunks):
                 return self._read_absent(regions)
             if absent:
@@ -169,26 +176,41 @@ class Read:
                 for chunk in region.cells(self.edges):
                     self.observer(chunk, None)
 
-    def _in_slabs(self, regions: list[Region], large: bool) -> bool:
-        chain = self.array.chain
-        if self.observer or not (chain.raw or chain.windowed):
-            return False
-        return large or (len(regions) <= 2 and all(map(self._skips_enough, regions)))
+    @property
+    def _in_parts(self) -> bool:
+        return not self.observer and (self.array.chain.raw or self.array.chain.windowed)
+
+    def _skips(self, regions: list[Region]) -> bool:
+        return self._in_parts and len(regions) <= 2 and all(map(self._skips_enough, regions))
 
     def _skips_enough(self, region: Region) -> bool:
         """Whether much of each chunk lies before or after all that the region wants of it."""
-        layout = self.layout
-        enough = tuning.WORTH_SKIPPING_RAW_BYTES if self.array.chain.raw else tuning.WORTH_SKIPPING_BYTES
+        layout, raw = self.layout, self.array.chain.raw
+        enough = tuning.WORTH_SKIPPING_RAW_BYTES if raw else tuning.WORTH_SKIPPING_BYTES
         if layout.nbytes < enough:
             return False
         spanned = 0
         for part in region.parts:
             cells = part.cell_count(self.edges)
             if isinstance(part, Span):
-                spanned += (part.count - cells) * part.step * layout.strides[part.axis] // cells
+                steps = (part.count - cells) * part.step
+                if not raw and part.last + 1 == self.array.shape[part.axis]:
+                    steps += -(part.last + 1) % self.edges[part.axis]  # a full read checks the padding too
+                spanned += steps * layout.strides[part.axis] // cells
             elif part.count > cells:
                 spanned += sum((self.edges[axis] - 1) * layout.strides[axis] for axis in part.axes)
         return layout.nbytes - spanned >= max(enough, layout.nbytes // 3)
+
+    def _reaches(self, chunks: list[Edges], regions: list[Region]) -> list[tuple[int, int]]:
+        """The offsets of the first and the last wanted element of each chunk."""
+        if len(regions) == 1:
+            return regions[0].reaches(self.edges, self.layout.strides)
+        found: dict[Edges, tuple[int, ...]] = dict.fromkeys(chunks, ())
+        for region in regions:
+            reaches = region.reaches(self.edges, self.layout.strides)
+            for chunk, reach in zip(region.cells(self.edges), reaches, strict=True):
+                found[chunk] += reach
+        return [(min(offsets), max(offsets)) for offsets in found.values()]
 
     def _read_slabs(self, source: ChunkSource, regions: list[Region]) -> None:
         """Read only the wanted stretches of one chunk, never holding more than a slab of it."""

@@ -6,11 +6,12 @@ import os
 
 import numpy as np
 
+from blazarr.storage.base import NO_ROOM
+
 _BUFFER_BYTES = 2 << 20
 _LARGEST_KEPT_BYTES = 8 << 20
 _KEPT_COUNT = 3 * (os.cpu_count() or 1) + 2
 
-_NO_ROOM = memoryview(bytearray())
 _spare: list[memoryview] = []
 
 # Freeing one large block teaches glibc to keep smaller ones for reuse. Until then, each buffer that a codec
@@ -23,9 +24,10 @@ class Scratch:
 
     __slots__ = ("_buffers", "_room")
 
-    def __init__(self) -> None:
+    def __init__(self, first: memoryview = NO_ROOM) -> None:
+        """`first` is lent before anything else."""
         self._buffers: list[memoryview] = []
-        self._room = _NO_ROOM
+        self._room = first
 
     def take(self, nbytes: int) -> memoryview:
         room = self._room

@@ -14,7 +14,6 @@ from blazarr.engine.encode import Encoder
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks, merge_ranges
 from blazarr.engine.stored import StoredArray
-from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Region
 from blazarr.storage.base import Buffer, Writer
 
@@ -58,7 +57,7 @@ class ShardWriter:
                     pool.check()
                     piece = room[: min(step, stop - at)]
                     if old.reader.read_into(at, piece) != len(piece):
-                        raise CorruptChunkError(f"shard {old.url} is shorter than its index says")
+                        raise old.too_short()
                     self.writer.append([piece])
                 self._end += stop - start
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +13,6 @@ from numpy.typing import NDArray
 from blazarr.codecs.base import Adjacent, DecodeError
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
-from blazarr.engine.chatter import Chatter
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Encoded
 from blazarr.engine.stored import StoredArray
@@ -80,45 +81,50 @@ class ShardChunks(ChunkSource):
     def any_present(self, chunks: Sequence[Edges]) -> bool:
         return bool((self.index[self._array.slots(chunks), 0] >= 0).any())
 
-    def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
-        return self.fetch_slots(self._array.slots(chunks), scratch)
-
-    def fetch_slots(self, slots: list[int], scratch: Scratch) -> Sequence[Buffer | None]:
-        reader, limit = self.reader, self._array.chain.limit + 1
+    def ranges(self, slots: list[int]) -> tuple[list[int], list[int]]:
+        """The chunks' offsets and lengths, both -1 where one is absent."""
         offsets, lengths = self.index.take(slots, axis=0).T.tolist()
-        if max(lengths) > limit:
+        if max(lengths) > (limit := self._array.chain.limit + 1):
             lengths = [min(length, limit) for length in lengths]
-        if isinstance(reader, BufferReader):
-            return _cut(memoryview(reader.read_all()), offsets, lengths)
-        least, total = min(offsets), sum(lengths)
-        apart = max(offsets) - least > 16 * (total + len(slots) * tuning.GAP_BYTES)
-        if apart and least >= 0 and not self.remote:  # next to nothing would merge
-            with Chatter(len(slots), total):
-                return reader.read_each(offsets, lengths)
-        gap = tuning.REMOTE_GAP_BYTES if self.remote else tuning.GAP_BYTES
-        stretches, positions = merge_ranges(offsets, lengths, gap, 2 * tuning.REQUEST_BYTES)
+        return offsets, lengths
+
+    def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
+        offsets, lengths = self.ranges(self._array.slots(chunks))
+        if isinstance(self.reader, BufferReader):
+            return _cut(memoryview(self.reader.read_all()), offsets, lengths)
+        if self.remote:
+            return self._fetch_remote(offsets, lengths, scratch)
+        found = _end_to_end(lengths, scratch)
+        self.read_scattered(offsets, found)
+        return found
+
+    def read_scattered(self, offsets: list[int], outs: list[Any]) -> None:
+        if min(offsets) < 0:
+            offsets, outs = [at for at in offsets if at >= 0], [out for out in outs if out is not None]
+        if not self.reader.read_scattered(offsets, list(outs)):
+            raise self.too_short()
+
+    def _fetch_remote(self, offsets: list[int], lengths: list[int], scratch: Scratch) -> list[Buffer | None]:
+        stretches, positions = merge_ranges(
+            offsets, lengths, tuning.REMOTE_GAP_BYTES, 2 * tuning.REQUEST_BYTES
+        )
         if not stretches:
-            return [None] * len(slots)
+            return [None] * len(offsets)
         start, stop, position = stretches[-1]
-        if self.remote and len(stretches) == 1:
-            return _cut(memoryview(reader.read(start, stop)), positions, lengths)
+        if len(stretches) == 1:
+            return _cut(memoryview(self.reader.read(start, stop)), positions, lengths)
         room = scratch.take(position + stop - start)
 
-        def read(stretches: Iterable[tuple[int, int, int]]) -> None:
-            read_into = reader.read_into
-            for start, stop, position in stretches:
-                if read_into(start, room[position : position + stop - start]) != stop - start:
-                    raise CorruptChunkError(f"shard {self.url} is shorter than its index says")
+        def read(stretch: tuple[int, int, int]) -> None:
+            start, stop, position = stretch
+            if self.reader.read_into(start, room[position : position + stop - start]) != stop - start:
+                raise self.too_short()
 
-        if self.remote:
-            pool.run(zip(stretches), read, self._settings.concurrency)
-        else:
-            with Chatter(len(stretches), len(room)):
-                read(stretches)
-        found = _cut(room, positions, lengths)
-        if positions == list(itertools.accumulate(lengths[:-1], initial=0)) and positions[-1] >= 0:
-            return Adjacent(found, room)
-        return found
+        pool.run(stretches, read, self._settings.concurrency)
+        return _cut(room, positions, lengths)
+
+    def too_short(self) -> CorruptChunkError:
+        return CorruptChunkError(f"shard {self.url} is shorter than its index says")
 
     def open(self, chunk: Edges) -> Encoded:
         offset, length = self.index[self._array.slot(chunk)].tolist()
@@ -128,29 +134,54 @@ class ShardChunks(ChunkSource):
 
 
 class SeveralShards(ChunkSource):
-    """Local shards that each give too little for a batch. One `fetch` takes all that is wanted of each."""
-
-    opens = False
+    """Local shards that each give too little for a batch. Each stays open, as one version, until `close`."""
 
     def __init__(self, array: StoredArray, settings: Settings) -> None:
         self._array, self._settings = array, settings
+        self._readers: list[Reader] = []
+        self._shards: dict[Edges, ShardChunks] = {}
+
+    def load(self, cells: Iterable[Edges]) -> None:
+        array = self._array
+        for cell in cells:
+            key = array.key_template % cell
+            with contextlib.suppress(Missing):
+                self._readers.append(array.store.open(key))
+                self._shards[cell] = ShardChunks.load(array, key, self._readers[-1], self._settings)
 
     def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
-        array = self._array
-        found: list[Buffer | None] = [None] * len(chunks)
-        with Chatter(len(chunks), len(chunks) * array.chain.nbytes):
-            for cell, (places, slots) in array.by_shard(chunks).items():
-                key = array.key_template % cell
-                try:
-                    with array.store.open(key) as reader:
-                        fetched = ShardChunks.load(array, key, reader, self._settings).fetch_slots(
-                            slots, scratch
-                        )
-                except Missing:
-                    continue
-                for place, data in zip(places, fetched, strict=True):
-                    found[place] = data
+        lengths, wanted = [-1] * len(chunks), []
+        for cell, (places, slots) in self._array.by_shard(chunks).items():
+            if (shard := self._shards.get(cell)) is not None:
+                offsets, its_lengths = shard.ranges(slots)
+                wanted.append((shard, offsets, places))
+                for place, length in zip(places, its_lengths, strict=True):
+                    lengths[place] = length
+        found = _end_to_end(lengths, scratch)
+        outs = list(found)
+        for shard, offsets, places in wanted:
+            shard.read_scattered(offsets, [outs[place] for place in places])
         return found
+
+    def open(self, chunk: Edges) -> Encoded:
+        if (shard := self._shards.get(self._array.object_of(chunk))) is None:
+            raise Missing
+        return shard.open(chunk)
+
+    def close(self) -> None:
+        while self._readers:
+            self._readers.pop().close()
+
+
+def _end_to_end(lengths: list[int], scratch: Scratch) -> Adjacent:
+    """Room for each chunk that is present."""
+    some_absent = min(lengths) < 0
+    bounds = list(itertools.accumulate([max(n, 0) for n in lengths] if some_absent else lengths, initial=0))
+    room = scratch.take(bounds[-1])
+    outs: Iterable[Any] = map(room.__getitem__, map(slice, bounds, bounds[1:]))
+    if some_absent:
+        outs = [None if length < 0 else out for out, length in zip(outs, lengths, strict=True)]
+    return Adjacent(outs, room)
 
 
 def _cut(data: memoryview, starts: list[int], lengths: list[int]) -> list[Buffer | None]:

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from blazarr.codecs.base import DecodeError
+from blazarr.codecs.base import DecodeError, bytes_of
 from blazarr.config import Settings
 from blazarr.engine import tuning
-from blazarr.engine.blocks import bytes_of
 from blazarr.engine.copying import assign
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks
@@ -91,7 +90,7 @@ class SmallReader:
                     room = scratch.take(nbytes)
                     window.read_into(first, room)
                     assign(result, np.ndarray(shape, stored, room, 0, strides))
-            window.finish(not first and result.size == array.inside(chunk))
+            window.finish(not first and spanned == array.last_inside(chunk))
             return result if shape else result[()]
         finally:
             reader.close()

@@ -5,17 +5,23 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
-from blazarr.codecs.base import DecodeError, Window
+from blazarr.codecs.base import Adjacent, DecodeError, Source, Window, cut_short
 from blazarr.config import Settings
 from blazarr.engine import tuning
-from blazarr.engine.chatter import Chatter
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
 from blazarr.storage.base import Buffer, BufferReader, Missing, Reader
 
 
-class Encoded:
+def wrong_length(found: int, expected: int) -> DecodeError:
+    # Of an object that is too long, one byte too many may be all that was fetched.
+    if found > expected:
+        return DecodeError(f"it is longer than its {expected} bytes")
+    return DecodeError(f"it is {found} bytes long, not {expected}")
+
+
+class Encoded(Source):
     """One chunk's stored bytes, read on demand: all of an object (`length` None) or a range of it."""
 
     __slots__ = ("_length", "_offset", "_reader", "request_bytes")
@@ -33,11 +39,15 @@ class Encoded:
             stop = min(stop, self._length)
         return self._reader.read(self._offset + start, self._offset + stop) if start < stop else b""
 
+    def read_into(self, start: int, out: memoryview) -> None:
+        if self._reader.read_into(self._offset + start, out) != len(out):
+            raise cut_short()
+
     def read_raw(self, start: int, out: memoryview, nbytes: int) -> None:
         """Fill `out` from an uncompressed chunk that must be `nbytes` long."""
         found = self._reader.read_into(self._offset + start, out)
         if self.size != nbytes or found != len(out):
-            raise DecodeError(f"it is {self.size} bytes long, not {nbytes}")
+            raise wrong_length(self.size, nbytes)
 
     def close(self) -> None:
         if self._length is None:
@@ -68,16 +78,14 @@ def open_window(array: StoredArray, encoded: Encoded, settings: Settings) -> Win
 
 class ChunkSource(ABC):
     remote = False
-    # Whether chunks can also be had one by one, through `open`.
-    opens = True
 
     @abstractmethod
     def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
-        """Each chunk's bytes, or None if it is absent."""
+        """Each chunk's bytes, or None if it is absent. Local ones lie end to end in `scratch` as a rule."""
 
+    @abstractmethod
     def open(self, chunk: Edges) -> Encoded:
         """One chunk, to read in parts and close. If it is absent, this or a read raises `Missing`."""
-        raise NotImplementedError
 
 
 class HeldChunks(ChunkSource):
@@ -105,9 +113,11 @@ class LooseChunks(ChunkSource):
 
     def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
         array = self._array
-        keys = [array.key_template % chunk for chunk in chunks]
-        with Chatter(len(keys), len(keys) * array.chain.nbytes):
-            return array.store.get_many(keys, array.chain.limit)
+        keys = list(map(array.key_template.__mod__, chunks))
+        # Compression seldom makes a chunk much larger.
+        room = scratch.take(len(keys) * (array.chain.nbytes + (0 if array.chain.raw else 64)))
+        found, used = array.store.get_many(keys, array.chain.limit, room)
+        return Adjacent(found, room[:used]) if used and used == sum(map(len, filter(None, found))) else found
 
     def open(self, chunk: Edges) -> Encoded:
         return Encoded(self._array.store.open(self._array.key_template % chunk), self.remote)

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
-from collections.abc import Sequence
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 
 from blazarr.codecs.chain import build_chain
 from blazarr.engine.blocks import Layout
@@ -41,7 +38,6 @@ class StoredArray:
         # Other readers leave an absent chunk undefined where the fill value is null.
         self.keeps_empty_chunks = metadata.fill_value is None
         self._counts = tuple(o // c for o, c in zip(self.object_shape, self.chunk_shape, strict=True))
-        self._slot_strides = [math.prod(self._counts[axis + 1 :]) for axis in range(len(self.shape))]
         self._prefix = f"{store_path.path}/" if store_path.path else ""
         self.metadata_key = self._prefix + ("zarr.json" if metadata.zarr_format == 3 else ".zarray")
         self.key_template = self._prefix.replace("%", "%%") + metadata.key_encoding.template(len(self.shape))
@@ -49,10 +45,12 @@ class StoredArray:
     def object_of(self, chunk: Edges) -> Edges:
         return tuple(map(operator.floordiv, chunk, self._counts))
 
-    def inside(self, chunk: Edges) -> int:
-        """How many of a chunk's elements lie inside the array."""
-        sizes = zip(chunk, self.chunk_shape, self.shape, strict=True)
-        return math.prod([min(edge, length - at * edge) for at, edge, length in sizes])
+    def last_inside(self, chunk: Edges) -> int:
+        """The offset in a chunk of its last element inside the array."""
+        offset = 0
+        for at, edge, length, stride in zip(chunk, self.chunk_shape, self.shape, self.layout.strides):  # noqa: B905
+            offset += (min(edge, length - at * edge) - 1) * stride
+        return offset
 
     def object_url(self, key: str) -> str:
         return f"{self.url.rstrip('/')}/{key[len(self._prefix) :]}"
@@ -65,24 +63,28 @@ class StoredArray:
         return slot
 
     def slots(self, chunks: Sequence[Edges]) -> list[int]:
-        if len(chunks) < 24:
-            return list(map(self.slot, chunks))
-        slots: list[int] = (_as_rows(chunks) % self._counts @ self._slot_strides).tolist()
-        return slots
+        # NumPy would cost more to start than these loops, which run in C, take over a batch.
+        slots: Iterable[int] = repeat(0, len(chunks))
+        for within, count in zip(self._along(operator.mod, chunks), self._counts, strict=False):
+            if count > 1:
+                slots = map(operator.add, map(operator.mul, slots, repeat(count)), within)
+        return list(slots)
 
     def by_shard(self, chunks: Sequence[Edges]) -> dict[Edges, tuple[list[int], list[int]]]:
         """For each shard that has some of the chunks: their places in the list, and in its index."""
-        shards, within = np.divmod(_as_rows(chunks), self._counts)
-        slots = (within @ self._slot_strides).tolist()
-        cuts = (np.flatnonzero((shards[1:] != shards[:-1]).any(axis=1)) + 1).tolist()
         groups: dict[Edges, tuple[list[int], list[int]]] = {}
-        for begin, end, shard in zip(
-            [0, *cuts], [*cuts, len(chunks)], shards[[0, *cuts]].tolist(), strict=True
-        ):
-            places, its_slots = groups.setdefault(tuple(shard), ([], []))
-            places += range(begin, end)
-            its_slots += slots[begin:end]
+        shards = zip(*self._along(operator.floordiv, chunks), strict=True)
+        for place, (shard, slot) in enumerate(zip(shards, self.slots(chunks), strict=True)):
+            if (group := groups.get(shard)) is None:
+                group = groups[shard] = [], []
+            group[0].append(place)
+            group[1].append(slot)
         return groups
+
+    def _along(self, operation: Callable[[int, int], int], chunks: Sequence[Edges]) -> list[Iterator[int]]:
+        """For each axis, `operation` of each chunk's coordinate and the number of chunks across a shard."""
+        columns = zip(*chunks, strict=True)
+        return list(map(map, repeat(operation), columns, map(repeat, self._counts)))
 
     def describe(self, chunk: Edges) -> str:
         url = self.object_url(self.key_template % self.object_of(chunk))
@@ -95,8 +97,3 @@ class StoredArray:
 
     def absent(self, chunk: Edges) -> ChunkNotFoundError:
         return ChunkNotFoundError(f"{self.describe(chunk)} is absent, and array.read_missing_chunks is off")
-
-
-def _as_rows(chunks: Sequence[Edges]) -> NDArray[np.int64]:
-    flat = np.fromiter(itertools.chain.from_iterable(chunks), np.int64, len(chunks) * len(chunks[0]))
-    return flat.reshape(len(chunks), -1)

@@ -24,11 +24,10 @@ AHEAD_OF_TURN_BYTES = 64 << 20
 # Taking chunks one by one pays when it leaves this much of each alone.
 WORTH_SKIPPING_BYTES = 64 << 10
 WORTH_SKIPPING_RAW_BYTES = 192 << 10
-# Uncompressed chunks from this size on are read straight to their place.
-DIRECT_RAW_BYTES = 32 << 10
-# Unwanted bytes that are cheaper to read than to step over.
-GAP_BYTES = 8 << 10
+# Shards that all threads together may hold open for their batches.
+OPEN_SHARDS = 128
 
+# Unwanted bytes that are cheaper to fetch than to step over.
 REMOTE_GAP_BYTES = 512 << 10
 REMOTE_SLAB_BYTES = 8 << 20
 REMOTE_SLABS_IN_FLIGHT = 3
@@ -56,14 +55,18 @@ class Effort:
         # Python objects and strings cannot be made without the GIL.
         alone = shares < 2 or array.dtype.hasobject
         self.threads = 1 if alone else min(pool.thread_count(settings), shares)
-        most = (RAW_SLAB_BYTES if array.chain.raw else BATCH_BYTES) // nbytes
+        most = round((RAW_SLAB_BYTES if array.chain.raw else BATCH_BYTES) / nbytes)
         self.per_batch = min(max(most, 1), MOST_CHUNKS_IN_BATCH)
-        # A read of one batch shares only the decoding: a plan for each thread would cost more than it gains.
-        fits = reading and chunk_count <= self.per_batch and not (array.chain.raw or array.store.remote)
+        # A short read shares only the decoding: a plan for each thread would cost more than it gains.
+        short = chunk_count <= 2 * self.per_batch and nbytes <= BATCH_BYTES
+        fits = reading and short and array.sharding and not (array.chain.raw or array.store.remote)
         self.threads_in_batch = self.threads if fits else 1
-        if self.threads > self.threads_in_batch:
-            # Two batches a thread even out the load.
-            self.per_batch = min(self.per_batch, -(-chunk_count // (2 * self.threads)))
+        if fits:
+            self.per_batch = max(chunk_count, 1)
+        elif self.threads > 1:
+            # Several batches a thread even out the load, as long as each is worth its plan.
+            batches = min(max(shares // (8 * self.threads), 2), 6) * self.threads
+            self.per_batch = min(self.per_batch, -(-chunk_count // batches))
         self.width = self.threads
         if array.store.remote:
             held = min(array.object_nbytes, WHOLE_SHARD_BYTES, chunk_count * nbytes)

@@ -89,29 +89,10 @@ class Write:
                 return 0
             for done, (key, before, after) in enumerate(zip(keys, seen, encoded, strict=True)):
                 pool.check()
-                if (before is not None or after is not None) and not self._swap(key, before, after):
+                changes = before is not None or after is not None
+                if changes and not self.store.swap(key, before, after, self.settings):
                     return done
         return len(keys)
-
-    def _swap(self, key: str, before: Buffer | None, after: Buffer | None) -> bool:
-        with self.store.begin(key, self.settings) as writer:
-            try:
-                with writer.previous() as reader:
-                    if (
-                        before is None
-                        or reader.size != len(before)
-                        or bytes(reader.read_all()) != bytes(before)
-                    ):
-                        return False
-            except Missing:
-                if before is not None:
-                    return False
-            if after is None:
-                writer.remove()
-            else:
-                writer.append([after])
-                writer.commit()
-        return True
 
     def _write_object(self, key: str, region: Region) -> None:
         edges = self.array.object_shape

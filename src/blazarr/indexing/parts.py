@@ -58,6 +58,13 @@ class Span:
         """The least and the greatest index, times the axis's weight."""
         return self.start * weights[self.axis], self.last * weights[self.axis]
 
+    def reaches(self, edges: Edges, weights: Edges) -> list[tuple[int, int]]:
+        """`bounds` for each touched cell, counted from its corner."""
+        weight, found = weights[self.axis], []
+        for ranks, within, _ in self.runs(edges):
+            found += [(within.start * weight, (within.stop - 1) * weight)] * (ranks.stop - ranks.start)
+        return found
+
     def shifted(self, origin: Edges) -> Span:
         return Span(self.axis, self.start - origin[self.axis], self.step, self.count, self.dest)
 
@@ -176,6 +183,12 @@ class Points:
         """The least and the greatest weighted sum of a point's coordinates."""
         sums = np.add.reduce([c * weights[a] for a, c in zip(self.axes, self.coords, strict=True)])
         return int(sums.min()), int(sums.max())
+
+    def reaches(self, edges: Edges, weights: Edges) -> list[tuple[int, int]]:
+        coords, _, starts, _ = self._group(edges)
+        sums = np.add.reduce([c % edges[a] * weights[a] for a, c in zip(self.axes, coords, strict=True)])
+        least, greatest = (each.reduceat(sums, starts[:-1]).tolist() for each in (np.minimum, np.maximum))
+        return list(zip(least, greatest, strict=True))
 
     def shifted(self, origin: Edges) -> Points:
         coords = tuple(along - origin[axis] for axis, along in zip(self.axes, self.coords, strict=True))

@@ -66,6 +66,14 @@ class Region:
             first, last = first + low, last + high
         return first, last
 
+    def reaches(self, edges: Edges, strides: Edges) -> list[tuple[int, int]]:
+        """`bounds` for each touched cell, counted from its corner."""
+        found = [(0, 0)]
+        for part in self.parts:
+            along = part.reaches(edges, strides)
+            found = [(first + low, last + high) for first, last in found for low, high in along]
+        return found
+
     def within(self, cell: Edges, edges: Edges) -> Region:
         """The same elements, counted from the corner of the cell that holds them."""
         origin = tuple([index * edge for index, edge in zip(cell, edges, strict=True)])

@@ -16,6 +16,12 @@ from blazarr.storage.listing import METADATA_NAMES
 
 # Flat and of single bytes, so that `len` is the size.
 Buffer: TypeAlias = bytes | bytearray | memoryview
+NO_ROOM = memoryview(bytearray())
+
+
+def same_bytes(one: Buffer | None, other: Buffer | None) -> bool:
+    # Memoryviews are compared item by item, many times more slowly.
+    return one is other if one is None or other is None else bytes(one) == bytes(other)
 
 
 class Missing(Exception):
@@ -61,9 +67,9 @@ class Reader(ABC):
         out[: len(data)] = data
         return len(data)
 
-    def read_each(self, starts: Sequence[int], lengths: Sequence[int]) -> list[Buffer]:
-        """Many ranges, one after another."""
-        return [self.read(start, start + length) for start, length in zip(starts, lengths, strict=True)]
+    def read_scattered(self, starts: Sequence[int], outs: Sequence[memoryview]) -> bool:
+        """Fill each of `outs` from its start on; False if the object ends too soon."""
+        return all(self.read_into(start, out) == len(out) for start, out in zip(starts, outs, strict=True))
 
     def read_tail(self, length: int) -> Buffer:
         """The last `length` bytes, in one request where the store can."""
@@ -188,15 +194,37 @@ class Store(ABC):
         except Missing:
             return None
 
-    def get_many(self, keys: Sequence[str], limit: int | None = None) -> list[Buffer | None]:
-        """`get` for each key in turn, on the caller's thread."""
-        return [self.get(key, limit) for key in keys]
+    def get_many(
+        self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM
+    ) -> tuple[list[Buffer | None], int]:
+        """`get` for each key, on the caller's thread; and how many of their bytes lie end to end in `room`.
+
+        A store may put objects in `room`, in the order of the keys, none later than at its equal share.
+        """
+        return [self.get(key, limit) for key in keys], 0
 
     def put(self, key: str, buffers: Sequence[Buffer], settings: Settings) -> None:
         """Replace an object, whatever it held."""
         with self.begin(key, settings) as writer:
             writer.append(buffers)
             writer.commit()
+
+    def swap(self, key: str, before: Buffer | None, after: Buffer | None, settings: Settings) -> bool:
+        """Replace an object if it still holds `before`, where None is absence. Not for remote stores."""
+        with self.begin(key, settings) as writer:
+            try:
+                with writer.previous() as reader:
+                    found = reader.read(0, len(before or b"") + 1)
+            except Missing:
+                found = None
+            if not same_bytes(found, before):
+                return False
+            if after is None:
+                writer.remove()
+            else:
+                writer.append([after])
+                writer.commit()
+        return True
 
     def delete(self, key: str, settings: Settings) -> None:
         """Remove an object if it is there."""

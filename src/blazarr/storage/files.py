@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from itertools import repeat
 
-from blazarr.storage.base import Buffer, Reader
+from blazarr.storage.base import Buffer, Missing, Reader
+from blazarr.storage.chatter import Chatter
 from blazarr.storage.locks import KeyLock
 
 BINARY: int = getattr(os, "O_BINARY", 0)
@@ -16,8 +18,13 @@ READ_FLAGS = os.O_RDONLY | BINARY
 
 _IOV_MAX = 1024
 # macOS and Windows refuse 2 GiB in one call.
-_CALL_BYTES = 1 << 30
+CALL_BYTES = 1 << 30
 _PORTABLE_PIECE = 1 << 20
+# What ext4 gives as the end of a folder.
+_NO_FILE_SIZE = (1 << 63) - 1
+# Unwanted bytes that are cheaper to read than to step over, and where they go.
+_GAP_BYTES = 8 << 10
+_WASTE = memoryview(bytearray(_GAP_BYTES))
 
 # File times come from a clock that ticks every 10 ms at worst, or in whole seconds (two on FAT).
 _FINE_CLOCK_NS = 20_000_000
@@ -48,13 +55,13 @@ writev = getattr(os, "writev", portable_writev)
 def read_into(fd: int, start: int, out: memoryview) -> int:
     """Fill `out`, or as much of it as the file has."""
     done = 0
-    while done < len(out) and (count := preadv(fd, (out[done : done + _CALL_BYTES],), start + done)):
+    while done < len(out) and (count := preadv(fd, (out[done : done + CALL_BYTES],), start + done)):
         done += count
     return done
 
 
 def read(fd: int, start: int, length: int) -> Buffer:
-    if length <= _CALL_BYTES:
+    if length <= CALL_BYTES:
         data: bytes = pread(fd, length, start)
         if len(data) == length:
             return data
@@ -62,18 +69,30 @@ def read(fd: int, start: int, length: int) -> Buffer:
     return out[: read_into(fd, start, out)]
 
 
-def write(fd: int, buffers: Sequence[Buffer]) -> None:
-    """Write all of `buffers` at the descriptor's position."""
-    for first in range(0, len(buffers), _IOV_MAX):
-        group = buffers[first : first + _IOV_MAX]
-        total = sum(map(len, group))
-        done = writev(fd, group) if total <= _CALL_BYTES else 0
-        if done < total:
-            for buffer in group:
-                rest = memoryview(buffer)[done:]
-                done = max(done - len(buffer), 0)
-                while rest:
-                    rest = rest[os.write(fd, rest[:_CALL_BYTES]) :]
+def write(fd: int, buffers: Sequence[Buffer], path: str) -> None:
+    """Write all of `buffers` at the descriptor's position. An error names `path`."""
+    try:
+        for first in range(0, len(buffers), _IOV_MAX):
+            group = buffers[first : first + _IOV_MAX]
+            total = sum(map(len, group))
+            done = writev(fd, group) if total <= CALL_BYTES else 0
+            if done < total:
+                for buffer in group:
+                    rest = memoryview(buffer)[done:]
+                    done = max(done - len(buffer), 0)
+                    while rest:
+                        rest = rest[os.write(fd, rest[:CALL_BYTES]) :]
+    except OSError as error:
+        if error.errno is not None:
+            error.filename = path
+        raise
+
+
+def make_folder(folder: str) -> None:
+    try:
+        os.mkdir(folder)
+    except (FileNotFoundError, FileExistsError):
+        os.makedirs(folder, exist_ok=True)
 
 
 def sync(fd: int) -> None:
@@ -109,6 +128,29 @@ def identity(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_dev, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def _vectors(
+    starts: Sequence[int], outs: Sequence[memoryview]
+) -> tuple[Sequence[int], Iterable[Sequence[memoryview]], int]:
+    """Each call's offset and buffers, and how many unwanted bytes they take along."""
+    offsets: list[int] = []
+    vectors: list[list[memoryview]] = []
+    vector: list[memoryview] = []
+    stop, waste = -_GAP_BYTES - 1, 0
+    for place in sorted(range(len(starts)), key=starts.__getitem__):
+        start, out = starts[place], outs[place]
+        if start == stop and len(vector) < _IOV_MAX:
+            vector.append(out)
+        elif 0 < start - stop <= _GAP_BYTES and len(vector) < _IOV_MAX - 1:
+            vector += _WASTE[: start - stop], out
+            waste += start - stop
+        else:
+            vector = [out]
+            offsets.append(start)
+            vectors.append(vector)
+        stop = start + len(out)
+    return offsets, vectors, waste
+
+
 class FileReader(Reader):
     """An open file, which stays the same version whatever is renamed over it."""
 
@@ -136,20 +178,24 @@ class FileReader(Reader):
         if length <= 0:
             return b""
         # The usual case is spelt out, since a call costs a one-element read a noticeable part of its time.
-        data: bytes = pread(self._fd, length, start) if length <= _CALL_BYTES else b""
+        data: bytes = pread(self._fd, length, start) if length <= CALL_BYTES else b""
         return data if len(data) == length else read(self._fd, start, length)
 
     def read_into(self, start: int, out: memoryview) -> int:
         length = len(out)
-        done: int = preadv(self._fd, (out,), start) if length <= _CALL_BYTES else 0
+        done: int = preadv(self._fd, (out,), start) if length <= CALL_BYTES else 0
         return done if done == length else done + read_into(self._fd, start + done, out[done:])
 
-    def read_each(self, starts: Sequence[int], lengths: Sequence[int]) -> list[Buffer]:
-        if (total := sum(lengths)) <= _CALL_BYTES:
-            found: list[Buffer] = list(map(pread, repeat(self._fd), lengths, starts))
-            if sum(map(len, found)) == total:
-                return found
-        return super().read_each(starts, lengths)
+    def read_scattered(self, starts: Sequence[int], outs: Sequence[memoryview]) -> bool:
+        """Ranges that lie close together, in whatever order, take one call."""
+        total = sum(map(len, outs))
+        if outs and max(starts) - min(starts) < 16 * (total + len(outs) * _GAP_BYTES):
+            offsets, vectors, waste = _vectors(starts, outs)
+        else:  # next to nothing would merge
+            offsets, vectors, waste = starts, zip(outs), 0
+        with Chatter(len(offsets), total):
+            done = sum(map(preadv, repeat(self._fd), vectors, offsets)) if total <= CALL_BYTES else -1
+        return done == total + waste or super().read_scattered(starts, outs)
 
     def close(self, *exception: object) -> None:
         fd, self._fd = self._fd, -1
@@ -157,3 +203,20 @@ class FileReader(Reader):
             os.close(fd)
 
     __exit__ = close
+
+
+def open_file(path: str) -> Reader:
+    try:
+        fd = os.open(path, READ_FLAGS)
+    except (FileNotFoundError, NotADirectoryError):
+        raise Missing(path) from None
+    try:
+        size = os.lseek(fd, 0, os.SEEK_END)
+        if size == _NO_FILE_SIZE:
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    except BaseException:
+        os.close(fd)
+        if os.path.isdir(path):
+            raise Missing(path) from None
+        raise
+    return FileReader(fd, size)

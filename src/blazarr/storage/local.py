@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import itertools
 import os
 import re
 import stat
@@ -10,10 +12,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from blazarr.config import Settings
-from blazarr.storage import files, local_writer
-from blazarr.storage.base import Buffer, Reader, Store, Writer
+from blazarr.storage import file_lock, files, linux, local_writer, ring
+from blazarr.storage.base import NO_ROOM, Buffer, Reader, Store, Writer, same_bytes
+from blazarr.storage.chatter import Chatter
 from blazarr.storage.listing import METADATA_NAMES
-from blazarr.storage.local_writer import open_file
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -76,14 +78,36 @@ class LocalStore(Store):
         return f"file://{self._folder}{key}".removesuffix("/")
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
-        return open_file(self._folder + key)
+        return files.open_file(self._folder + key)
 
     def get(self, key: str, limit: int | None = None) -> Buffer | None:
-        return self.get_many((key,), limit)[0]
+        return self._get_each((key,), limit, NO_ROOM)[0][0]
 
-    def get_many(self, keys: Sequence[str], limit: int | None = None) -> list[Buffer | None]:
-        folder, flags, read = self._folder, files.READ_FLAGS, files.read
+    def get_many(
+        self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM
+    ) -> tuple[list[Buffer | None], int]:
+        # On other filesystems, a ring may hand each request to a kernel thread.
+        many = len(room) >= len(keys) >= ring.LEAST_FILES and linux.is_ext4(self._folder)
+        lengths = ring.read_files(self._folder, keys, room) if many else None
+        if lengths is None:
+            with Chatter(len(keys), len(room)):
+                return self._get_each(keys, limit, room)
+        share = len(room) // len(keys)
+        longest = share if limit is None else min(share, limit)
         found: list[Buffer | None] = []
+        for key, start, length in zip(keys, itertools.count(0, share), lengths):
+            if 0 <= length <= longest:
+                found.append(room[start : start + length])
+            else:
+                found.append(None if length == -errno.ENOENT else self.get(key, limit))
+        return found, share * len(keys) if lengths.count(longest) == len(keys) and longest == share else 0
+
+    def _get_each(
+        self, keys: Sequence[str], limit: int | None, room: memoryview
+    ) -> tuple[list[Buffer | None], int]:
+        folder, flags, preadv = self._folder, files.READ_FLAGS, files.preadv
+        found: list[Buffer | None] = []
+        used, spare = 0, min(len(room), files.CALL_BYTES)
         for key in keys:
             try:
                 fd = os.open(folder + key, flags)
@@ -92,7 +116,13 @@ class LocalStore(Store):
                 continue
             try:
                 size = os.lseek(fd, 0, os.SEEK_END)
-                found.append(read(fd, 0, size if limit is None or size <= limit else limit + 1))
+                if limit is not None and size > limit:
+                    size = limit + 1
+                if 0 < size <= spare and preadv(fd, (out := room[used : used + size],), 0) == size:
+                    found.append(out)
+                    used, spare = used + size, spare - size
+                else:
+                    found.append(files.read(fd, 0, size))
             except (OSError, MemoryError, OverflowError) as error:
                 if not os.path.isdir(folder + key):
                     error.add_note(f"while reading {folder}{key}")
@@ -100,10 +130,23 @@ class LocalStore(Store):
                 found.append(None)
             finally:
                 os.close(fd)
-        return found
+        return found, used
 
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
         return local_writer.begin(self._folder + key, settings, head)
+
+    def put(self, key: str, buffers: Sequence[Buffer], settings: Settings) -> None:
+        if local_writer.is_plain(sum(map(len, buffers)), settings):
+            local_writer.replace(self._folder + key, buffers)
+        else:
+            super().put(key, buffers, settings)
+
+    def swap(self, key: str, before: Buffer | None, after: Buffer | None, settings: Settings) -> bool:
+        if after is None or not local_writer.is_plain(len(after), settings):
+            return super().swap(key, before, after, settings)
+        return local_writer.replace(
+            self._folder + key, (after,), lambda: same_bytes(self.get(key, len(before or b"")), before)
+        )
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         for key, entry in _files_below(self._folder + prefix):
@@ -120,7 +163,7 @@ class LocalStore(Store):
     def leftovers(self, prefix: str = "") -> Iterator[str]:
         """The temporary files below `prefix` whose writers hold no lock on them, relative to `prefix`."""
         for key, entry in _files_below(self._folder + prefix):
-            if _is_temporary(entry) and not local_writer.is_held(entry.path):
+            if _is_temporary(entry) and not file_lock.is_held(entry.path):
                 yield key
 
     def delete_below(self, prefix: str, settings: Settings) -> None:

@@ -116,7 +116,7 @@ class Archive:
             else:
                 with KeyLock(fd := self._staging.file.fileno()):  # The portable route reads by seeking.
                     os.lseek(fd, self._staged_bytes, os.SEEK_SET)
-                    files.write(fd, (data,))
+                    files.write(fd, (data,), self.path)
                 entries[key] = Entry(self._staging, self._staged_bytes, len(data))
                 self._staged_bytes += len(data)
             if old is not None and old.info is None:

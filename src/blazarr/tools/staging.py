@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blazarr.codecs.base import DecodeError
+from blazarr.codecs.base import DecodeError, bytes_of
 from blazarr.codecs.chain import Chain, build_chain
 from blazarr.codecs.specs import split_codecs
 from blazarr.config import Settings
 from blazarr.engine import pool, tuning
-from blazarr.engine.blocks import bytes_of
 from blazarr.engine.copying import assign
 from blazarr.engine.scratch import Scratch
 from blazarr.errors import StorageError

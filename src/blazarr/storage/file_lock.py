@@ -1,0 +1,165 @@
+"""The lock on a local file. Releases of blazarr rely on each other to follow this protocol.
+
+1. Under a mutex, open `.NAME.partial` beside the object (create, no truncation, no symlinks) and register
+   the descriptor.
+2. `flock` it exclusively.
+3. If the path is gone or is now another inode, release and start again.
+4. If the file is not empty, a writer died: unlink it, release and start again.
+5. Read the old object if it is needed, and write the new one to the descriptor.
+6. Rename it over the object. To delete, unlink the object and then the partial file. On an error, unlink
+   the partial file.
+7. Unlock; unregister and close under the mutex.
+8. Hold the mutex across `fork`, and close the registered descriptors in the child.
+
+Steps 5 and 6 are in `local_writer`.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from contextlib import suppress
+
+from blazarr.errors import StorageError
+from blazarr.storage import files
+
+try:
+    import fcntl
+except ImportError:
+    HAS_FLOCK = False
+else:
+    HAS_FLOCK = hasattr(fcntl, "flock")
+
+CREATE = os.O_WRONLY | os.O_CREAT | files.BINARY | getattr(os, "O_NOFOLLOW", 0)
+_NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524}  # 524: ENOTSUPP
+
+# The mutex comes in parts, so that threads create files side by side. Each is reentrant, since the garbage
+# collector may abort a writer at any point.
+_MUTEX_PARTS = 61
+_mutex = [threading.RLock() for _ in range(_MUTEX_PARTS)]
+# A forked child gets a new set.
+registered: set[int] = set()
+
+
+def _before_fork() -> None:
+    for part in _mutex:
+        part.acquire()
+
+
+def _in_parent() -> None:
+    for part in _mutex:
+        part.release()
+
+
+def _in_child() -> None:
+    global _mutex, registered
+    for fd in registered:
+        with suppress(OSError):
+            os.close(fd)
+    _mutex, registered = [threading.RLock() for _ in range(_MUTEX_PARTS)], set()
+
+
+if hasattr(os, "register_at_fork"):  # Step 8.
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
+
+
+def partial_of(path: str) -> str:
+    folder, _, name = path.rpartition("/")
+    return f"{folder}/.{name}.partial"
+
+
+def create(path: str, flags: int) -> int:
+    """Step 1."""
+    while True:
+        try:
+            with _mutex[threading.get_ident() % _MUTEX_PARTS]:
+                fd = os.open(path, flags, 0o666)
+                registered.add(fd)
+                return fd
+        except FileNotFoundError:
+            files.make_folder(path.rpartition("/")[0])
+
+
+def close(fd: int) -> None:
+    with _mutex[threading.get_ident() % _MUTEX_PARTS]:
+        registered.discard(fd)
+        os.close(fd)
+
+
+def acquire(partial: str, *, wait: bool = True) -> int:
+    """The locked, empty file. Without `wait`, raise `BlockingIOError` if another writer has it."""
+    while True:
+        fd = create(partial, CREATE)
+        try:
+            try:  # Step 2.
+                fcntl.flock(fd, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
+                raise _without_locks(fd, partial, error) from error
+            size = _size_if_current(fd, partial)  # Step 3.
+            if size == 0:
+                return fd
+            if size is not None:
+                os.unlink(partial)  # Step 4.
+        except BaseException:
+            abandon(fd, partial)
+            raise
+        release(fd)
+
+
+def _without_locks(fd: int, partial: str, cause: OSError) -> StorageError:
+    with suppress(OSError):
+        if os.fstat(fd).st_size == 0:
+            os.unlink(partial)
+    folder, _, name = partial.rpartition("/.")
+    return StorageError(
+        f"cannot lock {folder}/{name.removesuffix('.partial')}: its filesystem has no file locks "
+        f"({cause.strerror}). Set the config key 'file_locks' to False to go on without them; two processes "
+        "must then not write to the same chunk or shard at once"
+    )
+
+
+def _size_if_current(fd: int, partial: str) -> int | None:
+    try:
+        named, opened = os.lstat(partial), os.fstat(fd)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE):
+            return None
+        raise
+    return opened.st_size if named.st_ino == opened.st_ino else None
+
+
+def release(fd: int) -> None:
+    """Step 7."""
+    try:
+        # Closing alone would not do: a child between fork and exec shares the lock.
+        fcntl.flock(fd, fcntl.LOCK_UN)
+    except OSError:
+        pass
+    finally:
+        close(fd)
+
+
+def abandon(fd: int, partial: str) -> None:
+    """Release, and unlink the partial file if it is still this writer's."""
+    try:
+        with suppress(OSError):
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # After an interrupted commit, the name may be the next writer's.
+            if _size_if_current(fd, partial) is not None:
+                os.unlink(partial)
+    finally:
+        release(fd)
+
+
+def is_held(partial: str) -> bool:
+    """Whether a live writer has this temporary file, or has just finished with it."""
+    try:
+        with open(partial, "rb") as file:
+            if HAS_FLOCK:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return not os.path.samestat(os.fstat(file.fileno()), os.stat(partial))
+    except OSError as error:
+        return isinstance(error, BlockingIOError | FileNotFoundError)

@@ -1,0 +1,50 @@
+"""Calls of Linux that `os` lacks, for shortcuts that are known to pay on ext4."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+
+# Reserving less than this is not worth the call.
+LEAST_RESERVED_BYTES = 1 << 20
+
+_EXT4 = 0xEF53
+# The file's length must still grow only as its data reaches the disk, so that a loss of power shows.
+_KEEP_SIZE = 1
+
+
+@functools.cache
+def libc() -> ctypes.CDLL | None:
+    if sys.platform != "linux" or sys.maxsize < 2**32:
+        return None
+    library, word = ctypes.CDLL(None, use_errno=True), ctypes.c_long
+    try:
+        library.fallocate.argtypes = [ctypes.c_int, ctypes.c_int, word, word]
+        library.mmap.argtypes = [ctypes.c_void_p, word, ctypes.c_int, ctypes.c_int, ctypes.c_int, word]
+        library.munmap.argtypes = [word, word]
+        library.mmap.restype = library.syscall.restype = word
+    except AttributeError:
+        return None
+    return library
+
+
+def is_ext4(where: int | str) -> bool:
+    """Of an open file, or of a path."""
+    library, status = libc(), (ctypes.c_long * 32)()
+    if library is None:
+        return False
+    if isinstance(where, int):
+        return bool(library.fstatfs(where, status) == 0 and status[0] == _EXT4)
+    return bool(library.statfs(os.fsencode(where), status) == 0 and status[0] == _EXT4)
+
+
+def reserve(fd: int, start: int, length: int) -> None:
+    """Give a new file its blocks just ahead of a large write, which ext4 then takes a third faster.
+
+    Elsewhere this can cost a round trip, or turn compression off. A failure is left for the write to meet.
+    """
+    # `os.posix_fallocate` cannot keep the size.
+    if (library := libc()) is not None:
+        library.fallocate(fd, _KEEP_SIZE, start, length)
