@@ -9,7 +9,7 @@ import pytest
 
 from blazarr.bench import process
 from blazarr.bench.entrants import Entrant, Environment
-from blazarr.bench.harness import Case, measure
+from blazarr.bench.harness import Case, measure, measure_all
 from blazarr.bench.lab import Lab, Options
 from blazarr.bench.process import BenchError
 from blazarr.bench.worker.layout import Layout
@@ -34,6 +34,7 @@ class Faulty(Blazarr):
 class Crashes(Faulty):
     name = "crashes"
     def spoil(self, value, key):
+        os.write(2, b"last words")
         os.kill(os.getpid(), signal.SIGKILL)
 
 class Hangs(Faulty):
@@ -47,6 +48,13 @@ class Lies(Faulty):
         print("noise on stdout")
         value[-1, -1] += 1
         return value
+
+class Tells(Blazarr):
+    name = "tells"
+    def open(self, url, zarr_format, *, write):
+        with open(__file__ + ".log", "a") as log:
+            print(os.getpid(), os.getppid(), self.threads, os.environ.get("MARK"), file=log)
+        return super().open(url, zarr_format, write=write)
 
 class SecondShardFails(Faulty):
     name = "second-shard-fails"
@@ -81,11 +89,16 @@ def run(lab, task, *libraries):
     return {row["library"]: row for row in measure(lab, Case("case", task, entrants))}
 
 
-def test_a_crash_and_a_wrong_read_are_one_row_each(tmp_path, faulty):
-    with open_lab(tmp_path) as lab:
+forked_or_not = pytest.mark.parametrize("quick", [False, True], ids=["new", "forked"])
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+
+
+@forked_or_not
+def test_a_crash_and_a_wrong_read_are_one_row_each(tmp_path, faulty, quick):
+    with open_lab(tmp_path, quick=quick) as lab:
         rows = run(lab, Read(LAYOUT), faulty.Crashes, faulty.Lies, LIBRARIES["blazarr"])
     assert [row["status"] for row in rows.values()] == ["failed", "failed", "ok"]
-    assert "crashed" in rows["crashes"]["reason"]
+    assert rows["crashes"]["reason"] == "the process crashed (Killed): last words"
     assert "WrongResult" in rows["lies"]["reason"]
     assert "seconds" not in rows["lies"]
     good = rows["blazarr"]
@@ -94,11 +107,50 @@ def test_a_crash_and_a_wrong_read_are_one_row_each(tmp_path, faulty):
     assert not (tmp_path / "prefix").exists()
 
 
-def test_a_hang_is_stopped_at_the_time_limit(tmp_path, faulty):
-    with open_lab(tmp_path, timeout=2) as lab:
+@forked_or_not
+def test_a_hang_is_stopped_at_the_time_limit(tmp_path, faulty, quick):
+    with open_lab(tmp_path, timeout=2, quick=quick) as lab:
         row = run(lab, Write(LAYOUT), faulty.Hangs)["hangs"]
     assert row["status"] == "failed"
     assert "time limit of 2 s" in row["reason"]
+
+
+def told(lab, faulty, *tasks):
+    """Of each task's process: its number, its parent's, its threads and a variable."""
+    entrants = [Entrant(faulty.Tells, lab.environments[0])]
+    rows = measure_all(lab, [Case("case", task, entrants, warm_up=False, repeats=1) for task in tasks])
+    assert {row["status"] for row in rows} == {"ok"}
+    return [line.split() for line in Path(f"{faulty.__file__}.log").read_text().splitlines()]
+
+
+def test_a_full_run_starts_an_interpreter_for_each_case(tmp_path, faulty):
+    with open_lab(tmp_path) as lab:
+        first, second = told(lab, faulty, Write(LAYOUT), Write(LAYOUT))
+    assert first[0] != second[0]
+    assert first[1] == second[1] == str(os.getpid())
+
+
+@linux_only
+def test_a_quick_run_forks_and_keeps_a_process_until_its_threads_change(tmp_path, faulty):
+    with open_lab(tmp_path, quick=True) as lab:
+        lab.workers.variables = {"MARK": "set"}
+        first, second, third = told(lab, faulty, *(Write(LAYOUT, threads=n) for n in (1, 1, 3)))
+    assert first == second
+    assert first[0] != third[0] and third[2:] == ["3", "set"]
+    assert first[1] == third[1] != str(os.getpid())
+    assert not [pid for pid in (*first[:2], third[0]) if Path("/proc", pid).exists()]
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "code", ["import os; os._exit(3)", "import threading as t; t.Thread(target=t.Event().wait).start()"]
+)
+def test_a_template_that_dies_or_has_threads_is_not_forked(tmp_path, faulty, code):
+    (tmp_path / "awkward.py").write_text(code)
+    with open_lab(tmp_path, quick=True) as lab:
+        lab.workers.preload("awkward")
+        rows = told(lab, faulty, Write(LAYOUT, threads=1), Write(LAYOUT, threads=2))
+    assert [row[1] for row in rows] == [str(os.getpid())] * 2
 
 
 def test_a_wrong_write_is_caught_by_the_library_that_reads_it(tmp_path, faulty):
@@ -120,7 +172,7 @@ def test_one_workers_failure_fails_the_row_and_leaks_no_secret(tmp_path, faulty,
 def test_a_process_is_stopped_before_memory_runs_out(monkeypatch):
     monkeypatch.setattr(process, "available_memory", lambda: 1)
     with pytest.raises(process.Died, match="out of memory"):
-        process.Process(sys.executable, timeout=30).receive()
+        process.Process(process.interpreter(sys.executable), timeout=30).receive()
 
 
 def test_a_case_that_cannot_fit_is_skipped(tmp_path):

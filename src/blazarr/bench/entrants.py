@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
@@ -10,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from blazarr.bench.process import BenchError, Failure, Process
+from blazarr.bench.process import BenchError, Failure, Process, interpreter
 from blazarr.bench.worker import calls
 from blazarr.bench.worker.layout import Layout
 from blazarr.bench.worker.libraries import Library
@@ -44,11 +45,8 @@ def find_environments(pythons: Iterable[str] = ()) -> list[Environment]:
         if path.is_dir():
             path /= "Scripts/python.exe" if os.name == "nt" else "bin/python"
         try:
-            process = Process(str(path), timeout=60)
-            try:
+            with contextlib.closing(Process(interpreter(str(path)), timeout=60)) as process:
                 found = process.call(calls.inventory)
-            finally:
-                process.close()
         except (OSError, Failure) as error:
             raise BenchError(f"{given} is not a Python of 3.10 or later with NumPy: {error}") from None
         name = path.parent.parent.name or "other"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,8 +19,10 @@ from blazarr.bench.process import Failure, Process, Skip
 from blazarr.bench.results import Row, redact
 from blazarr.bench.scratch import evict
 from blazarr.bench.worker import calls
+from blazarr.bench.worker.layout import Layout
 from blazarr.bench.worker.meters import Sample
 from blazarr.bench.worker.tasks import Task
+from blazarr.bench.workers import close_all
 
 _PROCESS_BYTES = 150 << 20
 
@@ -33,7 +36,7 @@ class Case:
     limit: Task | None = None  # measured beside the libraries
     url: str | None = None  # a user's array
     warm_up: bool = True
-    prime: bool = False  # load the library's code on a tiny array first
+    prime: bool = False  # for measuring memory: a new process, which has loaded its code on a tiny array
     repeats: int | None = None
     retire: Callable[[Sequence[Trial]], None] | None = None  # may end trials after their first timed run
     afterwards: Callable[[Trial], None] | None = None  # more to do in each process that succeeded
@@ -49,6 +52,7 @@ class Trial:
         self.found: Row = {}
         self.failure: Failure | None = None
         self.retired = False
+        self._primes = case.prime and entrant.library.can_write
         self._url = case.url
         self._own_urls: set[str] = set()
 
@@ -73,35 +77,34 @@ class Trial:
         if layout != self.task.layout:
             self.task = dataclasses.replace(self.task, layout=layout)
             self.found["zarr_format"] = layout.zarr_format
-        self.processes = (lab.idle or {}).pop(self.entrant, [])
-        while len(self.processes) < self.task.processes:
-            self.processes.append(
-                Process(self.entrant.environment.executable, lab.options.timeout, lab.variables)
-            )
+        self.processes = lab.workers.take(self.entrant, self.task)
         for part, process in enumerate(self.processes):
             process.send(calls.load, self.entrant.library, self.task, part)
+        if self._primes:
+            tiny = _tiny(self.task.layout)
+            self.processes[0].send(calls.prime, self._new_url(tiny), tiny)
 
     def get_ready(self) -> None:
         task, process = self.task, self.processes[0]
         for loading in self.processes:
             loading.receive()
-        if self.case.prime and self.entrant.library.can_write:
-            ndim = len(task.layout.shape)
-            shards = task.layout.shards and (8,) * ndim
-            tiny = dataclasses.replace(task.layout, shape=(8,) * ndim, chunks=(4,) * ndim, shards=shards)
-            process.call(calls.prime, self._new_array(tiny), tiny)
+        if self._primes:
+            process.receive()
         if self._url or not task.starts_full:
             return
         if task.writes:
             self._url = self._new_array(task.layout)
             process.call(calls.fill, self._url, task.layout, task.source)
         else:
-            icechunk = self.entrant.library.icechunk
-            self._url, self.found["written_by"] = self.lab.stored(task.layout, task.source, icechunk=icechunk)
+            self._url, self.found["written_by"] = self.lab.stored(self.entrant, task.layout, task.source)
 
-    def _new_array(self, layout: Any) -> str:
+    def _new_url(self, layout: Layout) -> str:
         url = self.lab.scratch.new_array(layout)
         self._own_urls.add(url)
+        return url
+
+    def _new_array(self, layout: Layout) -> str:
+        url = self._new_url(layout)
         self.processes[0].call(calls.create, url, layout)
         return url
 
@@ -129,13 +132,12 @@ class Trial:
         return dict(parts[0]) | span | totals
 
     def close(self) -> None:
-        sound = self.failure is None or isinstance(self.failure, Skip)
-        if self.lab.idle is not None and sound and len(self.processes) == 1:
-            self.lab.idle[self.entrant] = self.processes
-        else:
-            for process in self.processes:
-                process.close()
-        self.processes = []
+        # After one process of several fails, the replies of the others are unread.
+        if self.failure and not (isinstance(self.failure, Skip) and len(self.processes) == 1):
+            close_all(self.processes)
+        elif self.processes:
+            self.lab.workers.give_back(self.entrant, self.task, self.processes)
+            self.processes = []
         while self._own_urls:
             self.lab.scratch.remove(self._own_urls.pop())
 
@@ -163,6 +165,11 @@ class Trial:
         return row | {"seconds": statistics.median(times)} | spread | self.found
 
 
+def _tiny(layout: Layout) -> Layout:
+    shape, chunks = (8,) * len(layout.shape), (4,) * len(layout.shape)
+    return dataclasses.replace(layout, shape=shape, chunks=chunks, shards=layout.shards and shape)
+
+
 def _touch_memory(nbytes: int) -> None:
     """Use and free what the next run may need.
 
@@ -179,7 +186,6 @@ def measure(lab: Lab, case: Case) -> list[Row]:
     if case.limit:
         trials.append(Trial(lab, case, lab.limit, case.limit))
     lab.discard_stored(keep=case.task.layout)
-    expected: list[Any] = []  # worked out once, while the first processes load
     if reason := lab.shortage(case.task.memory, 0 if case.url else case.task.layout.nbytes):
         for trial in trials:
             trial.failure = Skip(reason)
@@ -187,8 +193,9 @@ def measure(lab: Lab, case: Case) -> list[Row]:
     # As many take turns as fit in memory together.
     room = (available_memory() or 4 << 30) - 3 * case.task.memory
     together = max(1, int(room // (1.5 * case.task.memory + case.task.processes * _PROCESS_BYTES)))
-    if together == 1:
-        expected.append(case.task.expected())
+    expected = functools.cache(case.task.expected)  # worked out while the first processes load
+    if together == 1:  # unless there is no room for both
+        expected()
     for first in range(0, len(trials), together):
         with contextlib.ExitStack() as stack:
             group = trials[first : first + together]
@@ -196,10 +203,8 @@ def measure(lab: Lab, case: Case) -> list[Row]:
                 stack.callback(trial.close)
                 with trial.guard():
                     trial.start()
-            if not expected and any(_going(group)):
-                expected.append(case.task.expected())
-            if expected:
-                _take_turns(case, group, case.repeats or lab.options.repeats, expected[0])
+            if _going(group):
+                _take_turns(case, group, case.repeats or lab.options.repeats, expected())
     return [trial.row() for trial in trials]
 
 
@@ -225,9 +230,14 @@ def _take_turns(case: Case, trials: Sequence[Trial], repeats: int, expected: Any
                 case.afterwards(trial)
 
 
-def measure_all(lab: Lab, cases: Sequence[Case], done: int = 0, total: int | None = None) -> list[Row]:
+def measure_all(
+    lab: Lab, cases: Sequence[Case], done: int = 0, total: int | None = None, *, reuse: bool = False
+) -> list[Row]:
+    """With `reuse`, and in a quick run that does not measure memory, a library keeps its process."""
+    reuse = reuse or (lab.options.quick and not any(case.prime for case in cases))
     rows = []
-    for number, case in enumerate(cases, done):
-        lab.progress(case.name, number, total or len(cases))
-        rows += measure(lab, case)
+    with lab.workers.reused() if reuse else contextlib.nullcontext():
+        for number, case in enumerate(cases, done):
+            lab.progress(case.name, number, total or len(cases))
+            rows += measure(lab, case)
     return rows

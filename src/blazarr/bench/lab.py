@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from blazarr.bench.entrants import Entrant, find_environments
+from blazarr.bench.entrants import Entrant, Environment, find_environments
 from blazarr.bench.machine import available_memory
 from blazarr.bench.process import BenchError, Died, Failure, Process, Skip
 from blazarr.bench.scratch import open_scratch
@@ -17,6 +17,7 @@ from blazarr.bench.worker import calls
 from blazarr.bench.worker.layout import Layout
 from blazarr.bench.worker.libraries import LIBRARIES, Limit
 from blazarr.bench.worker.tasks import Task
+from blazarr.bench.workers import Workers
 
 GENERAL_LIBRARIES = tuple(name for name in LIBRARIES if name != "acquire-zarr")
 
@@ -42,24 +43,29 @@ class Lab:
         if options.cold and "://" in (options.store_prefix or ""):
             raise BenchError("--cold evicts local files, so it cannot be used with an s3:// prefix")
         self.options, self.progress = options, progress
-        self.environments = find_environments(options.pythons)
-        self.limit = Entrant(Limit, self.environments[0])
-        # Most real files come from zarr-python, so it writes those that everyone reads.
-        self.writers: Sequence[str] = ("zarr-fused", "zarr", "tensorstore", "blazarr")
         self.checkers: Sequence[str] = ("tensorstore", "zarr-fused", "zarr", "blazarr")
-        self.variables: dict[str, str] = {}  # for the environment of measuring processes
-        self.idle: dict[Entrant, list[Process]] | None = None
-        self._assistants: dict[str, Process] = {}
-        self._stored: dict[tuple[Layout, str, bool], tuple[str, str]] = {}
-        self.scratch = open_scratch(options.store_prefix)
+        # Most real files come from zarr-python, so it writes those that everyone reads, if there is time.
+        self.writers: Sequence[str] = (
+            self.checkers if options.quick else ("zarr-fused", "zarr", "tensorstore", "blazarr")
+        )
+        self._assistants: dict[Entrant, Process] = {}
+        self._stored: dict[tuple[Layout, str, Environment | None], tuple[str, str]] = {}
+        with contextlib.ExitStack() as stack:
+            self.scratch = open_scratch(options.store_prefix)
+            stack.callback(self.scratch.close)
+            self.workers = Workers(options.timeout, fork=options.quick)
+            stack.callback(self.workers.close)
+            self.environments = find_environments(options.pythons)
+            self._cleanup = stack.pop_all()
+        self.limit = Entrant(Limit, self.environments[0])
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for process in self._assistants.values():
-            process.close()
-        self.scratch.close()
+        with self._cleanup:
+            for process in self._assistants.values():
+                process.close()
 
     def entrants(self, usual: Sequence[str] = GENERAL_LIBRARIES) -> list[Entrant]:
         """The libraries asked for, installed or not, or else those of `usual` that are installed."""
@@ -86,26 +92,14 @@ class Lab:
         if reason := self.shortage(memory, space):
             raise BenchError(f"this experiment {reason}")
 
-    @contextlib.contextmanager
-    def sharing_processes(self, wanted: bool = True) -> Iterator[None]:
-        """Within this, a library keeps its process from case to case, unless it fails."""
-        idle: dict[Entrant, list[Process]] = {}
-        self.idle = idle if wanted else None
-        try:
-            yield
-        finally:
-            self.idle = None
-            for processes in idle.values():
-                for process in processes:
-                    process.close()
-
-    def stored(self, layout: Layout, source: str, *, icechunk: bool) -> tuple[str, str]:
-        """The URL of a full array that every reader shares, and who wrote it."""
-        key = (layout, source, icechunk)
+    def stored(self, reader: Entrant, layout: Layout, source: str) -> tuple[str, str]:
+        """The URL of a full array that readers share, and who wrote it."""
+        # One release of icechunk may not read another's repository, so each environment has its own.
+        key = (layout, source, reader.environment if reader.library.icechunk else None)
         if key not in self._stored:
             url = self.scratch.new_array(layout)
-            names = ("zarr-icechunk",) if icechunk else self.writers
-            writer, _ = self._assist(names, Task(layout), url, calls.create_and_fill, layout, source)
+            names = ("zarr-icechunk",) if reader.library.icechunk else self.writers
+            writer, _ = self._assist(reader, names, calls.create_and_fill, url, layout, source)
             self._stored[key] = (url, writer)
         return self._stored[key]
 
@@ -119,36 +113,41 @@ class Lab:
         names = ("zarrista-icechunk", "zarr-icechunk") if writer.library.icechunk else self.checkers
         # Libraries that share an engine come last: they check only if nothing else is installed.
         names = sorted(names, key=lambda name: name == own or own.endswith(f"-{name}"))
-        checker, found = self._assist(
-            names, Task(layout), url, calls.fingerprint_of, layout.zarr_format, layout.slabs()
-        )
+        checker, found = self._assist(writer, names, calls.fingerprint_of, url, layout)
         if found != expected:
             raise Failure(f"WrongResult: {checker} reads back other values than were written")
         return checker
 
     def _assist(
-        self, names: Sequence[str], task: Task, url: str, call: Callable[..., Any], *arguments: Any
+        self,
+        entrant: Entrant,
+        names: Sequence[str],
+        call: Callable[..., Any],
+        url: str,
+        layout: Layout,
+        *more: Any,
     ) -> tuple[str, Any]:
-        """Untimed work, by the first of these libraries that is installed and survives it."""
+        """Untimed work for `entrant`, by the first of these libraries that is installed and survives it."""
+        environment = entrant.environment if entrant.library.icechunk else self.environments[0]
         reason = f"none of {', '.join(names)} is installed"
         for name in names:
-            entrant = Entrant(LIBRARIES[name], self.environments[0])
-            if entrant.refusal(task, url):
+            assistant = Entrant(LIBRARIES[name], environment)
+            if assistant.refusal(Task(layout), url):
                 continue
-            process = self._assistants.get(name)
-            process = process or Process(entrant.environment.executable, self.options.timeout)
-            self._assistants[name] = process
+            if assistant not in self._assistants:
+                self._assistants[assistant] = self.workers.start(assistant, assistant=True)
+            process = self._assistants[assistant]
             try:
-                process.call(calls.use, entrant.library)
-                return name, process.call(call, url, *arguments)
+                process.call(calls.load, assistant.library, Task(layout))
+                return name, process.call(call, url, layout, *more)
             except Failure as error:
                 reason = f"{name}, preparing or checking the data: {error}"
                 if isinstance(error, Died):
-                    del self._assistants[name]
+                    del self._assistants[assistant]
                 elif not isinstance(error, Skip):
                     break
             finally:
                 # Allocators keep memory that the measurements need.
-                if task.layout.nbytes >= 1 << 30 and name in self._assistants:
-                    self._assistants.pop(name).close()
+                if layout.nbytes >= 1 << 30 and assistant in self._assistants:
+                    self._assistants.pop(assistant).close()
         raise Failure(reason)

@@ -37,6 +37,7 @@ def run(lab: Lab, *, size: int | None, compress: bool | None, profiles: Path | N
         for codec in (both if compress is None else ["zstd" if compress else "none"])
     ]
     lab.require(memory=4 * layouts[0].nbytes, space=3 * layouts[0].nbytes)
+    lab.workers.preload("memray")
     with tempfile.TemporaryDirectory() as temporary:
         cases = [
             Case(

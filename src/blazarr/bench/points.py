@@ -46,6 +46,8 @@ def run(
             raise BenchError(f"there is no level {number}: the pyramid has levels 0 to {len(found) - 1}")
     chosen = [found[number] for number in levels] or (found[:1] if quick else found)
     sizes = [2**power for power in dask_powers or ((14, 26) if quick else DASK_POWERS)] * dask
+    if dask:  # which looks for a cluster on its first compute
+        lab.workers.preload("dask.array", "distributed")
     rows: list[Row] = []
     for done, level in enumerate(chosen):
         points, values = _pick(level, pixels or (5 if quick else 100))
@@ -60,8 +62,8 @@ def run(
             )
             for size in (None, *sizes)
         ]
-        with lab.sharing_processes():  # a library's sweep of one level is one measurement
-            rows += measure_all(lab, cases, done * len(cases), len(chosen) * len(cases))
+        # A library's sweep of one level is one measurement.
+        rows += measure_all(lab, cases, done * len(cases), len(chosen) * len(cases), reuse=True)
     return rows
 
 

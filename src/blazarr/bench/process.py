@@ -11,9 +11,9 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 from blazarr.bench.machine import available_memory
 
@@ -47,20 +47,37 @@ class Died(Failure):
     """The process crashed or was stopped."""
 
 
+class Child(Protocol):
+    """As much of `subprocess.Popen` as is needed."""
+
+    pid: int
+    stdin: IO[bytes] | None
+    stdout: IO[bytes] | None
+
+    def kill(self) -> None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+
+Starter = Callable[[IO[bytes]], Child]  # takes the file for its stderr
+
+
+def interpreter(python: str, variables: Mapping[str, str] | None = None, keep: Sequence[int] = ()) -> Starter:
+    """Starts a new interpreter, which inherits the descriptors in `keep`."""
+    # Idle BLAS threads spin for a while after NumPy's import.
+    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **(variables or {})}
+    environment.pop("PYTHONSAFEPATH", None)
+    command, pipe = [python, "-c", _START, str(_WORKER)], subprocess.PIPE
+    return lambda log: subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=log, env=environment, pass_fds=keep
+    )
+
+
 class Process:
-    def __init__(self, python: str, timeout: float, variables: Mapping[str, str] | None = None) -> None:
+    def __init__(self, start: Starter, timeout: float) -> None:
         self._timeout = timeout
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        # Idle BLAS threads spin for a while after NumPy's import.
-        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **(variables or {})}
-        environment.pop("PYTHONSAFEPATH", None)
-        self._child = subprocess.Popen(
-            [python, "-c", _START, str(_WORKER)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=environment,
-        )
+        self._child = start(self._log)
         self.pid = self._child.pid
         self._replies: queue.SimpleQueue[tuple[str, Any] | None] = queue.SimpleQueue()
         self._listener = threading.Thread(target=self._listen, daemon=True)
@@ -75,6 +92,8 @@ class Process:
 
     def send(self, function: Callable[..., Any], *arguments: Any) -> None:
         assert self._child.stdin
+        if self._child.stdin.closed:
+            raise Died("the process has ended")
         with contextlib.suppress(OSError):  # `receive` says why it died
             pickle.dump((function, arguments), self._child.stdin, protocol=4)
             self._child.stdin.flush()

@@ -46,8 +46,7 @@ def run(
     lab.require(memory=nbytes, space=2 * nbytes)
     if large:  # the others may need several times the volume in memory
         lab.writers, lab.checkers = ("blazarr",), ("blazarr", "zarrista", "zarr", "tensorstore")
-    with lab.sharing_processes(lab.options.quick):
-        return measure_all(lab, cases)
+    return measure_all(lab, cases)
 
 
 def _layout(shape: tuple[int, ...], chunks_per_dim: int, shards_per_dim: int) -> Layout:

@@ -49,8 +49,7 @@ def run(
         for values in itertools.product(*sweep.values())
     ]
     lab.require(max(case.task.memory for case in cases), max(case.task.nbytes for case in cases))
-    with lab.sharing_processes(quick and not processes and "threads" not in swept and "workers" not in swept):
-        return measure_all(lab, cases)
+    return measure_all(lab, cases)
 
 
 def _case(lab: Lab, values: dict[str, Any], swept: Sequence[str], processes: bool) -> Case:

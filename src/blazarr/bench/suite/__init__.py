@@ -45,8 +45,10 @@ def run(
         cases = [_case(lab, row) for row in _chosen(SPEED + STREAM + COPIES, rows)]
     if lab.options.quick and not rows:  # copies mean little on a tiny array
         cases = [case for case in cases if case.parameters["group"] != "copies"]
-    with lab.sharing_processes(lab.options.quick and not any(case.prime for case in cases)):
-        return add_ratios(measure_all(lab, cases))
+    if lab.options.quick:  # processes are kept, so the first case warms them for the rest
+        for case in cases[1:]:
+            case.warm_up = False
+    return add_ratios(measure_all(lab, cases))
 
 
 def _matching(names: Sequence[str], patterns: Sequence[str]) -> set[str]:
@@ -110,7 +112,7 @@ def _measure_cloud(lab: Lab, patterns: Sequence[str], latency_ms: float | None) 
     results = measure_all(lab, near, total=len(chosen))
     if latency_ms and far:
         with proxy.delayed(str(server.hostname), server.port or 80, latency_ms / 1000) as port:
-            lab.variables = dict.fromkeys(stores.ENDPOINT_VARIABLES, f"http://127.0.0.1:{port}")
+            lab.workers.variables = dict.fromkeys(stores.ENDPOINT_VARIABLES, f"http://127.0.0.1:{port}")
             results += measure_all(lab, far, len(near), len(chosen))
     return results
 

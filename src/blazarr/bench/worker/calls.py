@@ -7,7 +7,7 @@ import platform
 from typing import Any
 
 from .data import fingerprint
-from .layout import Layout, Selection
+from .layout import Layout
 from .libraries import Library
 from .meters import Sample
 from .tasks import Task
@@ -16,15 +16,16 @@ State = dict[str, Any]
 
 
 def inventory(state: State) -> dict[str, Any]:
+    documents = [found.metadata for found in importlib.metadata.distributions()]
     packages = {
-        name.lower().replace("_", "-"): found.version
-        for found in reversed(list(importlib.metadata.distributions()))
-        if (name := found.metadata["Name"])
+        name.lower().replace("_", "-"): document["Version"]
+        for document in reversed(documents)  # the first on the path is the one imported
+        if (name := document["Name"])
     }
     return {"python": platform.python_version(), "packages": dict(sorted(packages.items()))}
 
 
-def load(state: State, library: type[Library], task: Task, part: int) -> None:
+def load(state: State, library: type[Library], task: Task, part: int = 0) -> None:
     state.clear()
     state.update(library=library(task.threads, task.callers), task=task)
     task.load(part)
@@ -36,10 +37,8 @@ def create(state: State, url: str, layout: Layout) -> None:
 
 def prime(state: State, url: str, layout: Layout) -> None:
     """Use a tiny array, so that loading code does not count as a copy of the data."""
-    library = state["library"]
-    if library.can_write:
-        fill(state, url, layout, "waves")
-        library.open(url, layout.zarr_format, write=False).read(layout.whole)
+    create_and_fill(state, url, layout, "waves")
+    state["library"].open(url, layout.zarr_format, write=False).read(layout.whole)
 
 
 def fill(state: State, url: str, layout: Layout, source: str) -> None:
@@ -62,13 +61,9 @@ def profile(state: State, url: str, capture: str) -> int:
     return int(memray.FileReader(capture).metadata.peak_memory)
 
 
-def fingerprint_of(state: State, url: str, zarr_format: int, parts: list[Selection]) -> int:
-    array = state["library"].open(url, zarr_format, write=False)
-    return fingerprint(array.read(part) for part in parts)
-
-
-def use(state: State, library: type[Library]) -> None:
-    state["library"] = library(None, 1)
+def fingerprint_of(state: State, url: str, layout: Layout) -> int:
+    array = state["library"].open(url, layout.zarr_format, write=False)
+    return fingerprint(array.read(slab) for slab in layout.slabs())
 
 
 def create_and_fill(state: State, url: str, layout: Layout, source: str) -> None:

@@ -21,6 +21,8 @@ def serve() -> None:
     # Libraries print, so replies get a descriptor of their own.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    if hasattr(os, "register_at_fork"):  # a fork that kept it open would hide this process's death
+        os.register_at_fork(after_in_child=replies.close)
     state: dict[str, Any] = {}
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         try:

@@ -33,6 +33,10 @@ class Task:
     processes = 1
 
     @property
+    def concurrency(self) -> tuple[int | None, int, int]:
+        return self.threads, self.callers, self.processes
+
+    @property
     def packages(self) -> tuple[str, ...]:
         """What it needs beside the library."""
         return ()

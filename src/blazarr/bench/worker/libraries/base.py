@@ -88,6 +88,7 @@ class Library:
     packages: ClassVar[tuple[str, ...]]  # each "name" or "name>=1.2"; the first gives its version
     schemes: ClassVar[tuple[str, ...] | None] = ("file", "s3")  # None is any
     s3_package: ClassVar[str | None] = None  # needed only there
+    shared_modules: ClassVar[tuple[str, ...]] = ()  # slow to import, and used by other adapters too
     can_write: ClassVar[bool] = True
     icechunk: ClassVar[bool] = False  # its arrays live in a repository, so it cannot share files
 

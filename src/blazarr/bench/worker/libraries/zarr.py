@@ -15,6 +15,7 @@ class Zarr(Library):
     packages: ClassVar[tuple[str, ...]] = ("zarr>=2",)
     schemes: ClassVar[tuple[str, ...] | None] = None
     s3_package: ClassVar[str | None] = "s3fs"
+    shared_modules = ("zarr",)
     pipeline: ClassVar[str | None] = None
 
     def set_up(self) -> None:

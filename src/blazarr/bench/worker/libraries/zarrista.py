@@ -100,7 +100,8 @@ class ZarristaObstore(Zarrista):
 
 class ZarristaIcechunk(ZarristaObstore):
     name = "zarrista-icechunk"
-    packages = ("zarrista", "icechunk>=1")
+    packages = ("zarrista", "icechunk>=2")
+    shared_modules = ("zarr",)
     can_write = False
     icechunk = True
 
@@ -110,6 +111,7 @@ class ZarristaIcechunk(ZarristaObstore):
         except ValueError as error:
             if "reconstruct icechunk Session" not in str(error):
                 raise
+            # It reads the session's private serialized form, which has since changed.
             raise Unsupported(
-                "this zarrista cannot take sessions of the installed icechunk release"
+                "cannot take sessions of this icechunk release: zarrista 0.1 needs icechunk 2.0 to 2.2.0"
             ) from None
