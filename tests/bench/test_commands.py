@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import venv
@@ -13,6 +15,7 @@ import pytest
 from click.testing import CliRunner
 
 import blazarr
+from blazarr.bench.entrants import find_environments
 from blazarr.cli import main
 from tests.support.s3 import s3  # noqa: F401
 
@@ -105,6 +108,21 @@ def test_shards_runs_each_valid_pairing(bench):
     assert {row["status"] for row in rows} == {"ok"}
 
 
+def test_the_last_shard_may_hold_fewer_chunks(bench):
+    (row,), text = bench(
+        "shards --library blazarr --write --volume-size 9 9 9 --chunks-per-dim 3 --shards-per-dim 2"
+    )
+    assert (row["status"], row["parameters"]["shards"]) == ("ok", [6, 6, 6])
+    assert not re.search(r"0\.00\b", text)  # a slow speed keeps its digits
+
+
+def test_no_time_limit_can_be_saved_and_an_idle_option_warns(tmp_path):
+    line = "bench points --quick --library blazarr --timeout inf --no-dask --dask-power 12 --json"
+    result = invoke(*line.split(), tmp_path / "run.json")
+    assert json.loads((tmp_path / "run.json").read_text())["options"]["timeout"] is None
+    assert "--dask-power does nothing" in result.stderr
+
+
 def test_write_sweeps_and_shows_the_ceiling(bench):
     line = "write --library blazarr -n 7 --chunk-size 8 --shard-size 3 --workers 2 --compress"
     rows, _ = bench(line, "--data", "constant", "realistic")
@@ -128,6 +146,26 @@ def test_points_only_reads_the_users_pyramid(bench, tmp_path):
         assert row["parameters"]["shape"] == [1, 1, 1, 16, 16]
         assert row["seconds"] <= row["p99_seconds"] and row["open_seconds"] > 0 < row["mean_seconds"]
     assert snapshot(tmp_path / "image.zarr") == before
+
+
+@needs("tensorstore")
+def test_points_takes_file_urls_and_skips_peers_on_zip_files(bench, tmp_path):
+    blazarr.create_array(tmp_path / "a", data=waves_of(8))
+    archive = shutil.make_archive(tmp_path / "a", "zip", tmp_path / "a")
+    for path, status in ((f"file://{tmp_path}/a", "ok"), (archive, "skipped")):
+        rows, _ = bench("points --no-dask --library blazarr --library tensorstore", path)
+        assert [row["status"] for row in rows] == ["ok", status]
+
+
+@needs("zarrista")
+@needs("icechunk")
+def test_zarrista_reads_icechunk_or_names_the_releases_that_it_can(bench):
+    rows, _ = bench("shards --read --chunks-per-dim 2 --library zarrista-icechunk")
+    for row in rows:
+        if find_environments()[0].release("icechunk") <= (2, 2, 0):
+            assert (row["status"], row["written_by"]) == ("ok", "zarr-icechunk")
+        else:
+            assert row["status"] == "skipped" and "2.0 to 2.2.0" in row["reason"]
 
 
 def waves_of(side):
@@ -172,6 +210,14 @@ def test_a_missing_library_is_a_row(bench, monkeypatch):
         ("bench shards --volume-size 999999 999999 999999", 1, "needs about"),
         ("bench shards --chunks-per-dim 1 --shards-per-dim 2", 1, "no pairing"),
         ("bench shards --store-prefix gs://bucket", 1, "directory or an s3:// URL"),
+        ("bench shards --volume-size 9 9 3", 1, "cannot be cut into 4"),
+        ("bench shards --chunks-per-dim 4 --shards-per-dim 3", 1, "cannot make 3 shards"),
+        ("bench shards --store-prefix s3://", 1, "no bucket"),
+        ("bench write --workers ,", 2, "empty"),
+        ("bench write --workers=1 0", 2, "'--workers': 0"),
+        ("bench write --json a --html ./a", 2, "same file"),
+        ("bench report b --svg a --html a", 2, "same file"),
+        ("tune b --read 1 --json a --html a", 2, "same file"),
         ("bench points --quick --level 7", 1, "no level 7"),
         ("bench report missing.json", 1, "missing.json"),
         ("demo missing\x1b[31m.zarr", 1, "missing\\x1b[31m.zarr"),

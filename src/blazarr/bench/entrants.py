@@ -15,6 +15,7 @@ from blazarr.bench.process import BenchError, Failure, Process, interpreter
 from blazarr.bench.worker import calls
 from blazarr.bench.worker.layout import Layout
 from blazarr.bench.worker.libraries import Library
+from blazarr.bench.worker.libraries.blazarr import Blazarr
 from blazarr.bench.worker.tasks import Task
 
 
@@ -92,6 +93,8 @@ class Entrant:
             return reason
         if library.schemes is not None and scheme not in library.schemes:
             return f"has no {scheme}:// store"
+        if users_array and scheme == "file" and not os.path.isdir(url) and library is not Blazarr:
+            return "is not set up to read zip files"
         if scheme == "s3" and library.s3_package and (reason := self.missing([library.s3_package])):
             return reason
         if self._is_zarr_2 and (layout.shards or (users_array and layout.zarr_format == 3)):

@@ -13,7 +13,7 @@ from blazarr.bench.entrants import Environment
 from blazarr.bench.harness import Case, Trial, measure_all
 from blazarr.bench.lab import Lab
 from blazarr.bench.process import Failure
-from blazarr.bench.report.model import Cell, Chart, Table, bar_chart, by_case, label, succeeded
+from blazarr.bench.report.model import Cell, Chart, Table, by_case, copies_chart, label, succeeded
 from blazarr.bench.results import Row, redact
 from blazarr.bench.units import size_text, time_text
 from blazarr.bench.worker import calls
@@ -31,63 +31,69 @@ def run(lab: Lab, *, size: int | None, compress: bool | None, profiles: Path | N
     """`compress` None is both ways. Profiles and flame graphs are kept only if there is a folder for them."""
     quick = lab.options.quick
     shape = (size or (1500 if quick else 5000),) * 2
-    both = ["zstd"] if quick else ["none", "zstd"]
-    layouts = [
-        Layout(shape, "f4", shape, codec=codec)
-        for codec in (both if compress is None else ["zstd" if compress else "none"])
-    ]
+    if compress is None:
+        codecs = ["zstd"] if quick else ["none", "zstd"]
+    else:
+        codecs = ["zstd" if compress else "none"]
+    layouts = [Layout(shape, "f4", shape, codec=codec) for codec in codecs]
     lab.require(memory=4 * layouts[0].nbytes, space=3 * layouts[0].nbytes)
+    if profiles:
+        profiles.mkdir(parents=True, exist_ok=True)
     lab.workers.preload("memray")
-    with tempfile.TemporaryDirectory() as temporary:
-        cases = [
-            Case(
-                f"{'raw' if layout.codec == 'none' else layout.codec} {work}",
-                task(layout, "random"),
-                lab.entrants(),
-                {"work": work, **vars(layout)},
-                warm_up=False,
-                prime=True,
-                afterwards=lambda trial: _profile(trial, profiles or Path(temporary)),
-            )
-            for layout in layouts
-            for work, task in (("write", Write), ("read", Read))
-        ]
-        rows = measure_all(lab, cases)
-    pythons = {environment.name: environment for environment in lab.environments}
-    recorded = [row for row in rows if "profile" in row and profiles]
-    if quick:  # finding the native symbols takes seconds for each graph
-        for row in recorded:
-            if label(row) != label(recorded[0]):
-                row["profile_note"] = "--quick draws only the first library's"
-    lab.progress("flame graphs", len(cases), len(cases) + 1)
+    cases = [
+        Case(
+            f"{'raw' if layout.codec == 'none' else layout.codec} {work}",
+            task(layout, "random"),
+            lab.entrants(),
+            {"work": work, **vars(layout)},
+            warm_up=False,
+            prime=True,
+            afterwards=lambda trial: _profile(trial, profiles),
+        )
+        for layout in layouts
+        for work, task in (("write", Write), ("read", Read))
+    ]
+    rows = measure_all(lab, cases)
     for row in succeeded(rows):
         row["extra_copies"] = row["extra_bytes"] / row["bytes"]
-        if not profiles:
-            row.pop("profile", None)
-    with ThreadPoolExecutor(cores()) as pool:
-        wanted = (row for row in recorded if "profile_note" not in row)
-        list(pool.map(lambda row: _draw(row, pythons[row["environment"]]), wanted))
+    lab.progress("flame graphs", len(cases), len(cases) + 1)
+    _draw_all(lab, [row for row in rows if "profile" in row])
     return rows
 
 
-def _profile(trial: Trial, folder: Path) -> None:
+def _profile(trial: Trial, folder: Path | None) -> None:
     """One more run, under memray, which would have disturbed the others. A fault costs only the profile."""
     entrant = trial.entrant
     if "memray" not in entrant.environment.packages:
         trial.found["profile_note"] = "memray is not installed"
         return
     name = re.sub(r"[^\w.]+", "-", f"{entrant.library.name} {entrant.environment.name} {trial.case.name}")
-    capture = folder.absolute() / f"{name}.bin"
-    folder.mkdir(parents=True, exist_ok=True)
-    capture.unlink(missing_ok=True)
-    try:
-        with trial.array() as url:
-            peak = trial.processes[0].call(calls.profile, url, str(capture))
-    except Failure as error:
-        trial.found["profile_note"] = redact(f"memray failed: {error}")
-        return
+    with tempfile.TemporaryDirectory() as temporary:
+        capture = (folder or Path(temporary)).absolute() / f"{name}.bin"
+        capture.unlink(missing_ok=True)
+        try:
+            with trial.array() as url:
+                peak = trial.processes[0].call(calls.profile, url, str(capture))
+        except Failure as error:
+            trial.found["profile_note"] = redact(f"memray failed: {error}")
+            return
     copies = max(0, peak / trial.task.nbytes - (not trial.task.writes))
-    trial.found |= {"profile": str(capture), "heap_peak_bytes": peak, "heap_copies": copies}
+    trial.found |= {"heap_peak_bytes": peak, "heap_copies": copies}
+    if folder:
+        trial.found["profile"] = str(capture)
+
+
+def _draw_all(lab: Lab, rows: Sequence[Row]) -> None:
+    environments = {environment.name: environment for environment in lab.environments}
+
+    def draw(row: Row) -> None:
+        if lab.options.quick and label(row) != label(rows[0]):  # finding the native symbols is slow
+            row["profile_note"] = "--quick draws only the first library's"
+        else:
+            _draw(row, environments[row["environment"]])
+
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(draw, rows))
 
 
 def _draw(row: Row, environment: Environment) -> None:
@@ -102,6 +108,11 @@ def _draw(row: Row, environment: Environment) -> None:
         row["flame_graph"] = graph
 
 
+def _time_and_spread(row: Row) -> str:
+    least, middle, most = (time_text(row[name]) for name in ("min_seconds", "seconds", "max_seconds"))
+    return middle if least == most else f"{middle} ({least}–{most})"
+
+
 def tables(rows: Sequence[Row]) -> list[Table]:
     lines: list[list[str | Cell]] = [
         [
@@ -110,7 +121,7 @@ def tables(rows: Sequence[Row]) -> list[Table]:
             f"{row['extra_copies']:.2f}",
             f"{row['heap_copies']:.2f}" if "heap_copies" in row else "",
             size_text(row["peak_rss_bytes"]),
-            time_text(row["seconds"]),
+            _time_and_spread(row),
             Cell("flame graph", link=row["flame_graph"])
             if "flame_graph" in row
             else Cell(row.get("profile_note", "not kept"), "dim"),
@@ -125,8 +136,4 @@ def tables(rows: Sequence[Row]) -> list[Table]:
 
 
 def charts(rows: Sequence[Row]) -> list[Chart]:
-    subtitle = "Extra copies of the array, by peak RSS; less is better"
-    return [
-        bar_chart(case, subtitle, found, lambda row, _: row["extra_copies"], "{:.2f}".format)
-        for case, found in by_case(rows).items()
-    ]
+    return [copies_chart(case, found) for case, found in by_case(rows).items()]

@@ -12,7 +12,7 @@ import blazarr
 from blazarr.bench.harness import Case, measure_all
 from blazarr.bench.lab import Lab
 from blazarr.bench.process import BenchError
-from blazarr.bench.report.model import Chart, LineChart, Table, bar_chart, grid, label, succeeded
+from blazarr.bench.report.model import Chart, LineChart, Table, grid, label, succeeded, time_chart
 from blazarr.bench.results import Row
 from blazarr.bench.units import size_text, time_text
 from blazarr.bench.worker.layout import Layout
@@ -40,6 +40,7 @@ def run(
     dask: bool,
 ) -> list[Row]:
     quick = lab.options.quick
+    path = path and path.removeprefix("file://")  # which most libraries do not take
     found = _find_levels(path) if path else _generate_levels(256 if quick else 4096)
     for number in levels:
         if number >= len(found):
@@ -151,7 +152,7 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
             {key: value for key, value in row.items() if not key.startswith(("min", "max"))} for row in found
         ]
         subtitle = "Median time of one pixel; less is better"
-        result.append(bar_chart(f"Level {level}, directly", subtitle, plain, lambda _, time: time, time_text))
+        result.append(time_chart(f"Level {level}, directly", plain, subtitle))
         series: dict[str, list[tuple[float, float]]] = {}
         for row in lazy.get(level, []):
             series.setdefault(label(row), []).append((row["parameters"]["dask_chunk_bytes"], row["seconds"]))

@@ -102,7 +102,7 @@ class Process:
         deadline = time.monotonic() + self._timeout
         while True:
             try:
-                reply = self._replies.get(timeout=0.1)
+                reply = self._replies.get(timeout=min(0.1, self._timeout))
                 break
             except queue.Empty:
                 if time.monotonic() > deadline:

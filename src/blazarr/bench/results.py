@@ -48,13 +48,17 @@ def new_run(
         "version": VERSION,
         "experiment": experiment,
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "options": {
-            name: redact(value) if isinstance(value, str) else value for name, value in options.items()
-        },
+        "options": {name: _saved(value) for name, value in options.items()},
         "machine": describe_machine(),
         "environments": [environment.describe() for environment in environments or find_environments()],
         "results": list(results),
     }
+
+
+def _saved(option: Any) -> Any:
+    if isinstance(option, str):
+        return redact(option)
+    return None if option == math.inf else option  # no limit, which JSON cannot spell
 
 
 def _with_files(run: Run, change: Callable[[str], str]) -> Run:

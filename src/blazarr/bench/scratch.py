@@ -115,6 +115,8 @@ def open_scratch(prefix: str | None) -> Scratch:
         raise BenchError(
             f"the store prefix must be a directory or an s3:// URL, not {prefix.split(':')[0]}://"
         )
+    if not stores.split(prefix)[0]:
+        raise BenchError("the store prefix names no bucket")
     return _Bucket(prefix)
 
 

@@ -50,12 +50,12 @@ def run(
 
 
 def _layout(shape: tuple[int, ...], chunks_per_dim: int, shards_per_dim: int) -> Layout:
-    if chunks_per_dim % shards_per_dim:
-        raise BenchError(
-            f"{chunks_per_dim} chunks per axis do not divide evenly among {shards_per_dim} shards"
-        )
+    if min(shape) < chunks_per_dim:
+        raise BenchError(f"an axis of {min(shape)} cannot be cut into {chunks_per_dim} chunks")
     chunks = tuple(-(-length // chunks_per_dim) for length in shape)
-    per_shard = chunks_per_dim // shards_per_dim
+    per_shard = -(-chunks_per_dim // shards_per_dim)
+    if per_shard * (shards_per_dim - 1) >= chunks_per_dim:
+        raise BenchError(f"{chunks_per_dim} chunks per axis cannot make {shards_per_dim} shards of one size")
     # A shard of one chunk is stored as a plain chunk, as users would.
     return Layout(shape, "i4", chunks, tuple(n * per_shard for n in chunks) if per_shard > 1 else None)
 

@@ -16,7 +16,7 @@ ABOUT = (
 
 
 def to_run(advice: Mapping[str, Any], options: Mapping[str, Any]) -> Run:
-    command = {"command": without_secrets(advice["command"])}
+    command = {"command": _without_secrets(advice["command"])}
     rows = [
         {"library": "blazarr", "status": "ok", "case": _name(row), "reads": advice["reads"]}
         | row
@@ -27,7 +27,7 @@ def to_run(advice: Mapping[str, Any], options: Mapping[str, Any]) -> Run:
     return new_run("tune", options, rows) | facts | command
 
 
-def without_secrets(command: str) -> str:
+def _without_secrets(command: str) -> str:
     """A saved run is meant to be shared, and a URL may hold a login or a signature."""
     return " ".join(_redacted(word) if "://" in word else word for word in command.split(" "))
 

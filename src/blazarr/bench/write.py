@@ -19,6 +19,7 @@ ABOUT = (
     "Filling a stack of float32 images, one to a chunk, from workers that are given whole shards each. "
     "The limit is the same workers making one plain write call for each shard, with no compression."
 )
+_SIZES = ("images", "chunk_size", "shard_size")
 
 
 def run(
@@ -65,9 +66,6 @@ def _case(lab: Lab, values: dict[str, Any], swept: Sequence[str], processes: boo
     words += ["Blosc zstd" if values["compress"] else "raw"] + [values["data"]] * ("data" in swept)
     words += [f"{name.replace('_', ' ')} {values[name]}" for name in swept if name in _SIZES]
     return Case(", ".join(words), task, lab.entrants(), values | {"processes": processes}, limit=limit)
-
-
-_SIZES = ("images", "chunk_size", "shard_size")
 
 
 def tables(rows: Sequence[Row]) -> list[Table]:

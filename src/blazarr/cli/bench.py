@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -61,18 +62,16 @@ def common_options(function: Command) -> Command:
 
 
 def conduct(
-    experiment: str,
-    run: Callable[..., list[Row]],
-    arguments: dict[str, Any],
-    *,
-    usual_repeats: int,
-    json_file: Path | None,
-    html_file: Path | None,
-    repeats: int | None,
-    **common: Any,
+    experiment: str, run: Callable[..., list[Row]], arguments: dict[str, Any], usual_repeats: int = 3
 ) -> None:
-    """Run an experiment, then save and show it. The status is 1 if blazarr, or everything, failed."""
-    options = Options(repeats=repeats or (1 if common["quick"] else usual_repeats), **common)
+    """Run an experiment, then save and show it. The status is 1 if blazarr, or everything, failed.
+
+    `arguments` are the command's; `run` gets those that are not among the `common_options`.
+    """
+    json_file, html_file = arguments.pop("json_file"), arguments.pop("html_file")
+    check_outputs(json_file, html_file)
+    arguments["repeats"] = arguments["repeats"] or (1 if arguments["quick"] else usual_repeats)
+    options = Options(**{field.name: arguments.pop(field.name) for field in dataclasses.fields(Options)})
     with exiting_on_sigterm(), progress_bar() as progress, Lab(options, progress) as lab:
         rows = run(lab, **arguments)
     shared = {name: value for name, value in vars(options).items() if name != "pythons"}
@@ -82,12 +81,24 @@ def conduct(
         save_run(result, json_file)
     shown = sections({experiment: result})
     show(shown)
+    if options.quick:
+        say("A quick run: too small to judge by.")
     if html_file:
         save_page(html_file, f"blazarr bench {experiment}", {experiment: result}, shown)
     failed = [row for row in rows if row["status"] == "failed"]
     worked = any(row["status"] == "ok" and row["library"] != "limit" for row in rows)
     if any("blazarr" in row["library"] for row in failed) or (failed and not worked):
         raise click.ClickException(f"{len(failed)} of {len(rows)} measurements failed")
+
+
+def check_outputs(*files: Path | None) -> None:
+    paths = [file.resolve() for file in files if file]
+    if len(set(paths)) < len(paths):
+        raise click.UsageError("two outputs are the same file")
+
+
+def warn(text: str) -> None:
+    click.echo(f"blazarr: {text}", err=True)
 
 
 def show(shown: Sequence[Section]) -> None:

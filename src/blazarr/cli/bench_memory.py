@@ -21,9 +21,8 @@ from blazarr.cli.options import POSITIVE
     help="Keep memray profiles and flame graphs here. Default: beside the --html or --json file.",
 )
 @common_options
-def command(compress: bool | None, size: int | None, profiles: Path | None, **options: Any) -> None:
+def command(**options: Any) -> None:
     """Count the extra copies that one write and one read cost."""
-    if profiles is None and (output := options["html_file"] or options["json_file"]):
-        profiles = output.with_name(f"{output.stem}-profiles")
-    own = {"compress": compress, "size": size, "profiles": profiles}
-    conduct("memory", memory.run, own, usual_repeats=3, **options)
+    if options["profiles"] is None and (output := options["html_file"] or options["json_file"]):
+        options["profiles"] = output.with_name(f"{output.stem}-profiles")
+    conduct("memory", memory.run, options)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from blazarr.bench import points
-from blazarr.cli.bench import common_options, conduct
+from blazarr.cli.bench import common_options, conduct, warn
 from blazarr.cli.options import POSITIVE
 from blazarr.cli.sweeps import SweepCommand, sweep_option
 
@@ -29,7 +29,8 @@ def command(**options: Any) -> None:
 
     PATH is your pyramid or array, which is only read. Without it, one is generated.
     """
-    own = {name: options.pop(name) for name in ("path", "levels", "pixels", "dask_powers", "dask")}
-    if options["cold"] and "://" in (own["path"] or ""):
+    if options["cold"] and "://" in (options["path"] or "").removeprefix("file://"):
         raise click.UsageError("--cold evicts local files, so it cannot be used with a URL")
-    conduct("points", points.run, own, usual_repeats=3, **options)
+    if options["dask_powers"] and not options["dask"]:
+        warn("--dask-power does nothing with --no-dask")
+    conduct("points", points.run, options)

@@ -10,7 +10,7 @@ from blazarr.bench.report.page import save_page
 from blazarr.bench.report.sections import find_chart, sections
 from blazarr.bench.report.svg import draw
 from blazarr.bench.results import load_runs
-from blazarr.cli.bench import show
+from blazarr.cli.bench import check_outputs, show
 from blazarr.cli.options import output_option
 
 
@@ -25,6 +25,7 @@ def command(
     """Show runs saved with --json, side by side."""
     if chart and not svg_file:
         raise click.UsageError("--chart needs --svg")
+    check_outputs(html_file, svg_file)
     for output in filter(None, (html_file, svg_file)):
         if output.resolve() in [file.resolve() for file in files]:
             raise click.UsageError(f"{output} is one of the results files, and would be overwritten")

@@ -23,5 +23,4 @@ from blazarr.cli.sweeps import SweepCommand, sweep_option
 @common_options
 def command(**options: Any) -> None:
     """Write and read a volume in different chunks and shards."""
-    names = ("volume_size", "chunks_per_dim", "shards_per_dim", "write", "read")
-    conduct("shards", shards.run, {name: options.pop(name) for name in names}, usual_repeats=3, **options)
+    conduct("shards", shards.run, options)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from blazarr.bench import suite
-from blazarr.cli.bench import common_options, conduct
+from blazarr.cli.bench import common_options, conduct, warn
 from blazarr.cli.options import POSITIVE, NumberRange
 
 
@@ -32,14 +32,13 @@ from blazarr.cli.options import POSITIVE, NumberRange
 @common_options
 def command(**options: Any) -> None:
     """Compare blazarr with the fastest other library, row by row."""
-    own = {
-        name: options.pop(name) for name in ("rows", "scale", "random", "seed", "sample_gil", "latency_ms")
-    }
     cloud = (options["store_prefix"] or "").startswith("s3://")
-    if sum(map(bool, (own["scale"], own["random"], own["sample_gil"]))) > 1:
+    if sum(map(bool, (options["scale"], options["random"], options["sample_gil"]))) > 1:
         raise click.UsageError("choose one of --scale, --random and --gil")
-    if cloud and (own["scale"] or own["sample_gil"]):
+    if cloud and (options["scale"] or options["sample_gil"]):
         raise click.UsageError("--scale and --gil need a directory as the store prefix")
-    if own["latency_ms"] and (not cloud or own["random"]):
+    if options["latency_ms"] and (not cloud or options["random"]):
         raise click.UsageError("--latency-ms is for the fixed rows on an s3:// store prefix")
-    conduct("suite", suite.run, own, usual_repeats=5, **options)
+    if options["seed"] and not options["random"]:
+        warn("--seed does nothing without --random")
+    conduct("suite", suite.run, options, usual_repeats=5)

@@ -32,7 +32,5 @@ def command(compress: bool | None, **options: Any) -> None:
 
     An option that is given several values is swept: --workers 1 2 4.
     """
-    names = ("images", "chunk_size", "shard_size", "workers", "threads", "processes", "data")
-    own = {name: options.pop(name) for name in names}
-    own["compress"] = (False, True) if compress is None else (compress,)
-    conduct("write", write.run, own, usual_repeats=3, **options)
+    options["compress"] = (False, True) if compress is None else (compress,)
+    conduct("write", write.run, options)

@@ -20,6 +20,8 @@ class _Sweep(click.Option):
 
     def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
         parts = [part for item in value or () for part in str(item).split(",") if part]
+        if value and not parts:
+            raise click.BadParameter("the list is empty", ctx, self)
         return tuple(dict.fromkeys(super().type_cast_value(ctx, parts)))
 
 
@@ -38,5 +40,5 @@ class SweepCommand(click.Command):
             flag = spelled_out[-2] if len(spelled_out) > 1 else ""
             if flag in sweeps and sweeps[flag].continues_with(word):
                 spelled_out.append(flag)
-            spelled_out.append(word)
+            spelled_out += word.split("=", 1) if word.partition("=")[0] in sweeps else [word]
         return super().parse_args(ctx, spelled_out)

@@ -10,6 +10,7 @@ from blazarr.bench import tune as view
 from blazarr.bench.report.model import Section
 from blazarr.bench.report.page import save_page
 from blazarr.bench.results import save_run
+from blazarr.cli.bench import check_outputs
 from blazarr.cli.options import output_option, seconds_option
 from blazarr.cli.terminal import exiting_on_sigterm, progress_bar, say, show_table
 from blazarr.tools import tune
@@ -49,6 +50,7 @@ def command(
     html_file: Path | None,
 ) -> None:
     """Find the chunks, shards and compressor that suit an array and its reads."""
+    check_outputs(json_file, html_file)
     with exiting_on_sigterm(), progress_bar() as progress:
         advice = tune(path, reads, store_prefix=store_prefix, budget=budget, progress=progress)
     run = view.to_run(advice, {"store_prefix": store_prefix, "budget": budget})

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from blazarr.bench.results import Row
+from blazarr.bench.units import time_text
 
 
 class Cell(NamedTuple):
@@ -139,7 +141,12 @@ def speed_text(row: Row) -> str:
     middle, least, most = (
         row["bytes"] / row[time] / 1e9 for time in ("seconds", "max_seconds", "min_seconds")
     )
-    return f"{middle:.2f}" + (f" ({least:.2f}–{most:.2f})" if most > least else "")
+    return _rate(middle) + (f" ({_rate(least)}–{_rate(most)})" if most > least else "")
+
+
+def _rate(value: float) -> str:
+    """Two decimals, or as many as show two digits: a distant bucket takes megabytes a second."""
+    return f"{value:.{max(2, 1 - math.floor(math.log10(value)))}f}"
 
 
 def speed_chart(title: str, rows: Sequence[Row]) -> BarChart:
@@ -148,9 +155,18 @@ def speed_chart(title: str, rows: Sequence[Row]) -> BarChart:
         "Median speed, with the least and greatest; more is better",
         rows,
         lambda row, seconds: row["bytes"] / seconds / 1e9,
-        "{:.2f} GB/s".format,
+        lambda rate: f"{_rate(rate)} GB/s",
         more_is_better=True,
     )
+
+
+def time_chart(title: str, rows: Sequence[Row], subtitle: str = "Time; less is better") -> BarChart:
+    return bar_chart(title, subtitle, rows, lambda _, seconds: seconds, time_text)
+
+
+def copies_chart(title: str, rows: Sequence[Row]) -> BarChart:
+    subtitle = "Extra copies of the array, by peak RSS; less is better"
+    return bar_chart(title, subtitle, rows, lambda row, _: row["extra_copies"], "{:.2f}".format)
 
 
 def bar_chart(

@@ -7,7 +7,7 @@ import importlib
 from collections.abc import Mapping, Sequence
 
 from blazarr.bench.process import BenchError
-from blazarr.bench.report.model import Chart, Section, Table, bar_chart, by_case, grid, problems
+from blazarr.bench.report.model import Chart, Section, Table, by_case, grid, problems, time_chart
 from blazarr.bench.results import Row, Run
 from blazarr.bench.units import time_text
 
@@ -30,10 +30,7 @@ def tables(rows: Sequence[Row]) -> list[Table]:
 
 
 def charts(rows: Sequence[Row]) -> list[Chart]:
-    return [
-        bar_chart(case, "Time; less is better", found, lambda _, seconds: seconds, time_text)
-        for case, found in by_case(rows).items()
-    ]
+    return [time_chart(case, found) for case, found in by_case(rows).items()]
 
 
 def sections(runs: Mapping[str, Run]) -> list[Section]:

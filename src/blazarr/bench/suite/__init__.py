@@ -24,12 +24,12 @@ _QUICK_SIZE = 1 / 128
 def run(
     lab: Lab,
     *,
-    rows: Sequence[str] = (),
-    scale: int | None = None,
-    random: int | None = None,
-    seed: int = 0,
-    sample_gil: bool = False,
-    latency_ms: float | None = None,
+    rows: Sequence[str],
+    scale: int | None,
+    random: int | None,
+    seed: int,
+    sample_gil: bool,
+    latency_ms: float | None,
 ) -> list[Row]:
     if random:
         cases = _random_cases(lab, random, seed, rows)
@@ -43,10 +43,10 @@ def run(
         cases = [_case(lab, row, factor) for row in _chosen(SPEED, rows) for factor in (1, scale)]
     else:
         cases = [_case(lab, row) for row in _chosen(SPEED + STREAM + COPIES, rows)]
-    if lab.options.quick and not rows:  # copies mean little on a tiny array
-        cases = [case for case in cases if case.parameters["group"] != "copies"]
-    if lab.options.quick:  # processes are kept, so the first case warms them for the rest
-        for case in cases[1:]:
+    if lab.options.quick:
+        if not rows:  # copies mean little on a tiny array
+            cases = [case for case in cases if case.parameters["group"] != "copies"]
+        for case in cases[1:]:  # processes are kept, so the first case warms them for the rest
             case.warm_up = False
     return add_ratios(measure_all(lab, cases))
 

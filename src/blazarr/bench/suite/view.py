@@ -11,15 +11,16 @@ from blazarr.bench.report.model import (
     Cell,
     Chart,
     Table,
-    bar_chart,
     by_case,
+    copies_chart,
     grid,
     label,
     status_cell,
     succeeded,
+    time_chart,
 )
 from blazarr.bench.results import Row
-from blazarr.bench.units import number_text, shape_text, size_text, time_text
+from blazarr.bench.units import number_text, shape_text, size_text
 
 ABOUT = "blazarr beside the fastest other library on each row. A ratio is that peer's time over blazarr's."
 NOT_PEERS = ("blazarr", "zarr-blazarr", "limit")
@@ -208,12 +209,7 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
         )
     for case, found in by_case(rows).items():
         if _group(found[0]) in ("speed", "stream", "cloud"):
-            result.append(
-                bar_chart(case, "Time; less is better", found, lambda _, seconds: seconds, time_text)
-            )
+            result.append(time_chart(case, found))
         elif _group(found[0]) == "copies" and len(found) > 1:
-            subtitle = "Extra copies; less is better"
-            result.append(
-                bar_chart(case, subtitle, found, lambda row, _: row["extra_copies"], "{:.2f}".format)
-            )
+            result.append(copies_chart(case, found))
     return result

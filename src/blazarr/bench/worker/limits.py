@@ -34,13 +34,7 @@ def _write_file(path: str, pieces: Sequence[Any]) -> None:
 
 
 @dataclass
-class _Limit(Task):
-    def expected(self) -> None:
-        return None
-
-
-@dataclass
-class BareRead(_Limit):
+class BareRead(Task):
     """Read the stored files into one new buffer."""
 
     def run(self, library: Library, url: str, expected: object) -> Sample:
@@ -62,7 +56,7 @@ class BareRead(_Limit):
 
 
 @dataclass
-class BareWrite(_Limit):
+class BareWrite(Task):
     """Write the same bytes to as many new files."""
 
     starts_full = False
@@ -83,7 +77,7 @@ class BareWrite(_Limit):
 
 
 @dataclass
-class CodecAlone(_Limit):
+class CodecAlone(Task):
     """Encode the chunks, or decode them into one new buffer: no files, and no rearranging."""
 
     decode: bool = False

@@ -57,7 +57,7 @@ class Task:
 
     def expected(self) -> Any:
         """For a read, what `run` checks against; for a write, the fingerprint of the slabs after it."""
-        raise NotImplementedError
+        return None
 
     def load(self, part: int) -> None:
         """Get ready, untimed, to be process number `part`."""
@@ -224,9 +224,6 @@ class Pixels(Task):
     @property
     def packages(self) -> tuple[str, ...]:
         return ("dask",) if self.dask_chunk_bytes else ()
-
-    def expected(self) -> None:
-        return None
 
     def load(self, part: int) -> None:
         if self.dask_chunk_bytes:

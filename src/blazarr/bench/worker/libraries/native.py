@@ -59,6 +59,8 @@ class Z5py(Library):
 
     def open(self, url: str, zarr_format: int, *, write: bool) -> OpenArray:
         path = Path(url)
+        if not any((path.parent / name).exists() for name in ("zarr.json", ".zgroup")):
+            raise Unsupported("opens only arrays that are in a group")
         try:
             dataset = self.z5py.File(path.parent, "r+" if write else "r", use_zarr_format=True)[path.name]
         except (RuntimeError, ValueError, IndexError) as error:
