@@ -92,11 +92,14 @@ def test_memory_links_its_flame_graphs(bench, tmp_path):
 
 @needs("memray")
 @needs("tensorstore")
-def test_a_quick_run_draws_the_flame_graphs_of_one_library(bench, tmp_path, monkeypatch):
+def test_a_quick_run_profiles_blazarr_or_the_libraries_named(bench, tmp_path, monkeypatch):
     monkeypatch.setattr("blazarr.bench.memory._draw", lambda row, _: row.update(flame_graph=row["profile"]))
-    rows, _ = bench("memory --library blazarr --library tensorstore --size 30")
-    assert [row["library"] for row in rows if "flame_graph" in row] == ["blazarr"] * 2
-    assert all((tmp_path / row["profile"]).is_file() for row in rows)
+    for line, profiled in (("", "blazarr"), ("--library tensorstore", "tensorstore")):
+        rows, _ = bench(f"memory --size 30 {line}")
+        assert "tensorstore" in [row["library"] for row in rows if "extra_copies" in row]
+        drawn = [row for row in rows if "flame_graph" in row]
+        assert [row["library"] for row in drawn] == [profiled] * 2
+        assert all((tmp_path / row["profile"]).is_file() for row in drawn)
 
 
 def test_shards_runs_each_valid_pairing(bench):
@@ -218,6 +221,7 @@ def test_a_missing_library_is_a_row(bench, monkeypatch):
         ("bench write --json a --html ./a", 2, "same file"),
         ("bench report b --svg a --html a", 2, "same file"),
         ("tune b --read 1 --json a --html a", 2, "same file"),
+        ("bench points a --store-prefix ./a/b", 2, "only ever read"),
         ("bench points --quick --level 7", 1, "no level 7"),
         ("bench report missing.json", 1, "missing.json"),
         ("demo missing\x1b[31m.zarr", 1, "missing\\x1b[31m.zarr"),

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from blazarr.bench import points
 from blazarr.bench.results import new_run, redact
 from blazarr.bench.suite import view
 from blazarr.cli import main
@@ -83,6 +84,13 @@ def test_a_bad_file_is_refused_with_its_cause(change, words, tmp_path):
     result = report(tmp_path / "run.json")
     assert result.exit_code == 1
     assert words in result.stderr
+
+
+def test_each_table_marks_the_least_of_its_own_times():
+    row = next(row for row in saved("points")["results"] if row["parameters"]["dask_chunk_bytes"])
+    rows = [row | {"library": name, "seconds": n, "open_seconds": 3 - n} for name, n in (("a", 1), ("b", 2))]
+    tones = [[cell.tone for cell in table.rows[0][1:]] for table in points.tables(rows)[1:]]
+    assert tones == [["good", ""], ["", "good"]]
 
 
 def test_urls_lose_their_login_and_query():

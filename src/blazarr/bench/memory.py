@@ -39,7 +39,6 @@ def run(lab: Lab, *, size: int | None, compress: bool | None, profiles: Path | N
     lab.require(memory=4 * layouts[0].nbytes, space=3 * layouts[0].nbytes)
     if profiles:
         profiles.mkdir(parents=True, exist_ok=True)
-    lab.workers.preload("memray")
     cases = [
         Case(
             f"{'raw' if layout.codec == 'none' else layout.codec} {work}",
@@ -57,13 +56,19 @@ def run(lab: Lab, *, size: int | None, compress: bool | None, profiles: Path | N
     for row in succeeded(rows):
         row["extra_copies"] = row["extra_bytes"] / row["bytes"]
     lab.progress("flame graphs", len(cases), len(cases) + 1)
-    _draw_all(lab, [row for row in rows if "profile" in row])
+    environments = {environment.name: environment for environment in lab.environments}
+    with ThreadPoolExecutor(cores()) as pool:
+        recorded = [row for row in rows if "profile" in row]
+        list(pool.map(lambda row: _draw(row, environments[row["environment"]]), recorded))
     return rows
 
 
 def _profile(trial: Trial, folder: Path | None) -> None:
     """One more run, under memray, which would have disturbed the others. A fault costs only the profile."""
-    entrant = trial.entrant
+    entrant, options = trial.entrant, trial.lab.options
+    if options.quick and entrant.library.name not in (options.libraries or ["blazarr"]):
+        trial.found["profile_note"] = "with --quick, only if named"
+        return
     if "memray" not in entrant.environment.packages:
         trial.found["profile_note"] = "memray is not installed"
         return
@@ -81,19 +86,6 @@ def _profile(trial: Trial, folder: Path | None) -> None:
     trial.found |= {"heap_peak_bytes": peak, "heap_copies": copies}
     if folder:
         trial.found["profile"] = str(capture)
-
-
-def _draw_all(lab: Lab, rows: Sequence[Row]) -> None:
-    environments = {environment.name: environment for environment in lab.environments}
-
-    def draw(row: Row) -> None:
-        if lab.options.quick and label(row) != label(rows[0]):  # finding the native symbols is slow
-            row["profile_note"] = "--quick draws only the first library's"
-        else:
-            _draw(row, environments[row["environment"]])
-
-    with ThreadPoolExecutor(cores()) as pool:
-        list(pool.map(draw, rows))
 
 
 def _draw(row: Row, environment: Environment) -> None:

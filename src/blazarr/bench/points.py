@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -40,7 +41,6 @@ def run(
     dask: bool,
 ) -> list[Row]:
     quick = lab.options.quick
-    path = path and path.removeprefix("file://")  # which most libraries do not take
     found = _find_levels(path) if path else _generate_levels(256 if quick else 4096)
     for number in levels:
         if number >= len(found):
@@ -75,13 +75,21 @@ def _generate_levels(side: int) -> list[_Level]:
     ]
 
 
+def locate(path: str) -> str:
+    """A URL or a real path. Most libraries do not take file:// URLs."""
+    if path.startswith("file://"):
+        path = path.removeprefix("file://").removeprefix("localhost")
+        path = path if os.path.exists(path) else unquote(path)
+    return path.rstrip("/") if "://" in path else os.path.realpath(path)
+
+
 def _open(url: str) -> Any:
     return blazarr.open(url, mode="r", storage_options=storage_options(url))
 
 
 def _find_levels(path: str) -> list[_Level]:
     """An array is one level; a group lists its levels in OME-Zarr's way, or names them 0, 1 and so on."""
-    url = path.rstrip("/") if "://" in path else os.path.abspath(path)
+    url = locate(path)
     node = _open(url)
     if isinstance(node, blazarr.Array):
         return [_describe(0, url, node)]
@@ -134,8 +142,9 @@ def tables(rows: Sequence[Row]) -> list[Table]:
         title = "One pixel through dask, in ms: median / mean / 99th percentile"
         result.append(grid(title, lazy, _three_times, corner="dask's chunk size"))
         title = "Opening and da.from_array, in ms"
+        opening = [row | {"seconds": row.get("open_seconds")} for row in lazy]  # the least stands out
         result.append(
-            grid(title, lazy, lambda row: f"{row['open_seconds'] * 1e3:.1f}", corner="dask's chunk size")
+            grid(title, opening, lambda row: f"{row['seconds'] * 1e3:.1f}", corner="dask's chunk size")
         )
     return result
 

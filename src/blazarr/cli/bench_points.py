@@ -29,8 +29,12 @@ def command(**options: Any) -> None:
 
     PATH is your pyramid or array, which is only read. Without it, one is generated.
     """
-    if options["cold"] and "://" in (options["path"] or "").removeprefix("file://"):
-        raise click.UsageError("--cold evicts local files, so it cannot be used with a URL")
+    if options["path"]:
+        url, prefix = points.locate(options["path"]), options["store_prefix"]
+        if options["cold"] and "://" in url:
+            raise click.UsageError("--cold evicts local files, so it cannot be used with a URL")
+        if prefix and f"{points.locate(prefix)}/".startswith(f"{url}/"):
+            raise click.UsageError("the store prefix is inside PATH, which is only ever read")
     if options["dask_powers"] and not options["dask"]:
         warn("--dask-power does nothing with --no-dask")
     conduct("points", points.run, options)
