@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
@@ -10,10 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from blazarr.bench.process import BenchError, Failure, Process
+from blazarr.bench.process import BenchError, Failure, Process, interpreter
 from blazarr.bench.worker import calls
 from blazarr.bench.worker.layout import Layout
 from blazarr.bench.worker.libraries import Library
+from blazarr.bench.worker.libraries.blazarr import Blazarr
 from blazarr.bench.worker.tasks import Task
 
 
@@ -44,11 +46,8 @@ def find_environments(pythons: Iterable[str] = ()) -> list[Environment]:
         if path.is_dir():
             path /= "Scripts/python.exe" if os.name == "nt" else "bin/python"
         try:
-            process = Process(str(path), timeout=60)
-            try:
+            with contextlib.closing(Process(interpreter(str(path)), timeout=60)) as process:
                 found = process.call(calls.inventory)
-            finally:
-                process.close()
         except (OSError, Failure) as error:
             raise BenchError(f"{given} is not a Python of 3.10 or later with NumPy: {error}") from None
         name = path.parent.parent.name or "other"
@@ -94,6 +93,8 @@ class Entrant:
             return reason
         if library.schemes is not None and scheme not in library.schemes:
             return f"has no {scheme}:// store"
+        if users_array and scheme == "file" and not os.path.isdir(url) and library is not Blazarr:
+            return "is not set up to read zip files"
         if scheme == "s3" and library.s3_package and (reason := self.missing([library.s3_package])):
             return reason
         if self._is_zarr_2 and (layout.shards or (users_array and layout.zarr_format == 3)):

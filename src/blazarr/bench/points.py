@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -12,7 +13,7 @@ import blazarr
 from blazarr.bench.harness import Case, measure_all
 from blazarr.bench.lab import Lab
 from blazarr.bench.process import BenchError
-from blazarr.bench.report.model import Chart, LineChart, Table, bar_chart, grid, label, succeeded
+from blazarr.bench.report.model import Chart, LineChart, Table, grid, label, succeeded, time_chart
 from blazarr.bench.results import Row
 from blazarr.bench.units import size_text, time_text
 from blazarr.bench.worker.layout import Layout
@@ -46,6 +47,8 @@ def run(
             raise BenchError(f"there is no level {number}: the pyramid has levels 0 to {len(found) - 1}")
     chosen = [found[number] for number in levels] or (found[:1] if quick else found)
     sizes = [2**power for power in dask_powers or ((14, 26) if quick else DASK_POWERS)] * dask
+    if dask:  # which looks for a cluster on its first compute
+        lab.workers.preload("dask.array", "distributed")
     rows: list[Row] = []
     for done, level in enumerate(chosen):
         points, values = _pick(level, pixels or (5 if quick else 100))
@@ -60,8 +63,8 @@ def run(
             )
             for size in (None, *sizes)
         ]
-        with lab.sharing_processes():  # a library's sweep of one level is one measurement
-            rows += measure_all(lab, cases, done * len(cases), len(chosen) * len(cases))
+        # A library's sweep of one level is one measurement.
+        rows += measure_all(lab, cases, done * len(cases), len(chosen) * len(cases), reuse=True)
     return rows
 
 
@@ -72,13 +75,21 @@ def _generate_levels(side: int) -> list[_Level]:
     ]
 
 
+def locate(path: str) -> str:
+    """A URL or a real path. Most libraries do not take file:// URLs."""
+    if path.startswith("file://"):
+        path = path.removeprefix("file://").removeprefix("localhost")
+        path = path if os.path.exists(path) else unquote(path)
+    return path.rstrip("/") if "://" in path else os.path.realpath(path)
+
+
 def _open(url: str) -> Any:
     return blazarr.open(url, mode="r", storage_options=storage_options(url))
 
 
 def _find_levels(path: str) -> list[_Level]:
     """An array is one level; a group lists its levels in OME-Zarr's way, or names them 0, 1 and so on."""
-    url = path.rstrip("/") if "://" in path else os.path.abspath(path)
+    url = locate(path)
     node = _open(url)
     if isinstance(node, blazarr.Array):
         return [_describe(0, url, node)]
@@ -131,8 +142,9 @@ def tables(rows: Sequence[Row]) -> list[Table]:
         title = "One pixel through dask, in ms: median / mean / 99th percentile"
         result.append(grid(title, lazy, _three_times, corner="dask's chunk size"))
         title = "Opening and da.from_array, in ms"
+        opening = [row | {"seconds": row.get("open_seconds")} for row in lazy]  # the least stands out
         result.append(
-            grid(title, lazy, lambda row: f"{row['open_seconds'] * 1e3:.1f}", corner="dask's chunk size")
+            grid(title, opening, lambda row: f"{row['seconds'] * 1e3:.1f}", corner="dask's chunk size")
         )
     return result
 
@@ -149,7 +161,7 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
             {key: value for key, value in row.items() if not key.startswith(("min", "max"))} for row in found
         ]
         subtitle = "Median time of one pixel; less is better"
-        result.append(bar_chart(f"Level {level}, directly", subtitle, plain, lambda _, time: time, time_text))
+        result.append(time_chart(f"Level {level}, directly", plain, subtitle))
         series: dict[str, list[tuple[float, float]]] = {}
         for row in lazy.get(level, []):
             series.setdefault(label(row), []).append((row["parameters"]["dask_chunk_bytes"], row["seconds"]))

@@ -19,6 +19,7 @@ ABOUT = (
     "Filling a stack of float32 images, one to a chunk, from workers that are given whole shards each. "
     "The limit is the same workers making one plain write call for each shard, with no compression."
 )
+_SIZES = ("images", "chunk_size", "shard_size")
 
 
 def run(
@@ -49,8 +50,7 @@ def run(
         for values in itertools.product(*sweep.values())
     ]
     lab.require(max(case.task.memory for case in cases), max(case.task.nbytes for case in cases))
-    with lab.sharing_processes(quick and not processes and "threads" not in swept and "workers" not in swept):
-        return measure_all(lab, cases)
+    return measure_all(lab, cases)
 
 
 def _case(lab: Lab, values: dict[str, Any], swept: Sequence[str], processes: bool) -> Case:
@@ -66,9 +66,6 @@ def _case(lab: Lab, values: dict[str, Any], swept: Sequence[str], processes: boo
     words += ["Blosc zstd" if values["compress"] else "raw"] + [values["data"]] * ("data" in swept)
     words += [f"{name.replace('_', ' ')} {values[name]}" for name in swept if name in _SIZES]
     return Case(", ".join(words), task, lab.entrants(), values | {"processes": processes}, limit=limit)
-
-
-_SIZES = ("images", "chunk_size", "shard_size")
 
 
 def tables(rows: Sequence[Row]) -> list[Table]:
