@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from blazarr.config import Settings
-from blazarr.engine import Engine
 from blazarr.errors import NodeTypeValidationError
 from blazarr.format import ArrayMetadata, node_from_dict
 from blazarr.indexing import select
@@ -20,6 +19,7 @@ from blazarr.nodes.creation import legacy_array_metadata
 from blazarr.nodes.display import Report, node_html, printable, size_text
 from blazarr.nodes.filling import BLOCK_BYTES, aligned_block, create_filled
 from blazarr.nodes.lifecycle import Creation
+from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.node import Node
 from blazarr.nodes.opening import array_config, load_array
 from blazarr.nodes.selections import Selections
@@ -319,7 +319,7 @@ class Array(Node, Selections):
         return self._config.resolve()
 
     def _adopt(self, metadata: ArrayMetadata) -> None:
-        self._engine = Engine(self.store_path, metadata)
+        self._engine = engine_for(self.store_path, metadata)
         self._has_fields = metadata.dtype.names is not None
 
     def _adopt_attributes(self, attributes: dict[str, Any]) -> None:

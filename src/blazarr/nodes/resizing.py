@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from blazarr.config import Settings
-from blazarr.engine import Engine, forget_cached
+from blazarr.engine import forget_cached
 from blazarr.format import ArrayMetadata, parse_node
 from blazarr.indexing import select_basic
 from blazarr.nodes.consolidation import refresh
 from blazarr.nodes.documents import Document, marker_of, update_document
 from blazarr.nodes.layout import Shape, parse_shape
 from blazarr.nodes.lifecycle import check_writable
-from blazarr.nodes.nesting import as_laid_out
+from blazarr.nodes.nesting import as_laid_out, engine_for
 
 if TYPE_CHECKING:
     from blazarr.array import Array
@@ -62,7 +62,7 @@ def resize(array: Array, new_shape: Any) -> None:
                 f"cannot resize {array.store_path} from {stored.shape} to {shape}: "
                 "the number of dimensions must stay the same"
             )
-        engine = Engine(array.store_path, stored)
+        engine = engine_for(array.store_path, stored)
         if any(map(operator.gt, shape, stored.shape)):
             engine.clear_overhang(shape, settings)
         if any(map(operator.lt, shape, stored.shape)):
@@ -90,7 +90,7 @@ def append(array: Array, data: Any, axis: int) -> Shape:
         return _along(stored.shape, axis, stored.shape[axis] + values.shape[axis])
 
     grown = change_shape(array, reserve, repeatable=False)
-    engine, start = Engine(at, grown), grown.shape[axis] - values.shape[axis]
+    engine, start = engine_for(at, grown), grown.shape[axis] - values.shape[axis]
     reserved = select_basic((slice(None),) * axis + (slice(start, None),), grown.shape)
 
     def give_back(stored: ArrayMetadata, settings: Settings) -> Shape:

@@ -19,13 +19,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.config import Settings
-from blazarr.engine import Engine, caches, edges
+from blazarr.engine import caches, edges
 from blazarr.engine.stream import ShardStream
 from blazarr.errors import StorageError
 from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges, Region, Span
 from blazarr.nodes.consolidation import refresh
 from blazarr.nodes.documents import decode, marker_of
+from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.resizing import change_shape, stored_metadata
 from blazarr.storage.base import Missing
 
@@ -63,7 +64,7 @@ class _Publisher:
                 with contextlib.suppress(Missing):
                     lock.previous().close()
             self._stored = change_shape(array, lambda stored, _: stored.shape)
-            self.engine, self.shape = Engine(self._at, self._stored), self._stored.shape
+            self.engine, self.shape = engine_for(self._at, self._stored), self._stored.shape
             if not self.shape or 0 in self.shape[1:]:
                 raise ValueError(f"cannot stream frames to {self._at}, whose shape is {self.shape}")
             self.stream = shared.stream = ShardStream(self.engine.array, self._settings, self._check)

@@ -14,6 +14,7 @@ from blazarr.config import Settings
 from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata
 from blazarr.nodes.documents import Metadata, marker_of
+from blazarr.nodes.nesting import engine_for
 from blazarr.storage.path import StorePath
 from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
 from blazarr.tools.destination import Destination, Marks, from_outermost_group, lies_in, refuse_overlap
@@ -81,7 +82,7 @@ def copy(
             (
                 node.path,
                 ArrayCopy(
-                    Engine(node.at, old), Engine(target / node.path, new), settings, limit, runner.threads
+                    engine_for(node.at, old), Engine(target / node.path, new), settings, limit, runner.threads
                 ),
             )
             for node in nodes

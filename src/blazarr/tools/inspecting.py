@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from blazarr.config import current
-from blazarr.engine import Engine
 from blazarr.errors import BaseZarrError
 from blazarr.format import ArrayMetadata, GroupMetadata
+from blazarr.nodes.nesting import engine_for
 from blazarr.tools.conventions import dimension_names
 from blazarr.tools.converting import inner_codecs
 from blazarr.tools.hierarchy import Found, Unreadable, can_list, walk
@@ -50,7 +50,7 @@ def _group(node: Found) -> dict[str, Any]:
 def _array(node: Found) -> dict[str, Any]:
     metadata = node.metadata
     assert isinstance(metadata, ArrayMetadata)
-    engine, document, names = Engine(node.at, metadata), metadata.to_dict(), dimension_names(metadata)
+    engine, document, names = engine_for(node.at, metadata), metadata.to_dict(), dimension_names(metadata)
     itemsize = None if metadata.dtype.hasobject else metadata.dtype.itemsize
     count = size = ratio = None
     if can_list(node.at):

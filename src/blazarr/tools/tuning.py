@@ -21,6 +21,7 @@ from blazarr.errors import NodeTypeValidationError
 from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges
 from blazarr.nodes.layout import parse_block_shape
+from blazarr.nodes.nesting import engine_for
 from blazarr.storage import LocalStore, StorePath
 from blazarr.tools.boxes import Box
 from blazarr.tools.candidates import CHUNK_BYTES, COMPRESSORS, Layout, block_for, shards_for
@@ -136,7 +137,7 @@ class _Search:
         progress: Progress,
     ) -> None:
         assert isinstance(node.metadata, ArrayMetadata)
-        self.source = Engine(node.at, node.metadata)
+        self.source = engine_for(node.at, node.metadata)
         self.present = Layout(self.source.chunks, self.source.shards)
         self.trials: dict[Layout | None, Trial] = {}
         self.sample_shape: Edges = ()

@@ -12,7 +12,7 @@ import numpy as np
 
 from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings, current
-from blazarr.engine import Engine, forget_cached, pool, tuning
+from blazarr.engine import forget_cached, pool, tuning
 from blazarr.engine.decode import decode_chunks
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks
@@ -21,6 +21,7 @@ from blazarr.errors import BaseZarrError, CorruptChunkError
 from blazarr.format import ArrayMetadata, GroupMetadata
 from blazarr.indexing import Edges
 from blazarr.nodes.documents import find_all, marker_of
+from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.properties import grid_shape
 from blazarr.storage import LocalStore, StorePath
 from blazarr.storage.base import Missing
@@ -101,7 +102,7 @@ def _check_consolidated(node: Found, group: GroupMetadata, settings: Settings) -
 class _ArrayCheck:
     def __init__(self, node: Found, settings: Settings, progress: Progress) -> None:
         assert isinstance(node.metadata, ArrayMetadata)
-        self._engine = Engine(node.at, node.metadata)
+        self._engine = engine_for(node.at, node.metadata)
         self._node, self._array, self._settings, self._progress = node, self._engine.array, settings, progress
         self._template = node.metadata.key_encoding.template(node.metadata.ndim)
         chain = self._array.chain

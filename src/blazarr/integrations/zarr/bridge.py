@@ -18,6 +18,7 @@ from blazarr.errors import ChunkNotFoundError
 from blazarr.indexing import Edges, Selection
 from blazarr.integrations.zarr.batches import Item, Selector, rebuild
 from blazarr.integrations.zarr.translation import metadata_of, settings_of, store_of
+from blazarr.nodes.nesting import as_laid_out, engine_for
 from blazarr.storage.path import StorePath
 
 _log = logging.getLogger("blazarr")
@@ -108,7 +109,8 @@ class _Target:
         self._skip = len(self._prefix) + len(template.partition("%")[0])
         self._separator = metadata.key_encoding.separator
         self._edges = metadata.chunk_shape
-        self._engine = Engine(StorePath(store_of(self._their_store), path), metadata)
+        at = StorePath(store_of(self._their_store), path)
+        self._engine = engine_for(at, as_laid_out(at, metadata))
 
     def holds(self, object_path: Any) -> bool:
         return object_path.store is self._their_store and bool(object_path.path.startswith(self._prefix))

@@ -35,7 +35,8 @@ def metadata_of(theirs: Any, where: str) -> ArrayMetadata:
             "dtype": dtypes.to_v2(dtype),
             "chunks": theirs.chunks,
             "order": theirs.order,
-            "dimension_separator": theirs.dimension_separator,
+            # zarr-python says "." also where the document names none.
+            "dimension_separator": theirs.dimension_separator.strip(".") or None,
             "filters": [codec.get_config() for codec in theirs.filters or ()],
             "compressor": theirs.compressor and theirs.compressor.get_config(),
         }
