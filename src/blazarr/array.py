@@ -18,7 +18,7 @@ from blazarr.nodes import properties, resizing
 from blazarr.nodes.creation import legacy_array_metadata
 from blazarr.nodes.display import Report, node_html, printable, size_text
 from blazarr.nodes.filling import BLOCK_BYTES, aligned_block, create_filled
-from blazarr.nodes.lifecycle import Creation
+from blazarr.nodes.lifecycle import Creation, Policy
 from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.node import Node
 from blazarr.nodes.opening import array_config, load_array
@@ -81,9 +81,7 @@ class Array(Node, Selections):
         return cls._create(resolve(store, mode="a"), metadata, config, None, "w" if exists_ok else "new")
 
     @classmethod
-    def _create(
-        cls, at: StorePath, metadata: ArrayMetadata, config: Any, data: Any, policy: Literal["w", "w-", "new"]
-    ) -> Self:
+    def _create(cls, at: StorePath, metadata: ArrayMetadata, config: Any, data: Any, policy: Policy) -> Self:
         array = cls(at, metadata, config)
         create_filled(array._engine, data, array._settings(), policy)
         return array

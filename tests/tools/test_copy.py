@@ -88,20 +88,22 @@ def test_images_to_time_series_decodes_each_chunk_once(images, tmp_path, decoded
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset the peak RSS")
 @pytest.mark.parametrize(
-    ("chunks", "changes"),
+    ("chunks", "compressors", "changes"),
     [
-        ((1, 400, 400), "chunks=(256, 10, 10)"),
-        ((1, 400, 400), "chunks=(256, 10, 10), shards=(256, 400, 400), compressor='blosc-lz4'"),
-        ((256, 400, 400), "chunks=(16, 100, 100)"),
+        ((1, 400, 400), "auto", "chunks=(256, 10, 10)"),
+        ((1, 400, 400), "auto", "chunks=(256, 10, 10), shards=(256, 400, 400), compressor='blosc-lz4'"),
+        ((256, 400, 400), "auto", "chunks=(16, 100, 100)"),
+        ((8, 64, 64), None, "chunks=(10, 50, 50), shards=(250, 100, 100)"),
     ],
 )
-def test_memory_stays_within_the_limit(tmp_path, chunks, changes):
+def test_memory_stays_within_the_limit(tmp_path, chunks, compressors, changes):
     values = np.broadcast_to(
         np.random.default_rng(0).integers(9, size=(400, 400), dtype="i4"), (256, 400, 400)
     )
-    blazarr.create_array(tmp_path / "in", data=values, chunks=chunks)
+    blazarr.create_array(tmp_path / "in", data=values, chunks=chunks, compressors=compressors)
     script = (
         "from blazarr.bench.worker.meters import timed; from blazarr.tools import copy;"
+        "import blazarr; blazarr.config.set(max_workers=32);"  # each thread holds batches of its own
         f"print(timed(lambda: copy('in', 'out', max_memory='64MB', {changes}))[1]['growth'])"
     )
     assert int(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) < 64e6

@@ -11,6 +11,7 @@ from enum import StrEnum
 from typing import Any, ClassVar, Self
 
 from blazarr.errors import ZarrUserWarning
+from blazarr.format import CodecSpec
 
 
 class BloscShuffle(StrEnum):
@@ -51,7 +52,7 @@ class Codec:
     def to_dict(self) -> dict[str, Any]:
         """The codec as v3 metadata, less any settings that are left to the array's data type."""
         config = {key: _plain(value) for key, value in self._settings().items() if value is not None}
-        return {"name": self._name, "configuration": config} if config else {"name": self._name}
+        return CodecSpec(self._name, config).to_dict()
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
@@ -176,18 +177,12 @@ class VLenUTF8Codec(Codec):
 
     _name = "vlen-utf8"
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"name": self._name, "configuration": {}}
-
 
 @dataclass(frozen=True, repr=False)
 class VLenBytesCodec(Codec):
     """Stores byte strings of any length."""
 
     _name = "vlen-bytes"
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"name": self._name, "configuration": {}}
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -10,21 +10,10 @@ import numpy as np
 
 from blazarr.codecs.base import Config
 from blazarr.codecs.classes import CLASSES, BloscShuffle, ShardingCodec
-from blazarr.codecs.registry import (
-    KINDS,
-    PREFIX,
-    conversion,
-    get_numcodec,
-    kind_of,
-    split_codecs,
-    unknown,
-    with_defaults,
-)
+from blazarr.codecs.registry import KINDS, PREFIX, conversion, get_numcodec, unknown, with_defaults
 from blazarr.codecs.sharding import nested_specs
 from blazarr.errors import UnknownCodecError
 from blazarr.format import CodecSpec
-
-__all__ = ["describe", "kind_of", "split_codecs", "to_spec", "to_specs", "to_v2_config"]
 
 _SHUFFLES = [shuffle.value for shuffle in BloscShuffle]  # by numcodecs' numbers
 _IN_BOTH_FORMATS = ("blosc", "crc32c", "gzip", "vlen-bytes", "vlen-utf8", "zstd")

@@ -1,7 +1,7 @@
 """Zarr metadata of both formats as immutable values. Nothing here does I/O."""
 
 from blazarr.format.array import ArrayMetadata, CodecSpec
-from blazarr.format.documents import METADATA_LIMIT, NESTING_LIMIT, dump_json, load_json, to_json
+from blazarr.format.documents import METADATA_LIMIT, NESTING_LIMIT, Document, dump_json, load_json, to_json
 from blazarr.format.group import GroupMetadata, NodeMetadata, node_from_dict, parse_node
 from blazarr.format.keys import KeyEncoding, check_node_name, normalize_path
 
@@ -10,6 +10,7 @@ __all__ = [
     "NESTING_LIMIT",
     "ArrayMetadata",
     "CodecSpec",
+    "Document",
     "GroupMetadata",
     "KeyEncoding",
     "NodeMetadata",

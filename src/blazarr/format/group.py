@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any, Literal
 
 from blazarr.format.array import ArrayMetadata
@@ -52,6 +51,7 @@ class GroupMetadata:
     def __init__(self, documents: Documents, where: str = "the group") -> None:
         self.zarr_format: Literal[2, 3] = 3 if "zarr.json" in documents else 2
         self._where = where
+        self._consolidated: Consolidated | None = None
         self._zmetadata = documents.get(".zmetadata") if self.zarr_format == 2 else None
         with naming(where):
             self._document = documents["zarr.json" if self.zarr_format == 3 else ".zgroup"]
@@ -71,18 +71,20 @@ class GroupMetadata:
             return cls({".zgroup": {"zarr_format": 2}}).with_attributes(attributes)
         return cls({"zarr.json": {"zarr_format": 3, "node_type": "group"}}).with_attributes(attributes)
 
-    @cached_property
+    @property
     def consolidated(self) -> Consolidated | None:
         """The consolidated copy. It is checked on first use, so that a group with a bad one still opens."""
-        with naming(self._where):
-            if self.zarr_format == 3:
-                members = _inline_members(self._document)
-            else:
-                members = None if self._zmetadata is None else _v2_members(self._zmetadata)
-        if members is None:
-            return None
-        members.pop("", None)
-        return Consolidated(members, self._where)
+        # Not `cached_property`: on Python 3.11 that takes a lock, which a fork can leave held.
+        if self._consolidated is None:
+            with naming(self._where):
+                if self.zarr_format == 3:
+                    members = _inline_members(self._document)
+                else:
+                    members = None if self._zmetadata is None else _v2_members(self._zmetadata)
+            if members is not None:
+                members.pop("", None)
+                self._consolidated = Consolidated(members, self._where)
+        return self._consolidated
 
     def documents(self) -> dict[str, Document]:
         """The files that store this metadata, by name. Their contents must not be changed."""

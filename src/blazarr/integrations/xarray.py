@@ -21,14 +21,13 @@ from blazarr.array import Array
 from blazarr.codecs.registry import split_codecs
 from blazarr.errors import BaseZarrError, GroupNotFoundError
 from blazarr.format import normalize_path
+from blazarr.format.dimensions import DIMENSIONS, dimension_names, without_netcdf
 from blazarr.group import Group
 from blazarr.nodes.offloading import off_loop
 from blazarr.nodes.properties import chunk_codecs
 from blazarr.storage.resolve import resolve
 
 __all__ = ["Backend"]
-
-_DIMENSIONS = "_ARRAY_DIMENSIONS"
 
 
 class Backend(BackendEntrypoint):  # type: ignore[misc]
@@ -113,7 +112,7 @@ class _GroupSource(AbstractDataStore):  # type: ignore[misc]
         return [(name, self._group._handle(m)) for name, m in self._members if m.below is not None]
 
     def get_attrs(self) -> dict[str, Any]:
-        return _without_nczarr(self._group.attrs.asdict())
+        return without_netcdf(self._group.attrs.asdict())
 
     def get_variables(self) -> dict[str, Any]:
         variables = {}
@@ -127,10 +126,6 @@ class _GroupSource(AbstractDataStore):  # type: ignore[misc]
         return variables
 
 
-def _without_nczarr(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in attributes.items() if not name.lower().startswith("_nc")}
-
-
 def _variable(array: Array, fill_masks: bool) -> Any:
     dimensions, attributes = _dimensions(array), array.attrs.asdict()
     encoding = _layout(array)
@@ -138,8 +133,8 @@ def _variable(array: Array, fill_masks: bool) -> Any:
     if array.dtype.kind == "T":
         encoding["dtype"] = array.dtype
     if array.metadata.zarr_format == 2:
-        attributes = _without_nczarr(attributes)
-        attributes.pop(_DIMENSIONS, None)
+        attributes = without_netcdf(attributes)
+        attributes.pop(DIMENSIONS, None)
     if fill_masks:
         if array.fill_value is not None:
             attributes["_FillValue"] = array.fill_value
@@ -151,30 +146,15 @@ def _variable(array: Array, fill_masks: bool) -> Any:
     return Variable(dimensions, indexing.LazilyIndexedArray(_LazyArray(array)), attributes, encoding)
 
 
-def _dimensions(array: Array) -> tuple[str | None, ...]:
-    metadata = array.metadata
-    names: Any = metadata.dimension_names or ()
-    source = "dimension_names"
-    if metadata.zarr_format == 2:
-        source = f"the attribute {_DIMENSIONS} or NCZarr metadata"
-        if (names := metadata.attributes.get(_DIMENSIONS)) is None:
-            names = _nczarr_dimensions({**metadata.documents()[".zarray"], **metadata.attributes})
-    if not isinstance(names, list | tuple) or len(names) != array.ndim:
+def _dimensions(array: Array) -> tuple[Any, ...]:
+    names, is_v3 = dimension_names(array.metadata), array.metadata.zarr_format == 3
+    if names is None and (array.ndim or not is_v3):
+        source = "dimension_names" if is_v3 else f"the attribute {DIMENSIONS} or NCZarr metadata"
         raise KeyError(
             f"{array.store_path} does not name its {array.ndim} dimensions in {source}, which xarray needs; "
             "drop_variables leaves it out"
         )
-    return tuple(names)
-
-
-def _nczarr_dimensions(fields: Mapping[str, Any]) -> list[str] | None:
-    """Releases of netCDF-C differ in the spelling, and in whether it is in .zarray or .zattrs."""
-    for name, value in fields.items():
-        if name.lower() == "_nczarr_array" and isinstance(value, Mapping):
-            paths = value.get("dimrefs", value.get("dimension_references"))
-            if isinstance(paths, list):
-                return [posixpath.basename(str(path)) for path in paths]
-    return None
+    return names or ()
 
 
 def _layout(array: Array) -> dict[str, Any]:

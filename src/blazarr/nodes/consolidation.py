@@ -12,18 +12,8 @@ from typing import Any, TypeAlias
 from blazarr.config import Settings, current
 from blazarr.engine import update_object
 from blazarr.errors import GroupNotFoundError
-from blazarr.format import METADATA_LIMIT, GroupMetadata, dump_json, parse_node
-from blazarr.nodes.documents import (
-    V2_CONSOLIDATED,
-    V3,
-    Document,
-    Metadata,
-    clock,
-    decode,
-    find,
-    find_children,
-    lineage,
-)
+from blazarr.format import METADATA_LIMIT, Document, GroupMetadata, NodeMetadata, dump_json, parse_node
+from blazarr.nodes.documents import V2_CONSOLIDATED, V3, clock, decode, find, find_children, lineage
 from blazarr.storage.base import Buffer
 from blazarr.storage.path import StorePath
 
@@ -37,7 +27,7 @@ _changed: dict[str, int] = {}
 class Copy:
     """One version of a consolidated copy. Paths are relative to its group."""
 
-    def __init__(self, entries: Mapping[str, Metadata]) -> None:
+    def __init__(self, entries: Mapping[str, NodeMetadata]) -> None:
         self.entries = entries
         self.children: dict[str, list[str]] = {}
         for path in sorted(entries):
@@ -48,7 +38,11 @@ class Catalogue:
     """A copy in memory, shared by the groups opened through it. It follows this process's own changes."""
 
     def __init__(
-        self, at: StorePath, zarr_format: int, time: int = -1, entries: Mapping[str, Metadata] | None = None
+        self,
+        at: StorePath,
+        zarr_format: int,
+        time: int = -1,
+        entries: Mapping[str, NodeMetadata] | None = None,
     ) -> None:
         self.at = at
         self._zarr_format = zarr_format
@@ -62,7 +56,7 @@ class Catalogue:
             self._keep(time, metadata.consolidated if isinstance(metadata, GroupMetadata) else None)
         return self._kept[1]
 
-    def _keep(self, time: int, entries: Mapping[str, Metadata] | None) -> None:
+    def _keep(self, time: int, entries: Mapping[str, NodeMetadata] | None) -> None:
         self._kept = time, None if entries is None else Copy(entries)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from blazarr.codecs.chain import build_chain
-from blazarr.codecs.registry import Kind
-from blazarr.codecs.specs import kind_of, to_specs, to_v2_config
+from blazarr.codecs.registry import Kind, kind_of
+from blazarr.codecs.specs import to_specs, to_v2_config
 from blazarr.config import Settings, current
 from blazarr.format import ArrayMetadata, CodecSpec, KeyEncoding, dtypes, dump_json, to_json
 from blazarr.format.array import default_serializer, parse_numcodec
@@ -38,77 +38,57 @@ DEFAULT = _Default.DEFAULT
 
 def new_array_metadata(
     *,
-    shape: Any,
-    dtype: Any,
     chunks: Any = "auto",
     shards: Any = None,
     filters: Any = "auto",
     compressors: Any = "auto",
     serializer: Any = "auto",
-    fill_value: Any = DEFAULT,
-    order: str | None = None,
-    zarr_format: int | None = None,
-    attributes: Mapping[str, Any] | None = None,
-    chunk_key_encoding: Any = None,
-    dimension_names: Iterable[str | None] | None = None,
-    settings: Settings | None = None,
+    **shared: Any,
 ) -> ArrayMetadata:
-    """`chunks` is the inner chunk and `shards` the stored object."""
-    draft = _Draft(
-        shape, dtype, fill_value, order, zarr_format, chunk_key_encoding, dimension_names, settings
-    )
+    """`chunks` is the inner chunk and `shards` the stored object. The other keywords are `_Draft`'s."""
+    draft = _Draft(**shared)
     chunk_shape = draft.chunk_shape(chunks, sharded=shards is not None)
     if draft.zarr_format == 2:
         _refuse(2, shards=shards, serializer=serializer)
-        return draft.v2(chunk_shape, filters, compressors, attributes)
+        return draft.v2(chunk_shape, filters, compressors)
     codecs = draft.codecs(filters, serializer, compressors)
     if shards is None:
-        return draft.v3(chunk_shape, codecs, attributes)
+        return draft.v3(chunk_shape, codecs)
     shard_shape, sharding = draft.shard(shards, chunk_shape, codecs)
-    return draft.v3(shard_shape, [sharding], attributes)
+    return draft.v3(shard_shape, [sharding])
 
 
 def legacy_array_metadata(
     *,
-    shape: Any,
     dtype: Any = None,
     chunks: Any = None,
     codecs: Any = None,
     compressor: Any = "auto",
     filters: Any = None,
-    fill_value: Any = DEFAULT,
-    order: str | None = None,
     dimension_separator: str | None = None,
-    zarr_format: int | None = None,
-    attributes: Mapping[str, Any] | None = None,
-    chunk_key_encoding: Any = None,
-    dimension_names: Iterable[str | None] | None = None,
-    settings: Settings | None = None,
+    **shared: Any,
 ) -> ArrayMetadata:
     """`chunks` is the stored object, so the shard if `codecs` holds a ShardingCodec."""
     if dimension_separator is not None:
-        if chunk_key_encoding is not None:
+        if shared.get("chunk_key_encoding") is not None:
             raise ValueError("give dimension_separator or chunk_key_encoding, not both")
-        chunk_key_encoding = {"separator": dimension_separator}
-    dtype = "float64" if dtype is None else dtype
-    draft = _Draft(
-        shape, dtype, fill_value, order, zarr_format, chunk_key_encoding, dimension_names, settings
-    )
+        shared["chunk_key_encoding"] = {"separator": dimension_separator}
+    draft = _Draft(dtype="float64" if dtype is None else dtype, **shared)
     chunk_shape = draft.chunk_shape(chunks)
     if isinstance(compressor, str) and compressor == "default":
         compressor = "auto"
     if draft.zarr_format == 2:
         _refuse(2, codecs=codecs)
-        return draft.v2(chunk_shape, filters, compressor, attributes)
+        return draft.v2(chunk_shape, filters, compressor)
     _refuse(3, compressor=compressor, filters=filters or None, dimension_separator=dimension_separator)
     if codecs is None:
-        return draft.v3(chunk_shape, draft.codecs(None, "auto", compressor), attributes)
+        return draft.v3(chunk_shape, draft.codecs(None, "auto", compressor))
     specs = to_specs(_each(codecs), draft.dtype)
     kinds = [kind_of(spec, "serializer") for spec in specs]
     if "serializer" not in kinds:
         specs.insert(kinds.count("filter"), default_serializer(draft.dtype))
         specs = to_specs(specs, draft.dtype)
-    return draft.v3(chunk_shape, specs, attributes)
+    return draft.v3(chunk_shape, specs)
 
 
 _INSTEAD = {
@@ -197,16 +177,18 @@ class _Draft:
 
     def __init__(
         self,
+        *,
         shape: Any,
         dtype: Any,
-        fill_value: Any,
-        order: str | None,
-        zarr_format: int | None,
-        key_encoding: Any,
-        dimension_names: Any,
-        settings: Settings | None,
+        fill_value: Any = DEFAULT,
+        order: str | None = None,
+        zarr_format: int | None = None,
+        attributes: Mapping[str, Any] | None = None,
+        chunk_key_encoding: Any = None,
+        dimension_names: Iterable[str | None] | None = None,
+        settings: Settings | None = None,
     ) -> None:
-        self.settings = settings or current()
+        self.settings, self.attributes = settings or current(), attributes
         self.zarr_format = self.settings.default_zarr_format if zarr_format is None else zarr_format
         if self.zarr_format not in (2, 3):
             raise ValueError(f"zarr_format must be 2 or 3, not {brief(zarr_format)}")
@@ -218,7 +200,7 @@ class _Draft:
             raise TypeError(f"dimension_names must be a sequence of names, not {brief(dimension_names)}")
         self.shape = parse_shape(shape)
         self.order = order or self.settings.order
-        self.key_encoding = _key_encoding(key_encoding, self.zarr_format)
+        self.key_encoding = _key_encoding(chunk_key_encoding, self.zarr_format)
         self.dimension_names = None if dimension_names is None else list(dimension_names)
         self.dtype = parse_dtype(dtype)
         if self.zarr_format == 3:
@@ -263,11 +245,10 @@ class _Draft:
             "index_codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
             "index_location": getattr(location, "value", location),
         }
-        return parse_block_shape(shards, self.shape, "shards", chunks), CodecSpec(
-            "sharding_indexed", configuration
-        )
+        sharding = CodecSpec("sharding_indexed", configuration)
+        return parse_block_shape(shards, self.shape, "shards", chunks), sharding
 
-    def v3(self, chunk_shape: Shape, codecs: list[CodecSpec], attributes: Any) -> ArrayMetadata:
+    def v3(self, chunk_shape: Shape, codecs: list[CodecSpec]) -> ArrayMetadata:
         document = {
             "shape": list(self.shape),
             "data_type": self.raw_bits or dtypes.to_v3(self.dtype),
@@ -287,9 +268,9 @@ class _Draft:
                     "dimensions"
                 )
             document["dimension_names"] = to_json(self.dimension_names, "dimension_names")
-        return _checked({"zarr.json": document}, attributes)
+        return _checked({"zarr.json": document}, self.attributes)
 
-    def v2(self, chunk_shape: Shape, filters: Any, compressors: Any, attributes: Any) -> ArrayMetadata:
+    def v2(self, chunk_shape: Shape, filters: Any, compressors: Any) -> ArrayMetadata:
         _refuse(2, dimension_names=self.dimension_names)
         compressors = self._configs(_compressors(compressors))
         if len(compressors) > 1:
@@ -310,7 +291,7 @@ class _Draft:
             "compressor": compressors[0] if compressors else None,
             "zarr_format": 2,
         }
-        return _checked({".zarray": document}, attributes)
+        return _checked({".zarray": document}, self.attributes)
 
     def _configs(self, codecs: Any) -> list[Document]:
         configs = (to_json(to_v2_config(codec, self.dtype), "a codec") for codec in _each(codecs))

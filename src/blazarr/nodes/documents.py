@@ -9,15 +9,21 @@ from typing import Literal, NamedTuple, TypeAlias
 from blazarr.config import Settings
 from blazarr.engine import map_requests, update_object
 from blazarr.errors import MetadataValidationError
-from blazarr.format import METADATA_LIMIT, ArrayMetadata, NodeMetadata, dump_json, load_json, parse_node
-from blazarr.format.documents import Document as Document
+from blazarr.format import (
+    METADATA_LIMIT,
+    ArrayMetadata,
+    Document,
+    NodeMetadata,
+    dump_json,
+    load_json,
+    parse_node,
+)
 from blazarr.format.group import type_of_node
 from blazarr.nodes.nesting import as_laid_out
 from blazarr.storage.base import Buffer
 from blazarr.storage.path import StorePath
 
 Kind: TypeAlias = Literal["array", "group"]
-Metadata: TypeAlias = NodeMetadata
 
 V3, V2_ARRAY, V2_GROUP = "zarr.json", ".zarray", ".zgroup"
 V2_ATTRIBUTES, V2_CONSOLIDATED = ".zattrs", ".zmetadata"
@@ -54,11 +60,11 @@ class Stored(NamedTuple):
     def documents(self) -> dict[str, Document]:
         return {name: decode(self.at, name, data) for name, data in self.contents.items()}
 
-    def parse(self) -> Metadata:
+    def parse(self) -> NodeMetadata:
         return as_laid_out(self.at, parse_node(self.documents(), str(self.at)))
 
 
-def marker_of(metadata: Metadata) -> str:
+def marker_of(metadata: NodeMetadata) -> str:
     """The name of the document that makes the node exist."""
     if metadata.zarr_format == 3:
         return V3

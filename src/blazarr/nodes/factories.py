@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from blazarr.array import Array
 from blazarr.nodes.creation import DEFAULT, legacy_array_metadata, new_array_metadata, parse_dtype
 from blazarr.nodes.filling import as_source, dtype_of, regular_chunks
+from blazarr.nodes.lifecycle import Policy
 from blazarr.nodes.opening import Mode, array_config, warn_unused
 from blazarr.storage.resolve import resolve
 
@@ -51,7 +52,6 @@ def create_array(
     elif shape is None or dtype is None:
         raise ValueError("give either `data`, or both `shape` and `dtype`")
     config = array_config(config, order=order)
-    settings = config.resolve()
     metadata = new_array_metadata(
         shape=shape,
         dtype=dtype,
@@ -66,7 +66,7 @@ def create_array(
         attributes=attributes,
         chunk_key_encoding=chunk_key_encoding,
         dimension_names=dimension_names,
-        settings=settings,
+        settings=config.resolve(),
     )
     at = resolve(store, name, mode="a", storage_options=storage_options)
     return Array._create(at, metadata, config, data if write_data else None, "w" if overwrite else "new")
@@ -162,7 +162,6 @@ def create(
     if chunks is not None and chunk_shape is not None:
         raise ValueError("give `chunks` or `chunk_shape`, not both")
     config = array_config(config, order=order, write_empty_chunks=write_empty_chunks)
-    settings = config.resolve()
     metadata = legacy_array_metadata(
         shape=shape,
         dtype=dtype,
@@ -177,12 +176,11 @@ def create(
         attributes=attributes,
         chunk_key_encoding=chunk_key_encoding,
         dimension_names=dimension_names,
-        settings=settings,
+        settings=config.resolve(),
     )
     at = resolve(store, path, mode=mode or "a", storage_options=storage_options)
-    if mode == "w-":
-        return Array._create(at, metadata, config, data, "w-")
-    return Array._create(at, metadata, config, data, "w" if overwrite or mode == "w" else "new")
+    policy: Policy = "w-" if mode == "w-" else "w" if overwrite or mode == "w" else "new"
+    return Array._create(at, metadata, config, data, policy)
 
 
 def array(data: Any, **keywords: Any) -> Array:

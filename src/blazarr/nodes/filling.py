@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from blazarr.config import Settings
 from blazarr.engine import Engine
 from blazarr.indexing import select_basic
-from blazarr.nodes.lifecycle import Creation
+from blazarr.nodes.lifecycle import Creation, Policy
 from blazarr.storage.resolve import resolve
 
 # A lazy source is copied in blocks of about this size, or one stored object if that is larger.
@@ -66,7 +66,7 @@ def regions(shape: Sequence[int], block: Sequence[int]) -> Iterator[tuple[slice,
         yield tuple(slice(low, min(low + step, n)) for low, step, n in zip(corner, block, shape, strict=True))
 
 
-def create_filled(engine: Engine, data: Any, settings: Settings, policy: Literal["w", "w-", "new"]) -> None:
+def create_filled(engine: Engine, data: Any, settings: Settings, policy: Policy) -> None:
     """Store the engine's array, with `data` unless that is None."""
     shape = engine.metadata.shape
     creation = Creation(engine.store_path, engine.metadata, settings, policy)

@@ -8,18 +8,9 @@ from typing import Literal, TypeAlias
 from blazarr.config import Settings
 from blazarr.engine import forget_cached, update_object
 from blazarr.errors import ContainsArrayError, ContainsGroupError, ReadOnlyError
-from blazarr.format import GroupMetadata, check_node_name, dump_json
+from blazarr.format import GroupMetadata, NodeMetadata, check_node_name, dump_json
 from blazarr.nodes.consolidation import forget_copy, refresh
-from blazarr.nodes.documents import (
-    V2_ATTRIBUTES,
-    Metadata,
-    Stored,
-    find,
-    find_all,
-    lineage,
-    marker_of,
-    update_document,
-)
+from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find, find_all, lineage, marker_of, update_document
 from blazarr.storage.base import Buffer
 from blazarr.storage.path import StorePath
 
@@ -33,18 +24,30 @@ def check_writable(at: StorePath) -> None:
         raise ReadOnlyError(f"cannot change {at}: it is open read-only")
 
 
+def survey(at: StorePath, settings: Settings) -> tuple[list[StorePath], Stored | None]:
+    """Check that a node can go at a path. Return the parents that are absent, and the node that is there."""
+    check_writable(at)
+    paths = lineage(at)
+    *parents, existing = find_all(paths, settings)
+    for parent in parents:
+        if parent and parent.kind == "array":
+            raise ContainsArrayError(f"cannot create {at}: {parent.at} is an array, not a group")
+    return [path for path, parent in zip(paths, parents, strict=False) if not parent], existing
+
+
+def occupied(at: StorePath, key: str) -> FileExistsError:
+    return FileExistsError(
+        f"will not replace {at}: it is not empty (it holds {key!r}) and is not a Zarr array or group; "
+        "choose another path, or delete it yourself"
+    )
+
+
 class Creation:
     """Making one checks everything and changes nothing; `commit` then stores the node."""
 
-    def __init__(self, at: StorePath, metadata: Metadata, settings: Settings, policy: Policy) -> None:
-        check_writable(at)
+    def __init__(self, at: StorePath, metadata: NodeMetadata, settings: Settings, policy: Policy) -> None:
         self._at, self._metadata, self._settings, self._policy = at, metadata, settings, policy
-        paths = lineage(at)
-        *parents, self.existing = find_all(paths, settings)
-        for parent in parents:
-            if parent and parent.kind == "array":
-                raise ContainsArrayError(f"cannot create {at}: {parent.at} is an array, not a group")
-        self._absent_parents = [path for path, parent in zip(paths, parents, strict=False) if not parent]
+        self._absent_parents, self.existing = survey(at, settings)
         for path in (*self._absent_parents, at):
             if path.path:
                 check_node_name(path.path.rpartition("/")[2], metadata.zarr_format)
@@ -54,10 +57,7 @@ class Creation:
             # A racing creator may have made the node since it was looked for.
             self.existing = find(at, settings)
             if policy == "w-" or not self.existing:
-                raise FileExistsError(
-                    f"will not replace {at}: it is not empty (it holds {key!r}) and is not a Zarr array "
-                    "or group; choose another path, or delete it yourself"
-                )
+                raise occupied(at, key)
 
     def commit(self) -> Stored | None:
         """Store the node and its absent parents. Return None, or with policy "a" a node that was there."""
@@ -69,7 +69,8 @@ class Creation:
         for parent in self._absent_parents:
             _store_if_absent(parent, GroupMetadata.new(zarr_format), settings, repeatable=True)
         if self._policy == "w":
-            _store(at, self._metadata, settings)
+            store_documents(at, self._metadata, settings)
+            _announce(at, self._metadata, settings)
             return None
         while not _store_if_absent(at, self._metadata, settings, repeatable=self._policy == "a"):
             if winner := find(at, settings):
@@ -102,14 +103,14 @@ def _objects_below(at: StorePath) -> Iterator[str]:
     return (key for key, _ in at.store.walk(at.path) if key != V2_ATTRIBUTES)
 
 
-def _store(at: StorePath, metadata: Metadata, settings: Settings) -> None:
+def store_documents(at: StorePath, metadata: NodeMetadata, settings: Settings) -> None:
+    """Whatever is there. The one that makes the node exist goes last."""
     documents = metadata.documents()
     for name in sorted(documents, key=marker_of(metadata).__eq__):
         at.store.put(at.key(name), [dump_json(documents[name])], settings)
-    _announce(at, metadata, settings)
 
 
-def _store_if_absent(at: StorePath, metadata: Metadata, settings: Settings, *, repeatable: bool) -> bool:
+def _store_if_absent(at: StorePath, metadata: NodeMetadata, settings: Settings, *, repeatable: bool) -> bool:
     documents, marker = metadata.documents(), marker_of(metadata)
     stored = False
 
@@ -126,7 +127,7 @@ def _store_if_absent(at: StorePath, metadata: Metadata, settings: Settings, *, r
     return stored
 
 
-def _announce(at: StorePath, metadata: Metadata, settings: Settings) -> None:
+def _announce(at: StorePath, metadata: NodeMetadata, settings: Settings) -> None:
     forget_cached()
     # A new group may stand above nodes that had no parent.
     refresh(at, metadata.zarr_format, settings, deep=True)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from blazarr.config import current
 from blazarr.errors import BaseZarrError
-from blazarr.format import ArrayMetadata, GroupMetadata
+from blazarr.format import ArrayMetadata, GroupMetadata, NodeMetadata
 from blazarr.nodes.consolidation import Catalogue, relative_path
-from blazarr.nodes.documents import Metadata, Stored, find, find_children
+from blazarr.nodes.documents import Stored, find, find_children
 from blazarr.nodes.nesting import as_laid_out
 from blazarr.storage.path import StorePath
 
@@ -17,7 +17,7 @@ from blazarr.storage.path import StorePath
 class Member(NamedTuple):
     at: StorePath
     # An unreadable member is listed like the others, and fails when it is opened.
-    metadata: Metadata | BaseZarrError
+    metadata: NodeMetadata | BaseZarrError
     # The members of a group; None for an array.
     below: Members | None = None
 
@@ -67,7 +67,7 @@ class Members(NamedTuple):
         except BaseZarrError as error:
             return Member(stored.at, error)
 
-    def _from_entry(self, at: StorePath, entries: Mapping[str, Metadata], key: str) -> Member:
+    def _from_entry(self, at: StorePath, entries: Mapping[str, NodeMetadata], key: str) -> Member:
         try:
             metadata = as_laid_out(at, entries[key])
         except BaseZarrError as error:

@@ -11,11 +11,11 @@ from typing import Any, Self
 
 from blazarr.config import Settings
 from blazarr.errors import ArrayNotFoundError, GroupNotFoundError, NodeNotFoundError
-from blazarr.format import ArrayMetadata, dump_json
+from blazarr.format import ArrayMetadata, Document, NodeMetadata, dump_json
 from blazarr.format.documents import to_attributes
 from blazarr.nodes.attributes import Attributes, Edit
 from blazarr.nodes.consolidation import refresh
-from blazarr.nodes.documents import V2_ATTRIBUTES, V3, Document, Metadata, marker_of, update_document
+from blazarr.nodes.documents import V2_ATTRIBUTES, V3, marker_of, update_document
 from blazarr.nodes.lifecycle import check_writable
 from blazarr.storage.path import StorePath
 
@@ -28,7 +28,7 @@ class Node(ABC):
 
     @property
     @abstractmethod
-    def metadata(self) -> Metadata: ...
+    def metadata(self) -> NodeMetadata: ...
 
     @abstractmethod
     def _settings(self) -> Settings: ...

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from blazarr.codecs.registry import split_codecs
 from blazarr.codecs.sharding import nested_specs
-from blazarr.codecs.specs import describe, split_codecs
+from blazarr.codecs.specs import describe
 from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata, CodecSpec
 from blazarr.nodes.display import size_text

@@ -11,10 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from blazarr.config import Settings
 from blazarr.engine import forget_cached
-from blazarr.format import ArrayMetadata, parse_node
+from blazarr.format import ArrayMetadata, Document, parse_node
 from blazarr.indexing import select_basic
 from blazarr.nodes.consolidation import refresh
-from blazarr.nodes.documents import Document, marker_of, update_document
+from blazarr.nodes.documents import marker_of, update_document
 from blazarr.nodes.layout import Shape, parse_shape
 from blazarr.nodes.lifecycle import check_writable
 from blazarr.nodes.nesting import as_laid_out, engine_for

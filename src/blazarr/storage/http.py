@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 import urllib.request
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import nullcontext
 from email.utils import mktime_tz, parsedate_tz
 from typing import IO, Any, NoReturn, Self
@@ -216,8 +216,8 @@ class _HTTPReader(RemoteReader):
             return self._receive_range(response, asked, out)
         if status in (404, 410) or (status == 403 and self._store._forbidden_as_missing):
             raise self._absent()
-        if status == 416 and self.stamp is None and 0 < asked[0] >= self.size:
-            return b""
+        if status == 416 and self.stamp is None and asked[0] > 0 and asked[0] >= self.size:
+            return b""  # The range starts past the end.
         # Otherwise the object has changed, or the range was taken from its encoding: all of it tells which.
         if status in (400, 416, 501) and asked != WHOLE:
             raise _OtherWay
@@ -260,7 +260,7 @@ class _HTTPReader(RemoteReader):
             return response.read()
         copy = tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
         try:
-            for piece in self._pieces(response):
+            for piece in response.stream(PIECE, decode_content=bool(encoding)):
                 copy.write(piece)
                 if self._limit is not None and copy.tell() > self._limit:
                     break
@@ -276,10 +276,6 @@ class _HTTPReader(RemoteReader):
             self.close()
             self._copy = copy
             return self._from_copy(span if self._limit is None else (0, self._limit + 1))
-
-    @staticmethod
-    def _pieces(response: BaseHTTPResponse) -> Iterator[bytes]:
-        return response.stream(PIECE, decode_content=bool(_encoding(response)))
 
     def _from_copy(self, span: Span) -> bytes:
         start, stop = self._bounds(span)

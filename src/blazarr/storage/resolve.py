@@ -87,9 +87,7 @@ def _from_object(source: Any) -> tuple[Store, str]:
     if "zarr" in packages and type(source).__name__ == "StorePath":
         return _from_object(source.store)[0], source.path
     if "obstore" in packages and hasattr(source, "list_with_delimiter"):
-        if type(source).__name__ == "LocalStore":  # It has no conditional puts.
-            return LocalStore(source.prefix or "/"), ""
-        return storage.ObjectStore(source), ""
+        return from_obstore(source), ""
     if "fsspec" in packages and hasattr(source, "root"):
         return _from_filesystem(source.fs, source.root)
     if "upath" in packages:
@@ -101,6 +99,12 @@ def _from_object(source: Any) -> tuple[Store, str]:
     raise TypeError(
         f"a store must be a path, a URL, a dict, None, a Store or a StorePath, not {type(source).__name__}"
     )
+
+
+def from_obstore(source: Any) -> Store:
+    # Its local store has no conditional puts, and blazarr's has locks.
+    is_local = type(source).__name__ == "LocalStore"
+    return LocalStore(source.prefix or "/") if is_local else storage.ObjectStore(source)
 
 
 def _from_filesystem(fs: Any, root: str) -> tuple[Store, str]:

@@ -23,7 +23,7 @@ from blazarr.storage.fsspec_store import FsspecStore, protocol_of
 from blazarr.storage.listing import below, join
 from blazarr.storage.local import LocalStore
 from blazarr.storage.locks import KeyLock
-from blazarr.storage.object_store import ObjectStore
+from blazarr.storage.resolve import from_obstore
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ def adapt(store: Any) -> Store:
     if type(store) is zarr.storage.LocalStore:
         adapted = LocalStore(store.root, read_only=store.read_only)
     elif type(store) is zarr.storage.ObjectStore:
-        adapted = ObjectStore(store.store, read_only=store.read_only)
+        adapted = from_obstore(store.store).with_read_only(store.read_only)
     elif type(store) is zarr.storage.FsspecStore:
         adapted = FsspecStore(store.fs, store.read_only, store.path, store.allowed_exceptions)
         if protocol_of(adapted.fs) == "file":
@@ -90,21 +90,17 @@ class ZarrStoreAdapter(Adapter):
         inner = _innermost(store)
         self._store = self._origin = store
         self.read_only = store.read_only
-        self._package = "icechunk" if _is_icechunk(inner) else None
-        if isinstance(inner, zarr.storage.ObjectStore):
-            self._package = "obstore"
+        self.checks_bounds = is_icechunk = _is_icechunk(inner)
+        is_obstore = isinstance(inner, zarr.storage.ObjectStore)
+        is_nearby = isinstance(inner, zarr.storage.MemoryStore | zarr.storage.ZipStore)
+        self._package = "icechunk" if is_icechunk else "obstore" if is_obstore else None
         self._name = type(store).__name__
         self._check_fork()
         self._identities = _identity_of(store), _identity_of(inner)
         self._name, self._scope = (identity.name for identity in self._identities)
-        self.remote = not (
-            store is inner and isinstance(store, zarr.storage.MemoryStore | zarr.storage.ZipStore)
-        )
+        self.remote = not (is_nearby and store is inner)  # A wrapper may add any delay.
         self.removes_safely = store.supports_deletes
-        self.checks_bounds = _is_icechunk(inner)
-        self._isolated = _is_icechunk(inner) or isinstance(
-            inner, zarr.storage.MemoryStore | zarr.storage.ZipStore
-        )
+        self._isolated = is_icechunk or is_nearby
         if _is_icechunk(store) and store.session.read_only:
             self._name, self._immutable = f"icechunk://{store.session.snapshot_id}", True
 
@@ -112,9 +108,8 @@ class ZarrStoreAdapter(Adapter):
         return ZarrStoreAdapter, (self._store,), {"read_only": self.read_only}
 
     def with_read_only(self, read_only: bool = False) -> Self:
-        twin = type(self)(
-            self._store.with_read_only(False) if self._store.read_only > read_only else self._store
-        )
+        needs_rights = self._store.read_only and not read_only
+        twin = type(self)(self._store.with_read_only(False) if needs_rights else self._store)
         twin.read_only = read_only
         return twin
 

@@ -131,7 +131,7 @@ class ZipStore(WholeObjectStore):
         self._archive.lock(self._settings or config.current())
         return KeyLock((self._archive.path, key))
 
-    def _change(self, key: str, data: bytes | None) -> None:
+    def _set(self, key: str, data: bytes | None) -> None:
         archive, settings = self._archive, self._settings or config.current()
         archive.compression, archive.allow_zip64 = self._options
         if self._to_be_emptied:
@@ -141,11 +141,9 @@ class ZipStore(WholeObjectStore):
                     self._to_be_emptied.clear()
         archive.set(key, data, settings)
 
-    _set = _change
-
     def _discard(self, key: str) -> None:
         if key in self._entries:
-            self._change(key, None)
+            self._set(key, None)
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         entries = self._entries.copy()
@@ -172,7 +170,7 @@ class ZipStore(WholeObjectStore):
     def flush(self) -> None:
         """Write the changes so far to the zip file. This rewrites all of it."""
         if self._to_be_emptied and not files.mode_of(self._path) and self._owner == _this_process():
-            self._change("", None)
+            self._set("", None)
         if not self._is_file_object:
             self._archive.save()
 

@@ -12,8 +12,6 @@ import tempfile
 import time
 import weakref
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import IO
 
 from blazarr.config import Settings
@@ -90,24 +88,20 @@ class Archive:
         self._staging = Source(tempfile.TemporaryFile(dir=os.path.dirname(self.path), buffering=0))  # noqa: SIM115
         self._writer, self._writing_process = writer, os.getpid()
 
-    @contextmanager
-    def _changing(self, settings: Settings) -> Iterator[None]:
-        with self._exclusive():
-            self._start_changes(settings)
-            yield
-
     def lock(self, settings: Settings) -> None:
         """Keep other processes out from now on, and see what they have written."""
         with self._exclusive():
             self._start_changes(settings)
 
     def clear(self, settings: Settings) -> None:
-        with self._changing(settings):
+        with self._exclusive():
+            self._start_changes(settings)
             self._entries, self._identity = {}, self._identity_on_disk()
 
     def set(self, key: str, data: bytes | None, settings: Settings) -> None:
         """Replace or delete an entry."""
-        with self._changing(settings):
+        with self._exclusive():
+            self._start_changes(settings)
             assert self._staging is not None
             entries = self._load()
             old = entries.get(key)

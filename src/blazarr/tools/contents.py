@@ -9,14 +9,17 @@ import os
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blazarr.config import Settings
 from blazarr.engine import Engine
 from blazarr.engine.shard_sources import ShardChunks
+from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, select_basic
+from blazarr.nodes.properties import live_objects
 from blazarr.storage import LocalStore
 from blazarr.tools.boxes import Box
-from blazarr.tools.hierarchy import can_list, live_objects
+from blazarr.tools.hierarchy import listing
 
 # A shard that holds more than this is worth asking which chunks it has.
 _LARGE_SHARD_BYTES = 16 << 20
@@ -25,21 +28,30 @@ _SAMPLED_OBJECTS = 3
 _OBJECT_BYTES = 96
 
 
+def chunks_in_shard(array: StoredArray, shard: ShardChunks, cell: Edges) -> NDArray[np.int64]:
+    """The chunks that the shard at a cell holds, one to a row."""
+    assert array.sharding is not None
+    counts = array.sharding.counts
+    inside = np.argwhere((shard.index[:, 0] >= 0).reshape(counts))
+    return np.add(inside, np.multiply(cell, counts, dtype=np.int64), dtype=np.int64)
+
+
 class Contents:
     def __init__(self, engine: Engine) -> None:
         self.engine, at = engine, engine.store_path
         self.whole = Box.whole(engine.array.shape)
         self.possible = self.whole.in_cells(engine.array.object_shape).size
-        self.listed = can_list(at)
+        objects = listing(at, lambda: live_objects(engine))
+        self.listed = objects is not None
         self.count = self.possible
         # Changes when an object is added, removed or resized, or a local file is written.
         self.digest = 0
         self._largest: list[tuple[int, Edges]] = []
-        if not self.listed:
+        if objects is None:
             return
         folder = os.path.join(at.store.root, at.path) if isinstance(at.store, LocalStore) else None
         flat, self.count = array.array("q"), 0
-        for cell, key, size in live_objects(engine):
+        for cell, key, size in objects:
             flat.extend(cell)
             self.count += 1
             state = f"{key} {size} {folder and os.stat(f'{folder}/{key}').st_mtime_ns}"
@@ -70,17 +82,17 @@ class Contents:
             return
         for cell in self.cells():
             box = Box.of_cell(cell, stored.object_shape).clipped(self.whole)
-            if not (large and stored.sharding):
+            if not large:
                 yield box
                 continue
-            key, counts = stored.key_template % cell, stored.sharding.counts
+            key = stored.key_template % cell
             with stored.store.open(key) as reader:
-                present = ShardChunks.load(stored, key, reader, settings).index[:, 0] >= 0
-            if 2 * present.sum() > box.in_cells(stored.chunk_shape).size:
+                present = chunks_in_shard(stored, ShardChunks.load(stored, key, reader, settings), cell)
+            if 2 * len(present) > box.in_cells(stored.chunk_shape).size:
                 yield box
                 continue
-            for chunk in np.argwhere(present.reshape(counts)) + np.multiply(cell, counts):
-                if (part := Box.of_cell(chunk.tolist(), stored.chunk_shape).clipped(box)).size:
+            for chunk in present.tolist():
+                if (part := Box.of_cell(chunk, stored.chunk_shape).clipped(box)).size:
                     yield part
 
     def itemsize(self, settings: Settings) -> int:

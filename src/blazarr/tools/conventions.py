@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blazarr.format import ArrayMetadata
+from blazarr.format.dimensions import DIMENSIONS, dimension_names, without_netcdf
 from blazarr.format.fill import cast_fill
 
-DIMENSIONS, MASK = "_ARRAY_DIMENSIONS", "_FillValue"
+MASK = "_FillValue"
 
 
 class Labels(NamedTuple):
@@ -24,26 +25,15 @@ class Labels(NamedTuple):
     fill_value: Any
 
 
-def dimension_names(metadata: ArrayMetadata) -> tuple[str | None, ...] | None:
-    if metadata.zarr_format == 3:
-        return metadata.dimension_names
-    names, netcdf = metadata.attributes.get(DIMENSIONS), metadata.documents()[".zarray"].get("_NCZARR_ARRAY")
-    if names is None and isinstance(netcdf, dict) and isinstance(netcdf.get("dimrefs"), list):
-        names = [str(name).rpartition("/")[2] for name in netcdf["dimrefs"]]
-    if isinstance(names, list) and len(names) == metadata.ndim:
-        return tuple(names) if all(isinstance(name, str | None) for name in names) else None
-    return None
-
-
 def labels_for_v3(source: ArrayMetadata) -> Labels:
     names, attributes = dimension_names(source), dict(source.attributes)
-    if names is not None:
-        # netCDF's own attributes describe the v2 layout, and xarray hides them only there.
-        attributes = {key: value for key, value in attributes.items() if not key.lower().startswith("_nc")}
-        attributes.pop(DIMENSIONS, None)
-        mask = attributes.get(MASK) if source.fill_value is None else source.fill_value
-        if mask is not None and None not in names and (spelled := _spell(mask, source.dtype)) is not None:
-            attributes[MASK] = spelled
+    if names is None or not all(isinstance(name, str | None) for name in names):
+        return Labels(attributes, None, source.fill)
+    attributes = without_netcdf(attributes)  # xarray hides them only in v2
+    attributes.pop(DIMENSIONS, None)
+    mask = attributes.get(MASK) if source.fill_value is None else source.fill_value
+    if mask is not None and None not in names and (spelled := _spell(mask, source.dtype)) is not None:
+        attributes[MASK] = spelled
     return Labels(attributes, names, source.fill)
 
 

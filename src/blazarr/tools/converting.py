@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 
 from blazarr.codecs import ShardingCodec
 from blazarr.codecs.chain import build_chain
-from blazarr.codecs.registry import PREFIX
+from blazarr.codecs.registry import PREFIX, kind_of, split_codecs
 from blazarr.codecs.sharding import nested_specs
-from blazarr.codecs.specs import kind_of, split_codecs, to_spec, to_specs, to_v2_config
+from blazarr.codecs.specs import to_spec, to_specs, to_v2_config
 from blazarr.engine import Engine
-from blazarr.engine.stored import StoredArray
-from blazarr.format import ArrayMetadata, CodecSpec, GroupMetadata, check_node_name
+from blazarr.format import ArrayMetadata, CodecSpec, GroupMetadata, NodeMetadata, check_node_name
 from blazarr.format.array import default_serializer, parse_numcodec
+from blazarr.format.dimensions import dimension_names
 from blazarr.indexing import Edges
 from blazarr.nodes.creation import legacy_array_metadata, new_array_metadata
-from blazarr.nodes.documents import Metadata
 from blazarr.nodes.layout import guess_chunks, parse_block_shape
-from blazarr.tools.conventions import dimension_names, labels_for_v2, labels_for_v3
+from blazarr.tools.conventions import labels_for_v2, labels_for_v3
 from blazarr.tools.hierarchy import Found, is_npy
 
 KEEP = "keep"
@@ -39,7 +38,7 @@ def is_kept(value: object) -> bool:
     return isinstance(value, str) and value == KEEP
 
 
-def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, Metadata]:
+def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, NodeMetadata]:
     """The new metadata of each node, by its path."""
     arrays = [node.metadata for node in nodes if isinstance(node.metadata, ArrayMetadata)]
     is_group, ranks = isinstance(nodes[0].metadata, GroupMetadata), {array.ndim for array in arrays}
@@ -52,7 +51,7 @@ def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, Metadata]
             found = "no array that has" if is_group else f"the shape {arrays[0].shape}, which has not"
             raise ValueError(f"{option} has {len(lengths)} dimensions, but {nodes[0].at} has {found} as many")
     in_dataset = is_group and bool(names or any(array.dimension_names == () for array in arrays))
-    converted: dict[str, Metadata] = {}
+    converted: dict[str, NodeMetadata] = {}
     for node in reversed(nodes):
         try:
             if isinstance(node.metadata, ArrayMetadata):
@@ -67,8 +66,8 @@ def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, Metadata]
 
 
 def _convert_group(
-    path: str, group: GroupMetadata, changes: Changes, done: Mapping[str, Metadata]
-) -> Metadata:
+    path: str, group: GroupMetadata, changes: Changes, done: Mapping[str, NodeMetadata]
+) -> NodeMetadata:
     consolidated = group.consolidated is not None
     if changes.zarr_format and changes.zarr_format != group.zarr_format:
         group = GroupMetadata.new(changes.zarr_format, group.attributes)
@@ -128,6 +127,7 @@ def _without_drift(source: ArrayMetadata) -> ArrayMetadata:
     """Without the codecs that would round the values anew each time that they are encoded."""
     drifting = ("zfpy", "delta") if source.dtype.kind in "fc" else ("zfpy",)
     documents = source.documents()
+    kept = [spec for spec in inner_codecs(source) if spec.name.removeprefix(PREFIX) not in drifting]
     if source.zarr_format == 2:
         document = documents[".zarray"] = dict(documents[".zarray"])
         if any(spec.name == "v2_filters" for spec in source.codecs):
@@ -139,9 +139,7 @@ def _without_drift(source: ArrayMetadata) -> ArrayMetadata:
             document["filters"] = filters or None
         if source.codecs[-1].name.removeprefix(PREFIX) in drifting:
             document["compressor"] = to_v2_config("zstd", source.dtype)
-    elif (
-        kept := [spec for spec in inner_codecs(source) if spec.name.removeprefix(PREFIX) not in drifting]
-    ) != inner_codecs(source):
+    elif kept != inner_codecs(source):
         if not any(kind_of(spec) == "serializer" for spec in kept):
             kept = [default_serializer(source.dtype), to_spec("zstd", source.dtype)]
         documents["zarr.json"] = documents["zarr.json"] | {"codecs": [spec.to_dict() for spec in kept]}
@@ -178,9 +176,7 @@ def _laid_out(source: ArrayMetadata, chunks: Edges, shards: Edges | None, compre
     return metadata
 
 
-def _as_numcodecs(
-    specs: Sequence[CodecSpec], source: ArrayMetadata | StoredArray
-) -> Iterator[dict[str, Any]]:
+def _as_numcodecs(specs: Sequence[CodecSpec], source: ArrayMetadata) -> Iterator[dict[str, Any]]:
     """The codecs that do more than lay values out, as v2 names them."""
     for spec in specs:
         if spec.name == "v2_filters":
@@ -255,5 +251,5 @@ def same_chunks(source: Engine, target: Engine) -> bool:
     is_text = source.array.dtype.hasobject and not any(spec.name == "transpose" for spec in first + second)
     with contextlib.suppress(TypeError, ValueError):  # v2 has no name for some codec
         if (old.flat and new.flat) or is_text:
-            return list(_as_numcodecs(first, source.array)) == list(_as_numcodecs(second, target.array))
+            return list(_as_numcodecs(first, source.metadata)) == list(_as_numcodecs(second, target.metadata))
     return False

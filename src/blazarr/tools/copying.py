@@ -12,8 +12,8 @@ from typing import Any
 
 from blazarr.config import Settings
 from blazarr.engine import Engine
-from blazarr.format import ArrayMetadata
-from blazarr.nodes.documents import Metadata, marker_of
+from blazarr.format import ArrayMetadata, NodeMetadata
+from blazarr.nodes.documents import marker_of
 from blazarr.nodes.nesting import engine_for
 from blazarr.storage.path import StorePath
 from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
@@ -132,7 +132,9 @@ def _witness(root: Found) -> StorePath:
     return root.at / marker_of(root.metadata)
 
 
-def _digest(nodes: Sequence[Found], converted: Mapping[str, Metadata], copies: Sequence[ArrayCopy]) -> str:
+def _digest(
+    nodes: Sequence[Found], converted: Mapping[str, NodeMetadata], copies: Sequence[ArrayCopy]
+) -> str:
     """Equal for two runs only if they make the same copy of the same data."""
     path = local_path(nodes[0].at)
     digest = hashlib.sha256(os.fsencode(os.path.realpath(path) if path else str(nodes[0].at)))

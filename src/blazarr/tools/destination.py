@@ -20,11 +20,10 @@ from pathlib import PurePath
 
 from blazarr.config import Settings
 from blazarr.engine import forget_cached, map_requests
-from blazarr.errors import ContainsArrayError
-from blazarr.format import GroupMetadata, dump_json
+from blazarr.format import GroupMetadata, NodeMetadata, dump_json
 from blazarr.nodes.consolidation import forget_copy, refresh
-from blazarr.nodes.documents import V2_CONSOLIDATED, Metadata, find, find_all, lineage, marker_of
-from blazarr.nodes.lifecycle import Creation, check_writable
+from blazarr.nodes.documents import V2_CONSOLIDATED, find
+from blazarr.nodes.lifecycle import Creation, occupied, store_documents, survey
 from blazarr.storage import LocalStore, StorePath, ZipStore
 from blazarr.storage.listing import METADATA_NAMES
 from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, local_path
@@ -93,29 +92,20 @@ class Destination:
     def __init__(
         self, at: StorePath, digest: str, settings: Settings, *, overwrite: bool, resume: bool
     ) -> None:
-        check_writable(at)
         self.at, self._digest, self._settings = at, digest, settings
         # Such a store takes nothing but metadata and chunks, and shows nothing until its own commit.
         self.transactional = at.store.checks_bounds
         if isinstance(at.store, LocalStore) and os.path.isfile(local_path(at) or ""):
             raise FileExistsError(f"will not replace {at}: it is a file")
-        paths = lineage(at)
-        *parents, existing = find_all(paths, settings)
-        if array := next((parent for parent in parents if parent and parent.kind == "array"), None):
-            raise ContainsArrayError(f"cannot create {at}: {array.at} is an array, not a group")
-        self._absent_parents = [path for path, parent in zip(paths, parents, strict=False) if not parent]
+        self._absent_parents, existing = survey(at, settings)
         plan = None if self.transactional else at.store.get(at.key(PLAN_KEY))
         earlier = {} if plan is None else _parse_plan(bytes(plan))
         self.resumed = resume and earlier.get("digest") == digest
         self._token = earlier.get("token") or secrets.token_hex(8)
         if plan is None and not existing:
-            if key := next(
-                (key for key, _ in at.store.walk(at.path) if not key.startswith(WORK_FOLDER)), None
-            ):
-                raise FileExistsError(
-                    f"will not replace {at}: it is not empty (it holds {key!r}) and is not a Zarr array or "
-                    "group; choose another path, or delete it yourself"
-                )
+            strays = (key for key, _ in at.store.walk(at.path) if not key.startswith(WORK_FOLDER))
+            if key := next(strays, None):
+                raise occupied(at, key)
         elif overwrite or self.resumed:
             pass
         elif existing and plan is None:
@@ -141,7 +131,7 @@ class Destination:
             self.at / f"{WORK_FOLDER}/stage" if temp_dir is None else temp_dir / f"blazarr-copy-{self._token}"
         )
 
-    def begin(self, nodes: Mapping[str, Metadata], stage: StorePath) -> None:
+    def begin(self, nodes: Mapping[str, NodeMetadata], stage: StorePath) -> None:
         at, store, settings = self.at, self.at.store, self._settings
         if self.resumed:
             for key in list(store.leftovers(at.path)) if isinstance(store, LocalStore) else ():
@@ -164,7 +154,7 @@ class Destination:
         stage.store.delete_below(stage.path, settings)
         self._store_plan(self._digest)
 
-    def finish(self, nodes: Mapping[str, Metadata]) -> None:
+    def finish(self, nodes: Mapping[str, NodeMetadata]) -> None:
         """`nodes` has each member before its group."""
         at, settings = self.at, self._settings
         if not self.transactional:
@@ -189,14 +179,12 @@ class Destination:
             plan = dump_json({"digest": digest, "token": self._token})
             self.at.store.put(self.at.key(PLAN_KEY), [plan], self._settings)
 
-    def _write_documents(self, nodes: Mapping[str, Metadata]) -> None:
+    def _write_documents(self, nodes: Mapping[str, NodeMetadata]) -> None:
         for parent in self._absent_parents:
             Creation(parent, GroupMetadata.new(nodes[""].zarr_format), self._settings, "a").commit()
 
         def write(path: str) -> None:
-            at, documents = self.at / path, nodes[path].documents()
-            for name in sorted(documents, key=marker_of(nodes[path]).__eq__):
-                at.store.put(at.key(name), [dump_json(documents[name])], self._settings)
+            store_documents(self.at / path, nodes[path], self._settings)
 
         groups = [path for path in nodes if isinstance(nodes[path], GroupMetadata)]
         if self.transactional:

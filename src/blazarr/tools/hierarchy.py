@@ -1,24 +1,26 @@
-"""Finding the nodes below a path, and the objects that an array has stored."""
+"""Finding the nodes below a path."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from blazarr.config import Settings
-from blazarr.engine import Engine
 from blazarr.errors import BaseZarrError, MetadataValidationError, NodeNotFoundError, StorageError
-from blazarr.format import GroupMetadata
-from blazarr.indexing import Edges
-from blazarr.nodes.documents import Metadata, Stored, decode, find, find_children
+from blazarr.format import GroupMetadata, NodeMetadata
+from blazarr.nodes.consolidation import name_of_copy
+from blazarr.nodes.documents import Stored, decode, find, find_children
 from blazarr.nodes.node import Node
 from blazarr.storage.listing import join
 from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
 from blazarr.tools.npy import NpyStore, open_npy
+
+T = TypeVar("T")
 
 # The folder, in the destination, of a copy that has not finished.
 WORK_FOLDER = ".blazarr-copy"
@@ -33,7 +35,7 @@ class Found(NamedTuple):
 
     path: str
     at: StorePath
-    metadata: Metadata
+    metadata: NodeMetadata
 
 
 class Unreadable(NamedTuple):
@@ -79,7 +81,7 @@ def is_npy(node: Found) -> bool:
 
 
 def _walk(path: str, stored: Stored, settings: Settings) -> Iterator[Found | Unreadable]:
-    metadata: Metadata | None = None
+    metadata: NodeMetadata | None = None
     try:
         metadata = stored.parse()
         yield Found(path, stored.at, metadata)
@@ -104,17 +106,13 @@ def _walk(path: str, stored: Stored, settings: Settings) -> Iterator[Found | Unr
 
 def _consolidated_members(group: Found) -> Iterator[Found | Unreadable]:
     assert isinstance(group.metadata, GroupMetadata)
-    entries: Mapping[str, Metadata] = group.metadata.consolidated or {}
+    entries: Mapping[str, NodeMetadata] = group.metadata.consolidated or {}
     for name in sorted(entries, key=lambda name: name.split("/")):
         path = join(group.path, name)
         try:
             yield Found(path, group.at / name, entries[name])
         except BaseZarrError as error:
-            yield Unreadable(path, join(group.path, consolidated_name(group.metadata)), error)
-
-
-def consolidated_name(group: GroupMetadata) -> str:
-    return "zarr.json" if group.zarr_format == 3 else ".zmetadata"
+            yield Unreadable(path, join(group.path, name_of_copy(group.metadata.zarr_format)), error)
 
 
 def _document_at_fault(stored: Stored) -> str:
@@ -126,19 +124,12 @@ def _document_at_fault(stored: Stored) -> str:
     return next(iter(stored.contents))
 
 
-def can_list(at: StorePath) -> bool:
-    """HTTP has no listing, and a bucket may forbid it."""
+def listing(at: StorePath, items: Callable[[], Iterable[T]]) -> Iterator[T] | None:
+    """What `items` lists, or None if the place cannot: HTTP has no listing, and a bucket may forbid it."""
     try:
-        next(at.store.walk(at.path), None)
+        rest = iter(items())
+        return itertools.chain(list(itertools.islice(rest, 1)), rest)
     except (StorageError, PermissionError):
         if at.store.remote:
-            return False
+            return None
         raise
-    return True
-
-
-def live_objects(engine: Engine) -> Iterator[tuple[Edges, str, int]]:
-    """The cell, key and size of each stored object that lies inside the array's shape."""
-    metadata = engine.metadata
-    counts = [-(-length // edge) for length, edge in zip(metadata.shape, metadata.chunk_shape, strict=True)]
-    return (found for found in engine.stored_objects() if all(map(int.__lt__, found[0], counts)))

@@ -9,10 +9,11 @@ from typing import Any
 from blazarr.config import current
 from blazarr.errors import BaseZarrError
 from blazarr.format import ArrayMetadata, GroupMetadata
+from blazarr.format.dimensions import dimension_names
 from blazarr.nodes.nesting import engine_for
-from blazarr.tools.conventions import dimension_names
+from blazarr.tools.boxes import Box
 from blazarr.tools.converting import inner_codecs
-from blazarr.tools.hierarchy import Found, Unreadable, can_list, walk
+from blazarr.tools.hierarchy import Found, Unreadable, listing, walk
 
 
 def info(path: Any, *, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -53,12 +54,12 @@ def _array(node: Found) -> dict[str, Any]:
     engine, document, names = engine_for(node.at, metadata), metadata.to_dict(), dimension_names(metadata)
     itemsize = None if metadata.dtype.hasobject else metadata.dtype.itemsize
     count = size = ratio = None
-    if can_list(node.at):
+    if (objects := listing(node.at, engine.stored_objects)) is not None:
         count = size = covered = 0
-        for cell, _, nbytes in engine.stored_objects():
+        whole = Box.whole(metadata.shape)
+        for cell, _, nbytes in objects:
             count, size = count + 1, size + nbytes
-            axes = zip(cell, metadata.chunk_shape, metadata.shape, strict=True)
-            covered += math.prod(max(min(edge, length - at * edge), 0) for at, edge, length in axes)
+            covered += Box.of_cell(cell, metadata.chunk_shape).clipped(whole).size
         ratio = covered * itemsize / size if size and itemsize else None
     return {
         "node_type": "array",

@@ -16,8 +16,8 @@ from blazarr.tools.converting import inner_codecs
 _MIB = 1 << 20
 # Codec libraries that load on first use, the plan, and the allocator's slack.
 _RESERVED_BYTES = 20 * _MIB
-# A thread's scratch buffers and codec contexts, when chunks are small.
-_THREAD_BYTES = 8 * _MIB
+# What the engine holds for each thread when chunks are small: a batch, both encoded and decoded.
+_THREAD_BYTES = 2 * max(tuning.BATCH_BYTES, tuning.RAW_SLAB_BYTES)
 # What a bucket's writer holds of an object that is too large for one put.
 _UPLOAD_BYTES = 64 * _MIB
 # Larger blocks gain nothing once they hold whole chunks of the source.
@@ -83,7 +83,7 @@ def grow(shape: Edges, unit: Edges, other: Edges, items: int, within: Edges | No
     return block
 
 
-def _read_in_slabs(source: Engine) -> bool:
+def is_read_in_slabs(source: Engine) -> bool:
     chain = source.array.chain
     return chain.nbytes > tuning.LARGE_CHUNK_BYTES and (chain.raw or chain.windowed)
 
@@ -91,7 +91,7 @@ def _read_in_slabs(source: Engine) -> bool:
 def _read_unit(source: Engine, items: int) -> Edges:
     """The least that is worth reading at once."""
     array = source.array
-    if not _read_in_slabs(source):
+    if not is_read_in_slabs(source):
         return array.chunk_shape
     if array.chain.raw:
         nbytes = tuning.REMOTE_SLAB_BYTES if array.store.remote else tuning.SLAB_BYTES
@@ -103,7 +103,7 @@ def _coding_bytes(source: Engine, target: Engine, itemsize: int) -> int:
     """What a thread needs for its size of chunks, beside the block."""
     old, new = source.array.chain, target.array.chain
     decoding = math.prod(old.shape) * itemsize * (2 if old.flat else 4)
-    if _read_in_slabs(source):
+    if is_read_in_slabs(source):
         decoding = 0 if old.raw else 16 * _MIB
     nbytes = math.prod(new.shape) * itemsize
     encoding = nbytes * (3 if new.flat else 5)
@@ -126,7 +126,7 @@ def request_bytes(source: Engine, target: Engine) -> int:
     """What one request in flight may hold, with the client's copy of it."""
     old, new = source.array, target.array
     fetched = min(
-        old.object_nbytes, max(tuning.WHOLE_SHARD_BYTES, old.chain.nbytes * (not _read_in_slabs(source)))
+        old.object_nbytes, max(tuning.WHOLE_SHARD_BYTES, old.chain.nbytes * (not is_read_in_slabs(source)))
     )
     sent = new.object_nbytes if new.object_nbytes <= tuning.WHOLE_SHARD_BYTES else _UPLOAD_BYTES // 2
     return 2 * max(fetched * old.store.remote, sent * new.store.remote)

@@ -15,6 +15,7 @@ from blazarr.engine import Cancellation, pool
 from blazarr.errors import StorageError
 from blazarr.storage import MemoryStore, StorePath, ZipStore
 from blazarr.storage.base import Missing
+from blazarr.storage.locks import KeyLock
 
 Tasks = Iterable[tuple[str, Callable[[], None]]]
 
@@ -105,12 +106,11 @@ def _exists(at: StorePath) -> bool:
 
 
 _lanes: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
-_lanes_lock = threading.Lock()
 
 
 def _in_lane(name: str, lanes: int, task: Callable[[], None]) -> None:
     """A worker may have more threads than the limit has room for blocks."""
-    with _lanes_lock:
+    with KeyLock(_in_lane):
         seat = _lanes.setdefault(name, threading.Semaphore(lanes))
     with seat:
         task()

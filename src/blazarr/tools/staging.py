@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from blazarr.codecs.base import DecodeError
 from blazarr.codecs.chain import Chain, build_chain
-from blazarr.codecs.specs import split_codecs
+from blazarr.codecs.registry import split_codecs
 from blazarr.config import Settings
 from blazarr.engine import pool, tuning
 from blazarr.engine.blocks import bytes_of

@@ -24,6 +24,7 @@ from blazarr.indexing import Edges, select_basic
 from blazarr.storage.base import Buffer, Missing
 from blazarr.storage.path import StorePath
 from blazarr.tools.boxes import Box
+from blazarr.tools.contents import chunks_in_shard
 from blazarr.tools.staging import Stage, Values
 
 Place = tuple[StorePath, ArrayMetadata]
@@ -156,11 +157,10 @@ class Transfer:
             return
         low, high = wanted.clipped(Box.whole(old.shape)).in_cells(old.chunk_shape)
         for cell in cells:
-            key, counts = old.key_template % cell, old.sharding.counts
+            key = old.key_template % cell
             with self._if_present(cell), old.store.open(key) as reader:
                 shard = ShardChunks.load(old, key, reader, self._settings)
-                chunks = np.argwhere((shard.index[:, 0] >= 0).reshape(counts))
-                chunks += np.multiply(cell, counts, dtype=np.int64)
+                chunks = chunks_in_shard(old, shard, cell)
                 yield from self._fetch(shard, chunks[((chunks >= low) & (chunks < high)).all(axis=1)])
 
     def _fetch(

@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from blazarr.codecs.specs import split_codecs
+from blazarr.codecs.registry import split_codecs
 from blazarr.config import Settings
 from blazarr.engine import Engine, forget_cached, pool
 from blazarr.errors import NodeTypeValidationError
@@ -22,21 +22,13 @@ from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges
 from blazarr.nodes.layout import parse_block_shape
 from blazarr.nodes.nesting import engine_for
+from blazarr.nodes.properties import live_objects
 from blazarr.storage import LocalStore, StorePath
 from blazarr.tools.boxes import Box
 from blazarr.tools.candidates import CHUNK_BYTES, COMPRESSORS, Layout, block_for, shards_for
 from blazarr.tools.converting import KEEP, convert_array, inner_codecs
 from blazarr.tools.destination import from_outermost_group, lies_in
-from blazarr.tools.hierarchy import (
-    Found,
-    Unreadable,
-    can_list,
-    is_npy,
-    live_objects,
-    local_path,
-    locate,
-    walk,
-)
+from blazarr.tools.hierarchy import Found, Unreadable, is_npy, listing, local_path, locate, walk
 from blazarr.tools.options import Progress, no_progress, options_for, plain_settings
 from blazarr.tools.staging import Values
 from blazarr.tools.trials import Trial, box_around, read_sample, stopping_at, whole_chunks
@@ -184,12 +176,12 @@ class _Search:
 
     def _look_at_store(self) -> None:
         """Learn the true size, and centre the sample on a stored object if many are absent."""
-        if not can_list(self._node.at):
+        if (objects := listing(self._node.at, lambda: live_objects(self.source))) is None:
             return
         edges, whole = self.source.array.object_shape, Box.whole(self._shape)
         count = nbytes = covered = 0
         largest = 0, whole.low
-        for cell, _, size in live_objects(self.source):
+        for cell, _, size in objects:
             count, nbytes, largest = count + 1, nbytes + size, max(largest, (size, cell))
             covered += Box.of_cell(cell, edges).clipped(whole).size
             if count % 256 == 0 and time.perf_counter() > self.deadline(_LISTED):

@@ -8,8 +8,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings, current
 from blazarr.engine import forget_cached, pool, tuning
@@ -20,22 +18,17 @@ from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_wi
 from blazarr.errors import BaseZarrError, CorruptChunkError
 from blazarr.format import ArrayMetadata, GroupMetadata
 from blazarr.indexing import Edges
+from blazarr.nodes.consolidation import name_of_copy
 from blazarr.nodes.documents import find_all, marker_of
 from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.properties import grid_shape
 from blazarr.storage import LocalStore, StorePath
 from blazarr.storage.base import Missing
 from blazarr.storage.listing import join
-from blazarr.tools.hierarchy import (
-    WORK_FOLDER,
-    Found,
-    Unreadable,
-    can_list,
-    consolidated_name,
-    is_npy,
-    walk,
-)
+from blazarr.tools.contents import chunks_in_shard
+from blazarr.tools.hierarchy import WORK_FOLDER, Found, Unreadable, is_npy, listing, walk
 from blazarr.tools.options import Progress, no_progress
+from blazarr.tools.planning import is_read_in_slabs
 
 _REMOTE_BYTES = 128 << 20
 
@@ -53,7 +46,7 @@ def verify(
         if isinstance(node, Unreadable):
             damaged[node.key] = str(node.error)
             continue
-        if not node.path and not is_npy(node) and can_list(node.at):
+        if not node.path and not is_npy(node):
             leftovers = sorted(_leftovers(node.at))
         try:
             if isinstance(node.metadata, GroupMetadata):
@@ -62,7 +55,11 @@ def verify(
             check = _ArrayCheck(node, settings, progress or no_progress)
         except BaseZarrError as error:
             metadata = node.metadata
-            name = marker_of(metadata) if isinstance(metadata, ArrayMetadata) else consolidated_name(metadata)
+            name = (
+                marker_of(metadata)
+                if isinstance(metadata, ArrayMetadata)
+                else name_of_copy(metadata.zarr_format)
+            )
             damaged[join(node.path, name)] = str(error)
             continue
         check.run()
@@ -79,7 +76,7 @@ def verify(
 
 def _leftovers(at: StorePath) -> set[str]:
     found = set(at.store.leftovers(at.path)) if isinstance(at.store, LocalStore) else set()
-    for key, _ in at.store.walk(at.path):
+    for key, _ in listing(at, lambda: at.store.walk(at.path)) or ():
         above, folder, _ = f"/{key}".partition(f"/{WORK_FOLDER}/")
         if folder:
             found.add(join(above[1:], WORK_FOLDER))
@@ -91,7 +88,7 @@ def _leftovers(at: StorePath) -> set[str]:
 def _check_consolidated(node: Found, group: GroupMetadata, settings: Settings) -> dict[str, str]:
     """A member that has lost its own document shows in no listing: only the consolidated copy knows it."""
     entries = group.consolidated
-    if entries is None or not can_list(node.at):
+    if entries is None or listing(node.at, lambda: node.at.store.children(node.at.path)) is None:
         return {}
     stored = find_all([node.at / path for path in entries], settings, group.zarr_format)
     cause = "it is absent, though the consolidated metadata lists it"
@@ -106,7 +103,7 @@ class _ArrayCheck:
         self._node, self._array, self._settings, self._progress = node, self._engine.array, settings, progress
         self._template = node.metadata.key_encoding.template(node.metadata.ndim)
         chain = self._array.chain
-        self._in_slabs = chain.nbytes > tuning.LARGE_CHUNK_BYTES and (chain.raw or chain.windowed)
+        self._in_slabs = is_read_in_slabs(self._engine)
         self._per_batch = min(max(tuning.BATCH_BYTES // max(chain.nbytes, 1), 1), tuning.MOST_CHUNKS_IN_BATCH)
         self._threads = pool.thread_count(settings)
         self.damaged: dict[str, str] = {}
@@ -116,8 +113,8 @@ class _ArrayCheck:
     def run(self) -> None:
         array = self._array
         cells: Iterator[Edges]
-        if can_list(self._node.at):
-            total = sum(1 for _ in self._engine.stored_objects())
+        if (objects := listing(self._node.at, self._engine.stored_objects)) is not None:
+            total = sum(1 for _ in objects)
             cells = (cell for cell, _, _ in self._engine.stored_objects())
         else:
             counts = grid_shape(array.shape, array.object_shape)
@@ -154,13 +151,11 @@ class _ArrayCheck:
 
     def _check_shard(self, cell: Edges) -> int:
         array = self._array
-        assert array.sharding is not None
-        key, counts = array.key_template % cell, array.sharding.counts
+        key = array.key_template % cell
         try:
             with array.store.open(key) as reader:
                 shard = ShardChunks.load(array, key, reader, self._settings)
-                present = np.argwhere((shard.index[:, 0] >= 0).reshape(counts))
-                present += np.multiply(cell, counts, dtype=np.int64)
+                present = chunks_in_shard(array, shard, cell)
                 step = self._per_batch * (tuning.REQUEST_BYTES // tuning.BATCH_BYTES if shard.remote else 1)
                 step = min(step, max(tuning.REQUEST_BYTES // max(array.chain.nbytes, 1), 1))
                 batches = (present[at : at + step].tolist() for at in range(0, len(present), step))

@@ -8,8 +8,8 @@ zarr-python imports this module whether or not that is set, so the rest is impor
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 from zarr.core.array import create_codec_pipeline
 from zarr.core.codec_pipeline import BatchedCodecPipeline
@@ -27,6 +27,7 @@ class Pipeline(BatchedCodecPipeline):  # type: ignore[misc]
 
     # None in a pipeline made from codecs alone, as for the inside of a shard that blazarr did not take.
     _metadata: Any = None
+    _bridge_made: Bridge | None = None
 
     @classmethod
     def from_array_metadata_and_store(cls, array_metadata: Any, store: Any) -> Any:
@@ -55,12 +56,15 @@ class Pipeline(BatchedCodecPipeline):  # type: ignore[misc]
     def _may_take(self, batch: list[Any]) -> bool:
         return bool(batch) and self._metadata is not None and self._bridge.reaches(batch[0][0].store)
 
-    @cached_property
+    @property
     def _bridge(self) -> Bridge:
-        from blazarr.integrations.zarr.bridge import Bridge
+        # Not `cached_property`: on Python 3.11 that takes a lock, which a fork can leave held.
+        if self._bridge_made is None:
+            from blazarr.integrations.zarr.bridge import Bridge
 
-        return Bridge(self._metadata)
+            object.__setattr__(self, "_bridge_made", Bridge(self._metadata))
+        return cast("Bridge", self._bridge_made)
 
     def __getstate__(self) -> dict[str, Any]:
         # dask names an array by its pickle, which therefore must not change with use.
-        return {name: value for name, value in vars(self).items() if name != "_bridge"}
+        return {name: value for name, value in vars(self).items() if name != "_bridge_made"}

@@ -57,8 +57,6 @@ def metadata_of(theirs: Any, where: str) -> ArrayMetadata:
 
 def store_of(theirs: Any) -> Store:
     """The store with the safest writes among those that reach the same data."""
-    if type(theirs) is zarr.storage.ObjectStore:
-        return resolve(theirs.store, mode="r" if theirs.read_only else None).store
     if type(theirs) is zarr.storage.FsspecStore and (scheme := protocol_of(theirs.fs)) in KINDS:
         # fsspec has no conditional puts, but it must do where obstore is absent or refuses an option.
         with suppress(Exception):
