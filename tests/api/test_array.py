@@ -254,3 +254,10 @@ def test_dask_tokens(z, tmp_path):
     assert z.to_dask().name == blazarr.open(tmp_path / "z").to_dask().name
     assert len({tokenize(blazarr.zeros(3)) for _ in range(20)}) == 20
     assert tokenize(z.resize((3, 3))) != elsewhere
+
+
+def test_a_field_is_not_cut_to_fit_out():
+    z = blazarr.array(np.array([(b"abc", 1.5)], [("s", "S3"), ("f", "f4")]))
+    for field, dtype in (("s", "S2"), ("f", "i4")):
+        with pytest.raises(TypeError):
+            z.get_basic_selection(fields=field, out=np.empty(1, dtype))

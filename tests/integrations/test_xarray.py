@@ -212,7 +212,9 @@ def test_nczarr(tmp_path, old):
     else:
         array.attrs["_nczarr_array"] = {"dimension_references": ["/y", "/sub/x"], "storage": "chunked"}
     expected = xr.Dataset({"a": (("y", "x"), [[0, 1, 2], [3, np.nan, 5]], {"units": "m"})}, attrs={"kept": 1})
-    xr.testing.assert_identical(xr.open_dataset(tmp_path, engine="blazarr"), expected)
+    xr.testing.assert_identical(xr.open_dataset(tmp_path, engine="blazarr", cache_members=True), expected)
+    blazarr.tools.copy(tmp_path, converted := {}, zarr_format=3)
+    assert blazarr.open(converted)["a"].metadata.to_dict()["dimension_names"] == ["y", "x"]
 
 
 def test_the_corpus(corpus):

@@ -203,3 +203,19 @@ def test_readers_beside_a_writer_see_no_index_of_another_version(repo):
         finally:
             done.set()
     assert [reader.result() for reader in readers] == [{9}, {9}]
+
+
+def test_local_files_behind_two_wrappers_get_file_locks(tmp_path):
+    theirs = zarr.storage.ObjectStore(
+        pytest.importorskip("obstore.store").LocalStore(tmp_path), read_only=True
+    )
+    store = resolve(theirs, mode=None).store
+    assert store == blazarr.storage.LocalStore(tmp_path) and store.read_only and store.origin is theirs
+
+
+def test_a_zip_file_on_a_web_server_says_how_to_open_it(tmp_path):
+    blazarr.save(tmp_path / "a.zip", VALUES)
+    with FileServer(tmp_path) as server:
+        with pytest.raises(FileNotFoundError, match="'zip::'"):
+            blazarr.open(f"{server.url}/a.zip")
+        assert np.array_equal(blazarr.load(f"zip::{server.url}/a.zip"), VALUES)

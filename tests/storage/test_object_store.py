@@ -125,8 +125,9 @@ def test_403_and_a_missing_bucket_are_not_absence(s3_proxy):
     with pytest.raises(PermissionError, match="forbidden_as_missing"):
         store_at(s3).get("k")
     assert store_at(s3, forbidden_as_missing=True).get("k") is None
-    with pytest.raises(PermissionError, match="SignatureDoesNotMatch"):
+    with pytest.raises(PermissionError, match="SignatureDoesNotMatch") as refusal:
         store_at(s3, forbidden_as_missing=True).get("k")
+    assert "forbidden_as_missing" not in str(refusal.value)
     with pytest.raises(StorageError, match="NoSuchBucket"):
         ObjectStore.from_url("s3://no-such-bucket", s3.options).get("k")
 
@@ -190,6 +191,34 @@ def test_a_given_endpoint_beats_the_environment(s3_proxy, monkeypatch):
     # A large put goes through a second client.
     store_at(s3_proxy.s3).put("k", [bytes(1 << 20)], blazarr.config.current())
     assert len(s3_proxy.requests) == 2
+
+
+def test_the_s3_endpoint_variable_survives_a_pickle_and_a_fork(s3, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", s3.endpoint)
+    z = blazarr.create_array(s3.url, data=np.arange(3), storage_options=s3.options)
+    assert pickle.loads(pickle.dumps(z))[2] == 2
+    fork(lambda: z.__setitem__(0, 9))()
+    assert z[0] == 9
+
+
+def test_botocore_settings_that_s3fs_users_pass(s3_proxy):
+    settings = {
+        "signature_version": "s3v4",
+        "s3": {"addressing_style": "path"},
+        "retries": {"max_attempts": 1},
+    }
+    store = ObjectStore.from_url(s3_proxy.s3.url, s3_proxy.s3.options | {"config_kwargs": settings})
+    s3_proxy.fault = lambda request: 503
+    with pytest.raises(StorageError, match="503"):
+        store.get("k")
+    assert len(s3_proxy.requests) == 2
+    s3_proxy.fail(404)
+    store_at(s3_proxy.s3, config_kwargs={"signature_version": pytest.importorskip("botocore").UNSIGNED}).get(
+        "k"
+    )
+    assert "authorization" not in s3_proxy.requests[-1].headers
+    with pytest.raises(ValueError, match="'signature_version'"):
+        store_at(s3_proxy.s3, config_kwargs={"signature_version": "s3"})
 
 
 def test_an_azure_connection_string():

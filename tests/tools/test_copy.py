@@ -433,3 +433,24 @@ def test_bad_options_give_one_line(images, tmp_path, run, words, status, cause):
     assert (result.exit_code, result.stderr.count("\n")) == (status, 1)
     assert cause in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_strings_go_into_shards(zarr_format):
+    source = blazarr.create_array({}, data=np.array(["a", "", "ccc"], "T"), zarr_format=zarr_format)
+    copy(source, store := {}, chunks=(1,), shards=(2,), zarr_format=3)
+    assert (blazarr.open(store).shards, blazarr.open(store)[:].tolist()) == ((2,), ["a", "", "ccc"])
+
+
+def test_what_is_no_member_is_named(tmp_path, run):
+    root = tmp_path / "in"
+    blazarr.create_array(root, name="kept/a", data=np.arange(3))
+    blazarr.create_array(root / "no-group/b", data=np.arange(3))
+    blazarr.create_array(root / "kept/other-format", data=np.arange(3), zarr_format=2)
+    (root / "notes.txt").write_text("")
+    skipped = ["kept/other-format", "no-group", "notes.txt"]
+    assert copy(root, {})["skipped"] == verify(root)["skipped"] == skipped
+    for words in (["copy", root, tmp_path / "out"], ["verify", root]):
+        result = run(*words)
+        assert result.exit_code == 0 and all(name in result.output for name in skipped)
+    assert verify(tmp_path / "out")["skipped"] == []

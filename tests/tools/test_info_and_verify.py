@@ -7,6 +7,7 @@ import pytest
 import blazarr
 from blazarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 from blazarr.tools import info, verify
+from tests.support.s3 import s3_proxy  # noqa: F401
 
 
 def test_public_names():
@@ -73,7 +74,8 @@ def test_verify_names_every_damaged_key(tmp_path, run):
     for name in ("broken", "gone", "foreign"):
         root.create_array(name, data=values)
     blazarr.consolidate_metadata(tmp_path)
-    assert verify(tmp_path) == {"ok": True, "arrays": 6, "objects": 25, "damaged": [], "leftovers": []}
+    nothing = {"damaged": [], "leftovers": [], "skipped": []}
+    assert verify(tmp_path) == {"ok": True, "arrays": 6, "objects": 25, **nothing}
 
     (tmp_path / "plain/c/0/1").write_bytes(b"")
     (tmp_path / "plain/c/0/2").write_bytes((tmp_path / "plain/c/0/2").read_bytes()[:-3])
@@ -123,3 +125,11 @@ def test_a_large_chunk_is_verified_to_its_end_in_little_memory(tmp_path, compres
     else:
         (tmp_path / "c/0").write_bytes(b"short")
     assert [each["key"] for each in verify(tmp_path)["damaged"]] == ["c/0"]
+
+
+def test_info_lists_a_bucket_once(s3_proxy):  # noqa: F811
+    s3 = s3_proxy.s3
+    blazarr.create_array(s3.url, data=np.arange(1, 9), chunks=(2,), storage_options=s3.options)
+    s3_proxy.requests.clear()
+    assert info(s3.url, storage_options=s3.options)["stored_objects"] == 4
+    assert sum("list-type" in request.path for request in s3_proxy.requests) == 1

@@ -50,8 +50,9 @@ def command(source: str, destination: str, **options: Any) -> None:
     """Copy, rechunk or convert an array, a .npy file or a hierarchy."""
     with progress_bar() as progress:
         done = copy(source, destination, progress=progress, **options)
-    resumed = f" ({done['resumed_tasks']} of {done['tasks']} tasks were done before)" * bool(
-        done["resumed_tasks"]
-    )
+    for path in done["skipped"]:
+        say(f"not copied, as it is no member of its group: {path}", "yellow")
+    earlier = done["resumed_tasks"]
+    resumed = f" ({earlier} of {done['tasks']} tasks were done before)" if earlier else ""
     arrays = f"{done['arrays']} {'array' if done['arrays'] == 1 else 'arrays'}"
     say(f"Copied {arrays} to {destination} in {time_text(done['seconds'])}{resumed}")

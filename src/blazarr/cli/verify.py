@@ -24,6 +24,8 @@ def command(path: str, as_json: bool) -> None:
             say(f"damaged: {damage['key']}: {damage['cause']}", "red")
         for key in report["leftovers"]:
             say(f"leftover temporary file: {key}", "yellow")
+        for key in report["skipped"]:
+            say(f"not checked, as it is no member of its group: {key}", "yellow")
         counts = f"arrays: {report['arrays']}, objects: {report['objects']}"
         say(f"{counts}, damaged: {len(report['damaged'])}, left over: {len(report['leftovers'])}")
     if not report["ok"]:

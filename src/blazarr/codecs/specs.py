@@ -59,7 +59,7 @@ def _v3_config(name: str, config: dict[str, Any], dtype: np.dtype[Any]) -> dict[
     itemsize = 1 if dtype.hasobject else dtype.itemsize
     if name == "bytes":
         # Single bytes, and strings of them, have no order.
-        ordered = dtype.newbyteorder("<") != dtype.newbyteorder(">") and itemsize > 1
+        ordered = itemsize > 1 and dtype.newbyteorder("<") != dtype.newbyteorder(">")
         endian = CLASSES[name](**config).to_dict().get("configuration", {}).get("endian", "little")
         return {"endian": endian} if ordered else {}
     if name == "blosc":

@@ -24,6 +24,7 @@ from blazarr.format import normalize_path
 from blazarr.format.dimensions import DIMENSIONS, dimension_names, without_netcdf
 from blazarr.group import Group
 from blazarr.nodes.offloading import off_loop
+from blazarr.nodes.opening import warn_unused
 from blazarr.nodes.properties import chunk_codecs
 from blazarr.storage.resolve import resolve
 
@@ -70,6 +71,7 @@ def _datasets(
     storage_options: Mapping[str, Any] | None = None,
     zarr_format: int | None = None,
     use_zarr_fill_value_as_mask: bool | None = None,
+    cache_members: bool = True,
     drop_variables: str | Iterable[str] | None = None,
     **decoders: Any,
 ) -> Iterator[tuple[str, Any]]:
@@ -78,6 +80,7 @@ def _datasets(
         raise ValueError(f"engine='blazarr' only reads, so mode must be 'r', not {mode!r}")
     if unknown := decoders.keys() - set(Backend.open_dataset_parameters):
         raise TypeError(f"engine='blazarr' got an unexpected keyword argument {min(unknown)!r}")
+    warn_unused(cache_members=None if cache_members else False)
     dropped = {drop_variables} if isinstance(drop_variables, str) else set(drop_variables or ())
     if not getattr(store, "supports_consolidated_metadata", True):
         consolidated = False

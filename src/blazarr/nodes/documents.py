@@ -29,7 +29,7 @@ V3, V2_ARRAY, V2_GROUP = "zarr.json", ".zarray", ".zgroup"
 V2_ATTRIBUTES, V2_CONSOLIDATED = ".zattrs", ".zmetadata"
 # A node exists if one of these does; the first found wins.
 _MARKERS = {None: (V3, V2_ARRAY, V2_GROUP), 3: (V3,), 2: (V2_ARRAY, V2_GROUP)}
-_NAMES = {V3, V2_ARRAY, V2_GROUP, V2_ATTRIBUTES, V2_CONSOLIDATED}
+DOCUMENT_NAMES = {V3, V2_ARRAY, V2_GROUP, V2_ATTRIBUTES, V2_CONSOLIDATED}
 
 # Orders the reads and changes of this process.
 clock = itertools.count(1)
@@ -147,7 +147,7 @@ def find_children(
     at: StorePath, settings: Settings, zarr_format: int, *, consolidated: bool = False
 ) -> Iterator[tuple[str, Stored]]:
     """The nodes directly below a group, by name."""
-    names = sorted(name for name in set(at.store.children(at.path)) - _NAMES if _is_plain(at, name))
+    names = sorted(name for name in set(at.store.children(at.path)) - DOCUMENT_NAMES if _is_plain(at, name))
     found = find_all([at / name for name in names], settings, zarr_format, consolidated=consolidated)
     return ((name, stored) for name, stored in zip(names, found, strict=True) if stored is not None)
 

@@ -46,7 +46,9 @@ def array_config(config: Any, **extra: Any) -> ArrayConfig:
 
 def not_found(at: StorePath, kind: str, zarr_format: int | None) -> NodeNotFoundError:
     error = ArrayNotFoundError if kind == "array" else GroupNotFoundError
-    return error(f"no Zarr {f'v{zarr_format} ' if zarr_format else ''}{kind} is at {at}")
+    is_zip = at.store.remote and str(at).lower().endswith(".zip")
+    hint = "; to read a remote zip file, put 'zip::' before its URL" if is_zip else ""
+    return error(f"no Zarr {f'v{zarr_format} ' if zarr_format else ''}{kind} is at {at}{hint}")
 
 
 def parse_as(stored: Stored, kind: type[M]) -> M:

@@ -114,7 +114,7 @@ class Selections:
             return result
         if out.shape != result.shape:
             raise ValueError(f"out has shape {out.shape}, but the selection has shape {result.shape}")
-        out[...] = result
+        np.copyto(out, result, "same_kind" if out.dtype.kind in "biufc" else "safe")
         return out
 
     def _set(self, selector: Selector, key: Any, fields: Fields, value: Any) -> None:

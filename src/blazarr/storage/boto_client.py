@@ -21,7 +21,7 @@ from blazarr.storage.remote import PIECE, WHOLE, Span, Stamp
 # Any other setting, such as encryption, would be dropped without a word.
 _UNDERSTOOD = {
     "bucket", "access_key_id", "secret_access_key", "session_token", "endpoint", "region", "default_region",
-    "skip_signature", "request_payer", "conditional_put", "unsigned_payload",
+    "skip_signature", "request_payer", "conditional_put", "unsigned_payload", "aws_endpoint_url_s3",
 }  # fmt: skip
 
 

@@ -12,7 +12,7 @@ from blazarr.errors import StorageError
 from blazarr.storage import forks, remote
 from blazarr.storage.base import Conflict
 from blazarr.storage.cloud_client import Client, Failure, ObstoreClient, cloud_environment
-from blazarr.storage.cloud_options import endpoint_of
+from blazarr.storage.cloud_options import arguments_of, endpoint_of
 from blazarr.storage.listing import join
 from blazarr.storage.locks import KeyLock
 
@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 _SCHEMES = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}
 _WRONG_REGION = ("AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "PermanentRedirect")
-NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 _KEPT = 32
 _recent: dict[object, Bucket] = {}
 
@@ -43,7 +42,7 @@ class Bucket:
         self._client = ObstoreClient(self.store, ours=self._ours)
         self._stand_in: tuple[int, Client] | None = None
         self._region_found = False
-        self._arguments: dict[str, Any] = self.store.__getnewargs_ex__()[1] if self.kind in _SCHEMES else {}
+        self._arguments = arguments_of(self.store) if self.kind in _SCHEMES else {}
         config = self._arguments.get("config", {})
         setting = config.get("conditional_put", os.environ.get("AWS_CONDITIONAL_PUT"))
         self.conditional = self.kind in (*_SCHEMES, "MemoryStore") and setting != "disabled"
@@ -130,10 +129,12 @@ class Bucket:
         return answer.headers.get("x-amz-bucket-region")
 
     def error(self, action: str, key: str, failure: Failure) -> StorageError:
-        cause = remote.scrub(failure.text, remote.secrets_in(self._arguments | cloud_environment()))
+        cause = remote.scrub(failure.text, remote.secrets_in(self._arguments | cloud_environment())).rstrip(
+            "."
+        )
         if self._is_wrong_region(failure):
             cause += ". The bucket is in another region: name it in storage_options={'region': ...}"
-        elif failure.status == 403 and action == "read":
+        elif failure.may_hide_absence and action == "read":
             cause += f". Check the credentials. {remote.FORBIDDEN_HINT}"
         elif failure.status == 501 and action == "update":
             cause += ". If it has no conditional puts, pass storage_options={'conditional_put': 'disabled'}"

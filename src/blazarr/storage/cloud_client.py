@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from blazarr.storage.base import Buffer
+from blazarr.storage.cloud_options import arguments_of
 from blazarr.storage.remote import PIECE, WHOLE, Span, Stamp
 
 PART_BYTES = 8 << 20
@@ -21,6 +22,10 @@ _STATUS_OF_ERROR = {
     "FileNotFoundError": 404, "PreconditionError": 412, "AlreadyExistsError": 412,
     "PermissionDeniedError": 403, "UnauthenticatedError": 401, "NotImplementedError": 501,
 }  # fmt: skip
+_NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
+_BAD_CREDENTIALS = (
+    "SignatureDoesNotMatch", "InvalidAccessKeyId", "RequestTimeTooSkewed", "AuthenticationFailed",
+)  # fmt: skip
 
 
 class Failure(NamedTuple):
@@ -32,6 +37,19 @@ class Failure(NamedTuple):
     # The request was certainly sent only once.
     sent_once: bool
     region: str | None
+
+    @property
+    def is_absence(self) -> bool:
+        return self.status == 404 and self.code not in _NO_BUCKET
+
+    @property
+    def may_hide_absence(self) -> bool:
+        """A bucket that may not be listed answers so for an absent key."""
+        return self.status == 403 and self.code not in _BAD_CREDENTIALS
+
+    @property
+    def may_pass(self) -> bool:
+        return self.status is None or self.status in (408, 409, 429, 500, 502, 503, 504)
 
 
 class Answer(NamedTuple):
@@ -78,15 +96,12 @@ class ObstoreClient:
         if size <= PIECE or self._environment is None:
             return self.store
         if self._patient is None:
-            _, arguments = self.store.__getnewargs_ex__()
+            arguments = arguments_of(self.store)
             options = arguments["client_options"]
             # A new store reads the environment again, and must not end up at another server.
             if options.get("timeout") == "1d" and self._environment == cloud_environment():
                 options.pop("read_timeout", None)
                 options["timeout"] = "6h"
-                config = arguments.get("config") or {}
-                if "endpoint_url_s3" in config:  # obstore reports this key by a name that it does not accept
-                    config["aws_endpoint_url_s3"] = config.pop("endpoint_url_s3")
                 self._patient = type(self.store)(**arguments)
             else:
                 self._patient = self.store

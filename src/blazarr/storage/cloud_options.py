@@ -27,7 +27,12 @@ _CLIENT_OPTIONS = ("allow_http", "allow_invalid_certificates", "connect_timeout"
 # They tune fsspec's own caches and event loop, or name a project, which reading and writing do not need.
 _NOT_NEEDED = (
     "asynchronous", "skip_instance_cache", "use_listings_cache", "default_fill_cache", "default_cache_type",
-    "default_block_size", "max_pool_connections", "project", "use_ssl",
+    "default_block_size", "max_pool_connections", "project", "use_ssl", "cache_regions",
+    "listings_expiry_time",
+)  # fmt: skip
+_AS_OBSTORE_DOES: tuple[tuple[str, object], ...] = (
+    ("signature_version", "s3v4"), ("addressing_style", "path"), ("addressing_style", "auto"),
+    ("version_aware", False), ("s3_additional_kwargs", {}),
 )  # fmt: skip
 _CONNECTION_STRING = {
     "AccountName": "account_name", "AccountKey": "account_key", "SharedAccessSignature": "sas_key",
@@ -45,8 +50,17 @@ def endpoint_of(kind: str, config: Mapping[str, Any]) -> str:
         "S3Store": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
         "AzureStore": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
     }.get(kind, ())
-    given = [config.get(name) for name in ("endpoint_url_s3", "endpoint", "base_url")]
+    given = [config.get(name) for name in ("aws_endpoint_url_s3", "endpoint_url_s3", "endpoint", "base_url")]
     return str(next(filter(None, [*given, *map(os.environ.get, variables)]), ""))
+
+
+def arguments_of(store: Any) -> dict[str, Any]:
+    """The keyword arguments that would build an obstore store again."""
+    arguments: dict[str, Any] = store.__getnewargs_ex__()[1]
+    config = arguments.get("config") or {}
+    if "endpoint_url_s3" in config:  # obstore reports this key by a name that it does not accept.
+        config["aws_endpoint_url_s3"] = config.pop("endpoint_url_s3")
+    return arguments
 
 
 def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -57,7 +71,7 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
     if not bucket or ("@" in bucket and kind != "AzureStore") or ":" in bucket:
         raise ValueError(f"a URL must be {scheme}://BUCKET/PATH, with any keys in storage_options")
     given = dict(options)
-    for group in ("config", "client_kwargs", "config_kwargs"):
+    for group in ("config", "client_kwargs", "config_kwargs", "s3"):
         given |= given.pop(group, None) or {}
     arguments: dict[str, Any] = {name: given.pop(name) for name in _ARGUMENTS if name in given}
     client = dict(given.pop("client_options", None) or {})
@@ -68,7 +82,11 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
             client[name] = f"{round(value * 1000)}ms" if type(value) in (int, float) else value
         elif name == "verify":
             client |= _verification(value)
-        elif value is not None and name not in _NOT_NEEDED:
+        elif name == "retries":
+            arguments.setdefault("retry_config", _retry_config(value))
+        elif name == "signature_version" and type(value).__name__ == "UNSIGNED":  # botocore's constant
+            config["skip_signature"] = True
+        elif value is not None and name not in _NOT_NEEDED and (name, value) not in _AS_OBSTORE_DOES:
             config["skip_signature" if name == "anon" else _SPELLINGS[kind].get(name, name)] = value
 
     if kind == "AzureStore":
@@ -85,6 +103,13 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
     if "timeout" not in client:
         client = {"timeout": "1d", "read_timeout": "60s"} | client
     return kind, arguments | {"prefix": prefix.strip("/") or None, "config": config, "client_options": client}
+
+
+def _retry_config(retries: Mapping[str, Any]) -> dict[str, int]:
+    """From botocore's, whose `max_attempts` does not count the first."""
+    if "total_max_attempts" in retries:
+        return {"max_retries": retries["total_max_attempts"] - 1}
+    return {"max_retries": retries["max_attempts"]} if "max_attempts" in retries else {}
 
 
 def _verification(verify: bool | str) -> dict[str, Any]:

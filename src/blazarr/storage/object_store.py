@@ -21,8 +21,8 @@ from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import remote
 from blazarr.storage.base import Buffer, Conflict, Missing, Reader, Store, Writer
-from blazarr.storage.bucket import NO_BUCKET, Bucket, Failed
-from blazarr.storage.cloud_client import Client, Failure, Upload
+from blazarr.storage.bucket import Bucket, Failed
+from blazarr.storage.cloud_client import Client, Upload
 from blazarr.storage.cloud_options import store_arguments
 from blazarr.storage.listing import METADATA_NAMES, below, join
 from blazarr.storage.locks import KeyLock
@@ -35,12 +35,6 @@ _ONE_PUT_BYTES = 64 << 20
 _CONDITIONAL_PUT_BYTES = 5000 << 20
 _FEED_BYTES = 1 << 20
 _HISTORY_LENGTH = 48
-_BAD_CREDENTIALS = (
-    "SignatureDoesNotMatch",
-    "InvalidAccessKeyId",
-    "RequestTimeTooSkewed",
-    "AuthenticationFailed",
-)
 
 
 class ObjectStore(Store):
@@ -98,7 +92,7 @@ class ObjectStore(Store):
         try:
             self._bucket.call(lambda client: client.delete(keys))
         except Failed as failed:
-            if not _is_absent(failed.failure):
+            if not failed.failure.is_absence:
                 raise self._bucket.error("delete", keys[0], failed.failure) from None
             # It may have stopped at the absent one.
             for key in keys if len(keys) > 1 else ():
@@ -121,14 +115,6 @@ class ObjectStore(Store):
     def children(self, prefix: str) -> Iterator[str]:
         keys = self._bucket.run("list", prefix, lambda client: client.children(prefix))
         return below(dict.fromkeys(keys), prefix)
-
-
-def _is_absent(failure: Failure) -> bool:
-    return failure.status == 404 and failure.code not in NO_BUCKET
-
-
-def _may_pass(failure: Failure) -> bool:
-    return failure.status is None or failure.status in (408, 409, 429, 500, 502, 503, 504)
 
 
 class _ObjectReader(RemoteReader):
@@ -167,8 +153,7 @@ class _ObjectReader(RemoteReader):
             return self._store._bucket.call(receive)
         except Failed as failed:
             failure = failed.failure
-        hidden = failure.status == 403 and failure.code not in _BAD_CREDENTIALS
-        if _is_absent(failure) or (hidden and self._store._forbidden_as_missing):
+        if failure.is_absence or (failure.may_hide_absence and self._store._forbidden_as_missing):
             self.absent = self.stamp is None
             raise self._absent()
         if failure.status == 412:
@@ -279,8 +264,8 @@ class _ObjectWriter(Writer):
                 return
             except Failed as failed:
                 failure = failed.failure
-            refused = failure.status == 412 or _is_absent(failure)
-            if not (refused or _may_pass(failure)):
+            refused = failure.status == 412 or failure.is_absence
+            if not (refused or failure.may_pass):
                 break
             if refused and failure.sent_once and not attempt:  # Step 4.
                 raise Conflict(key)

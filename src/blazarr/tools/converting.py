@@ -48,8 +48,8 @@ def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, NodeMetad
             if unknown := [name for name in lengths if name not in names]:
                 raise ValueError(f"{option}: {nodes[0].at} has no dimension named {unknown[0]!r}")
         elif isinstance(lengths, Sequence) and not is_kept(lengths) and len(lengths) not in ranks:
-            found = "no array that has" if is_group else f"the shape {arrays[0].shape}, which has not"
-            raise ValueError(f"{option} has {len(lengths)} dimensions, but {nodes[0].at} has {found} as many")
+            found = "no array with as many" if is_group else f"the shape {arrays[0].shape}"
+            raise ValueError(f"{option} has {len(lengths)} dimensions, but {nodes[0].at} has {found}")
     in_dataset = is_group and bool(names or any(array.dimension_names == () for array in arrays))
     converted: dict[str, NodeMetadata] = {}
     for node in reversed(nodes):

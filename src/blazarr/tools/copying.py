@@ -18,7 +18,16 @@ from blazarr.nodes.nesting import engine_for
 from blazarr.storage.path import StorePath
 from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
 from blazarr.tools.destination import Destination, Marks, from_outermost_group, lies_in, refuse_overlap
-from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, Found, Unreadable, local_path, locate, walk
+from blazarr.tools.hierarchy import (
+    PLAN_KEY,
+    WORK_FOLDER,
+    Found,
+    Unreadable,
+    local_path,
+    locate,
+    non_members,
+    walk,
+)
 from blazarr.tools.npy import NpyStore
 from blazarr.tools.options import (
     Progress,
@@ -75,6 +84,7 @@ def copy(
     )
     if temporary is not None and (lies_in(temporary, nodes[0].at) or lies_in(temporary, target)):
         raise ValueError(f"the temporary folder {temporary} must be outside the source and the destination")
+    skipped = non_members(nodes)
     converted = convert_all(nodes, Changes(chunks, shards, compressor, zarr_format))
 
     with runner_for(scheduler, target, settings) as runner:
@@ -109,6 +119,7 @@ def copy(
     return {
         "arrays": len(copies),
         "groups": len(nodes) - len(copies),
+        "skipped": skipped,
         "staged_arrays": tally.staged,
         "tasks": tally.tasks,
         "resumed_tasks": tally.resumed,

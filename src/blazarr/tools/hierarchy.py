@@ -6,15 +6,17 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from blazarr.config import Settings
-from blazarr.errors import BaseZarrError, MetadataValidationError, NodeNotFoundError, StorageError
+from blazarr.errors import BaseZarrError, MetadataValidationError, StorageError
 from blazarr.format import GroupMetadata, NodeMetadata
 from blazarr.nodes.consolidation import name_of_copy
-from blazarr.nodes.documents import Stored, decode, find, find_children
+from blazarr.nodes.documents import DOCUMENT_NAMES, Stored, decode, find, find_children
 from blazarr.nodes.node import Node
+from blazarr.nodes.opening import not_found
 from blazarr.storage.listing import join
 from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
@@ -73,7 +75,17 @@ def walk(
     with contextlib.suppress(OSError):
         if at.store.get(at.key(PLAN_KEY)) is not None:
             raise BaseZarrError(f"{at} holds an unfinished copy; run that copy again with --resume")
-    raise NodeNotFoundError(f"no Zarr array or group is at {at}")
+    raise not_found(at, "array or group", None)
+
+
+def non_members(nodes: Sequence[Found | Unreadable]) -> list[str]:
+    """What lies in the groups and was not walked: plain files and folders, and nodes of the other format."""
+    paths: set[str] = set()
+    for node in nodes:
+        if isinstance(node, Found) and isinstance(node.metadata, GroupMetadata):
+            names = set(listing(node.at, partial(node.at.store.children, node.at.path)) or ())
+            paths.update(join(node.path, name) for name in names - DOCUMENT_NAMES - {WORK_FOLDER})
+    return sorted(paths - {node.path for node in nodes})
 
 
 def is_npy(node: Found) -> bool:

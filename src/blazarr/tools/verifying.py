@@ -26,7 +26,7 @@ from blazarr.storage import LocalStore, StorePath
 from blazarr.storage.base import Missing
 from blazarr.storage.listing import join
 from blazarr.tools.contents import chunks_in_shard
-from blazarr.tools.hierarchy import WORK_FOLDER, Found, Unreadable, is_npy, listing, walk
+from blazarr.tools.hierarchy import WORK_FOLDER, Found, Unreadable, is_npy, listing, non_members, walk
 from blazarr.tools.options import Progress, no_progress
 from blazarr.tools.planning import is_read_in_slabs
 
@@ -42,7 +42,8 @@ def verify(
     damaged: dict[str, str] = {}
     leftovers: list[str] = []
     arrays = objects = 0
-    for node in walk(path, settings, storage_options):
+    nodes = list(walk(path, settings, storage_options))
+    for node in nodes:
         if isinstance(node, Unreadable):
             damaged[node.key] = str(node.error)
             continue
@@ -71,6 +72,7 @@ def verify(
         "objects": objects,
         "damaged": [{"key": key, "cause": damaged[key]} for key in sorted(damaged)],
         "leftovers": leftovers,
+        "skipped": [path for path in non_members(nodes) if path not in leftovers],
     }
 
 
