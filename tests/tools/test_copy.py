@@ -454,3 +454,21 @@ def test_what_is_no_member_is_named(tmp_path, run):
         result = run(*words)
         assert result.exit_code == 0 and all(name in result.output for name in skipped)
     assert verify(tmp_path / "out")["skipped"] == []
+
+
+@pytest.mark.parametrize("value", [np.array(7), np.array(b"ab", object)])
+@pytest.mark.parametrize("changes", [{"shards": None}, {"compressor": "gzip"}])
+def test_a_sharded_array_of_no_dimensions(value, changes):
+    source = blazarr.create_array({}, data=value, shards=())
+    assert verify(source)["objects"] == 1
+    copy(source, store := {}, **changes)
+    assert blazarr.open(store)[()] == blazarr.from_array({}, data=source)[()] == value.item()
+
+
+def test_absent_times_keep_their_value_under_a_null_fill(tmp_path):
+    layout = {"shape": 2, "chunks": (1,), "dtype": "M8[s]"}
+    blazarr.create_array(store := {}, name="t", fill_value=0, dimension_names=["x"], **layout)[0] = 5
+    copy(store, tmp_path, zarr_format=2)
+    assert zarr.open(tmp_path)["t"][:].astype(int).tolist() == [5, 0]
+    blazarr.create_array(tmp_path, name="null", fill_value=None, zarr_format=2, **layout)
+    assert all(np.isnat(library.open(tmp_path)["null"][:]).all() for library in (blazarr, zarr))

@@ -18,7 +18,7 @@ _NOT_A_TIME = -(2**63)
 
 
 def default_fill(dtype: DType) -> Fill:
-    """What a new array gets when no fill value is given."""
+    """What an array has when its fill value is not given, or is null."""
     return _time(_NOT_A_TIME, dtype) if dtype.kind in "mM" else blank(dtype)
 
 
@@ -87,7 +87,7 @@ def _cast(value: Any, dtype: DType) -> Fill:
 def _parse(value: Any, dtype: DType) -> Fill:
     kind = kind_of(dtype)
     if value is None:
-        return blank(dtype)
+        return default_fill(dtype)
     if kind in "biuf" and isinstance(value, list) and len(value) == 1:  # R and netCDF wrap scalars
         value = value[0]
     if kind in "biu":

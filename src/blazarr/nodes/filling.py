@@ -119,4 +119,4 @@ def _copy(source: Any, engine: Engine, settings: Settings) -> None:
     block = aligned_block(shape, spanning if math.prod(spanning) <= items else unit, items)
     for region in regions(shape, block):
         values = source[region[0] if len(region) == 1 else region or ...]
-        engine.write(select_basic(region, shape), np.asarray(values), settings)
+        engine.write(select_basic((*region, ...), shape), np.asarray(values), settings)

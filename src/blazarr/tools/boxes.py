@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from blazarr.indexing import Edges
+from blazarr.indexing import Edges, Selection, select_basic
 
 
 class Box(NamedTuple):
@@ -40,6 +40,10 @@ class Box(NamedTuple):
     @property
     def name(self) -> str:
         return "_".join(map("{}-{}".format, self.low, self.high)) or "all"
+
+    def selection(self, shape: Edges) -> Selection:
+        """In an array of that shape. With the Ellipsis, the values of a 0-d one are an array too."""
+        return select_basic((*self.slices, ...), shape)
 
     def inside(self, outer: Box) -> Box:
         """The same box, measured from the corner of another."""

@@ -15,7 +15,7 @@ from blazarr.config import Settings
 from blazarr.engine import Engine
 from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.stored import StoredArray
-from blazarr.indexing import Edges, select_basic
+from blazarr.indexing import Edges
 from blazarr.nodes.properties import live_objects
 from blazarr.storage import LocalStore
 from blazarr.tools.boxes import Box
@@ -33,7 +33,7 @@ def chunks_in_shard(array: StoredArray, shard: ShardChunks, cell: Edges) -> NDAr
     assert array.sharding is not None
     counts = array.sharding.counts
     inside = np.argwhere((shard.index[:, 0] >= 0).reshape(counts))
-    return np.add(inside, np.multiply(cell, counts, dtype=np.int64), dtype=np.int64)
+    return inside + np.array(cell, np.int64) * np.array(counts, np.int64)
 
 
 class Contents:
@@ -104,6 +104,6 @@ class Contents:
         for cell in [cell for _, cell in self._largest] or [self.whole.low][: self.count]:
             corner = Box.of_cell(cell, stored.object_shape).clipped(self.whole)
             first = next(corner.pieces(stored.chunk_shape))
-            values = np.ravel(self.engine.read(select_basic((*first.slices, ...), stored.shape), settings))
+            values = np.ravel(self.engine.read(first.selection(stored.shape), settings))
             lengths.append(sum(len(str(value).encode(errors="replace")) for value in values) / len(values))
         return math.ceil(2 * max(lengths)) + _OBJECT_BYTES

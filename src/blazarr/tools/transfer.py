@@ -20,7 +20,7 @@ from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.sources import ChunkSource, Encoded, LooseChunks
 from blazarr.errors import CorruptChunkError, StorageError
 from blazarr.format import ArrayMetadata
-from blazarr.indexing import Edges, select_basic
+from blazarr.indexing import Edges
 from blazarr.storage.base import Buffer, Missing
 from blazarr.storage.path import StorePath
 from blazarr.tools.boxes import Box
@@ -88,7 +88,7 @@ class Transfer:
         new, settings = self._target.array, self._settings
         with contextlib.nullcontext() if shard is None else self._shard(shard) as writer:
             for box, staged in blocks:
-                selection, values = select_basic(box.slices, new.shape), self._read(box, staged)
+                selection, values = box.selection(new.shape), self._read(box, staged)
                 if writer is None:
                     self._target.write(selection, values, settings)
                 else:
@@ -99,7 +99,7 @@ class Transfer:
     def _read(self, box: Box, staged: Sequence[Box] | None) -> Values:
         old, values = self._source.array, self._room(box.shape)
         if staged is None:
-            self._source.read(select_basic(box.slices, old.shape), self._settings, values)
+            self._source.read(box.selection(old.shape), self._settings, values)
             return values
         stage = self._stage
         assert stage is not None

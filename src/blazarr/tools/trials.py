@@ -13,7 +13,7 @@ import numpy as np
 
 from blazarr.config import Settings
 from blazarr.engine import Cancellation, Cancelled, Engine
-from blazarr.indexing import Edges, select_basic
+from blazarr.indexing import Edges
 from blazarr.nodes.filling import BLOCK_BYTES, aligned_block
 from blazarr.tools.boxes import Box
 from blazarr.tools.candidates import chunks_touched
@@ -38,7 +38,7 @@ def read_sample(source: Engine, box: Box, settings: Settings, deadline: float) -
     step = array.chunk_shape[axis] * max(BLOCK_BYTES // 2 // per_layer, 1)
     for piece in box.pieces((*array.shape[:axis], step, *array.shape[axis + 1 :])):
         inside = piece.inside(box)
-        source.read(select_basic(piece.slices, array.shape), settings, values[inside.slices])
+        source.read(piece.selection(array.shape), settings, values[inside.slices])
         if time.perf_counter() > deadline:
             return values[(*[slice(None)] * axis, slice(inside.high[axis]))]
     return values
@@ -65,7 +65,7 @@ class Trial:
         block = aligned_block(shape, engine.array.object_shape, BLOCK_BYTES // values.itemsize)
         started = time.perf_counter()
         for piece in Box.whole(shape).pieces(block):
-            engine.write(select_basic(piece.slices, shape), values[piece.slices], self._settings)
+            engine.write(piece.selection(shape), values[piece.slices], self._settings)
         self.write_seconds = (time.perf_counter() - started) / values.size
         self.stored_bytes = sum(size for _, _, size in engine.stored_objects()) / values.size
 
