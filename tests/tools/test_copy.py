@@ -88,20 +88,22 @@ def test_images_to_time_series_decodes_each_chunk_once(images, tmp_path, decoded
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset the peak RSS")
 @pytest.mark.parametrize(
-    ("chunks", "changes"),
+    ("chunks", "compressors", "changes"),
     [
-        ((1, 400, 400), "chunks=(256, 10, 10)"),
-        ((1, 400, 400), "chunks=(256, 10, 10), shards=(256, 400, 400), compressor='blosc-lz4'"),
-        ((256, 400, 400), "chunks=(16, 100, 100)"),
+        ((1, 400, 400), "auto", "chunks=(256, 10, 10)"),
+        ((1, 400, 400), "auto", "chunks=(256, 10, 10), shards=(256, 400, 400), compressor='blosc-lz4'"),
+        ((256, 400, 400), "auto", "chunks=(16, 100, 100)"),
+        ((8, 64, 64), None, "chunks=(10, 50, 50), shards=(250, 100, 100)"),
     ],
 )
-def test_memory_stays_within_the_limit(tmp_path, chunks, changes):
+def test_memory_stays_within_the_limit(tmp_path, chunks, compressors, changes):
     values = np.broadcast_to(
         np.random.default_rng(0).integers(9, size=(400, 400), dtype="i4"), (256, 400, 400)
     )
-    blazarr.create_array(tmp_path / "in", data=values, chunks=chunks)
+    blazarr.create_array(tmp_path / "in", data=values, chunks=chunks, compressors=compressors)
     script = (
         "from blazarr.bench.worker.meters import timed; from blazarr.tools import copy;"
+        "import blazarr; blazarr.config.set(max_workers=32);"  # each thread holds batches of its own
         f"print(timed(lambda: copy('in', 'out', max_memory='64MB', {changes}))[1]['growth'])"
     )
     assert int(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) < 64e6
@@ -431,3 +433,42 @@ def test_bad_options_give_one_line(images, tmp_path, run, words, status, cause):
     assert (result.exit_code, result.stderr.count("\n")) == (status, 1)
     assert cause in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_strings_go_into_shards(zarr_format):
+    source = blazarr.create_array({}, data=np.array(["a", "", "ccc"], "T"), zarr_format=zarr_format)
+    copy(source, store := {}, chunks=(1,), shards=(2,), zarr_format=3)
+    assert (blazarr.open(store).shards, blazarr.open(store)[:].tolist()) == ((2,), ["a", "", "ccc"])
+
+
+def test_what_is_no_member_is_named(tmp_path, run):
+    root = tmp_path / "in"
+    blazarr.create_array(root, name="kept/a", data=np.arange(3))
+    blazarr.create_array(root / "no-group/b", data=np.arange(3))
+    blazarr.create_array(root / "kept/other-format", data=np.arange(3), zarr_format=2)
+    (root / "notes.txt").write_text("")
+    skipped = ["kept/other-format", "no-group", "notes.txt"]
+    assert copy(root, {})["skipped"] == verify(root)["skipped"] == skipped
+    for words in (["copy", root, tmp_path / "out"], ["verify", root]):
+        result = run(*words)
+        assert result.exit_code == 0 and all(name in result.output for name in skipped)
+    assert verify(tmp_path / "out")["skipped"] == []
+
+
+@pytest.mark.parametrize("value", [np.array(7), np.array(b"ab", object)])
+@pytest.mark.parametrize("changes", [{"shards": None}, {"compressor": "gzip"}])
+def test_a_sharded_array_of_no_dimensions(value, changes):
+    source = blazarr.create_array({}, data=value, shards=())
+    assert verify(source)["objects"] == 1
+    copy(source, store := {}, **changes)
+    assert blazarr.open(store)[()] == blazarr.from_array({}, data=source)[()] == value.item()
+
+
+def test_absent_times_keep_their_value_under_a_null_fill(tmp_path):
+    layout = {"shape": 2, "chunks": (1,), "dtype": "M8[s]"}
+    blazarr.create_array(store := {}, name="t", fill_value=0, dimension_names=["x"], **layout)[0] = 5
+    copy(store, tmp_path, zarr_format=2)
+    assert zarr.open(tmp_path)["t"][:].astype(int).tolist() == [5, 0]
+    blazarr.create_array(tmp_path, name="null", fill_value=None, zarr_format=2, **layout)
+    assert all(np.isnat(library.open(tmp_path)["null"][:]).all() for library in (blazarr, zarr))

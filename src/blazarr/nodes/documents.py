@@ -9,21 +9,27 @@ from typing import Literal, NamedTuple, TypeAlias
 from blazarr.config import Settings
 from blazarr.engine import map_requests, update_object
 from blazarr.errors import MetadataValidationError
-from blazarr.format import METADATA_LIMIT, ArrayMetadata, NodeMetadata, dump_json, load_json, parse_node
-from blazarr.format.documents import Document as Document
+from blazarr.format import (
+    METADATA_LIMIT,
+    ArrayMetadata,
+    Document,
+    NodeMetadata,
+    dump_json,
+    load_json,
+    parse_node,
+)
 from blazarr.format.group import type_of_node
 from blazarr.nodes.nesting import as_laid_out
 from blazarr.storage.base import Buffer
 from blazarr.storage.path import StorePath
 
 Kind: TypeAlias = Literal["array", "group"]
-Metadata: TypeAlias = NodeMetadata
 
 V3, V2_ARRAY, V2_GROUP = "zarr.json", ".zarray", ".zgroup"
 V2_ATTRIBUTES, V2_CONSOLIDATED = ".zattrs", ".zmetadata"
 # A node exists if one of these does; the first found wins.
 _MARKERS = {None: (V3, V2_ARRAY, V2_GROUP), 3: (V3,), 2: (V2_ARRAY, V2_GROUP)}
-_NAMES = {V3, V2_ARRAY, V2_GROUP, V2_ATTRIBUTES, V2_CONSOLIDATED}
+DOCUMENT_NAMES = {V3, V2_ARRAY, V2_GROUP, V2_ATTRIBUTES, V2_CONSOLIDATED}
 
 # Orders the reads and changes of this process.
 clock = itertools.count(1)
@@ -54,11 +60,11 @@ class Stored(NamedTuple):
     def documents(self) -> dict[str, Document]:
         return {name: decode(self.at, name, data) for name, data in self.contents.items()}
 
-    def parse(self) -> Metadata:
+    def parse(self) -> NodeMetadata:
         return as_laid_out(self.at, parse_node(self.documents(), str(self.at)))
 
 
-def marker_of(metadata: Metadata) -> str:
+def marker_of(metadata: NodeMetadata) -> str:
     """The name of the document that makes the node exist."""
     if metadata.zarr_format == 3:
         return V3
@@ -141,7 +147,7 @@ def find_children(
     at: StorePath, settings: Settings, zarr_format: int, *, consolidated: bool = False
 ) -> Iterator[tuple[str, Stored]]:
     """The nodes directly below a group, by name."""
-    names = sorted(name for name in set(at.store.children(at.path)) - _NAMES if _is_plain(at, name))
+    names = sorted(name for name in set(at.store.children(at.path)) - DOCUMENT_NAMES if _is_plain(at, name))
     found = find_all([at / name for name in names], settings, zarr_format, consolidated=consolidated)
     return ((name, stored) for name, stored in zip(names, found, strict=True) if stored is not None)
 

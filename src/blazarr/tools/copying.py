@@ -12,12 +12,22 @@ from typing import Any
 
 from blazarr.config import Settings
 from blazarr.engine import Engine
-from blazarr.format import ArrayMetadata
-from blazarr.nodes.documents import Metadata, marker_of
+from blazarr.format import ArrayMetadata, NodeMetadata
+from blazarr.nodes.documents import marker_of
+from blazarr.nodes.nesting import engine_for
 from blazarr.storage.path import StorePath
 from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
 from blazarr.tools.destination import Destination, Marks, from_outermost_group, lies_in, refuse_overlap
-from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, Found, Unreadable, local_path, locate, walk
+from blazarr.tools.hierarchy import (
+    PLAN_KEY,
+    WORK_FOLDER,
+    Found,
+    Unreadable,
+    local_path,
+    locate,
+    non_members,
+    walk,
+)
 from blazarr.tools.npy import NpyStore
 from blazarr.tools.options import (
     Progress,
@@ -74,6 +84,7 @@ def copy(
     )
     if temporary is not None and (lies_in(temporary, nodes[0].at) or lies_in(temporary, target)):
         raise ValueError(f"the temporary folder {temporary} must be outside the source and the destination")
+    skipped = non_members(nodes)
     converted = convert_all(nodes, Changes(chunks, shards, compressor, zarr_format))
 
     with runner_for(scheduler, target, settings) as runner:
@@ -81,7 +92,7 @@ def copy(
             (
                 node.path,
                 ArrayCopy(
-                    Engine(node.at, old), Engine(target / node.path, new), settings, limit, runner.threads
+                    engine_for(node.at, old), Engine(target / node.path, new), settings, limit, runner.threads
                 ),
             )
             for node in nodes
@@ -108,6 +119,7 @@ def copy(
     return {
         "arrays": len(copies),
         "groups": len(nodes) - len(copies),
+        "skipped": skipped,
         "staged_arrays": tally.staged,
         "tasks": tally.tasks,
         "resumed_tasks": tally.resumed,
@@ -131,7 +143,9 @@ def _witness(root: Found) -> StorePath:
     return root.at / marker_of(root.metadata)
 
 
-def _digest(nodes: Sequence[Found], converted: Mapping[str, Metadata], copies: Sequence[ArrayCopy]) -> str:
+def _digest(
+    nodes: Sequence[Found], converted: Mapping[str, NodeMetadata], copies: Sequence[ArrayCopy]
+) -> str:
     """Equal for two runs only if they make the same copy of the same data."""
     path = local_path(nodes[0].at)
     digest = hashlib.sha256(os.fsencode(os.path.realpath(path) if path else str(nodes[0].at)))

@@ -20,10 +20,11 @@ from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.sources import ChunkSource, Encoded, LooseChunks
 from blazarr.errors import CorruptChunkError, StorageError
 from blazarr.format import ArrayMetadata
-from blazarr.indexing import Edges, select_basic
+from blazarr.indexing import Edges
 from blazarr.storage.base import Buffer, Missing
 from blazarr.storage.path import StorePath
 from blazarr.tools.boxes import Box
+from blazarr.tools.contents import chunks_in_shard
 from blazarr.tools.staging import Stage, Values
 
 Place = tuple[StorePath, ArrayMetadata]
@@ -87,7 +88,7 @@ class Transfer:
         new, settings = self._target.array, self._settings
         with contextlib.nullcontext() if shard is None else self._shard(shard) as writer:
             for box, staged in blocks:
-                selection, values = select_basic(box.slices, new.shape), self._read(box, staged)
+                selection, values = box.selection(new.shape), self._read(box, staged)
                 if writer is None:
                     self._target.write(selection, values, settings)
                 else:
@@ -98,7 +99,7 @@ class Transfer:
     def _read(self, box: Box, staged: Sequence[Box] | None) -> Values:
         old, values = self._source.array, self._room(box.shape)
         if staged is None:
-            self._source.read(select_basic(box.slices, old.shape), self._settings, values)
+            self._source.read(box.selection(old.shape), self._settings, values)
             return values
         stage = self._stage
         assert stage is not None
@@ -156,11 +157,10 @@ class Transfer:
             return
         low, high = wanted.clipped(Box.whole(old.shape)).in_cells(old.chunk_shape)
         for cell in cells:
-            key, counts = old.key_template % cell, old.sharding.counts
+            key = old.key_template % cell
             with self._if_present(cell), old.store.open(key) as reader:
                 shard = ShardChunks.load(old, key, reader, self._settings)
-                chunks = np.argwhere((shard.index[:, 0] >= 0).reshape(counts))
-                chunks += np.multiply(cell, counts, dtype=np.int64)
+                chunks = chunks_in_shard(old, shard, cell)
                 yield from self._fetch(shard, chunks[((chunks >= low) & (chunks < high)).all(axis=1)])
 
     def _fetch(
