@@ -20,6 +20,8 @@ ROUTES = {
         "REQUEST_BYTES": 100,
         "WHOLE_SHARD_BYTES": 200,
         "LARGE_CHUNK_BYTES": 48,
+        "LARGEST_WHOLE_BYTES": 64,
+        "UNCOPIED_BYTES": 96,
         "AHEAD_OF_TURN_BYTES": 40,
         "LEAST_SHARE_BYTES": 1,
         "LEAST_RAW_SHARE_BYTES": 1,

@@ -211,6 +211,7 @@ class Blosc(ByteCodec):
         # Runs of blocks can be joined only if a block of zeros saves more than a run's table costs.
         joinable = level > 0 and (blocksize == 0 or 16 * KIB <= blocksize <= MIB)
         self.streams = payload.exact and joinable and self.size > 4 * MIB
+        self._model: _Header | None = None  # of a long, compressible chunk
 
     def encode(self, data: Buffer) -> Buffer:
         encoded: bytes = blosc.compress(data, *self._options)
@@ -221,7 +222,7 @@ class Blosc(ByteCodec):
         if not self.streams:
             yield from super().encode_stream(pieces, threads)
             return
-        model = _Header._make(_HEADER.unpack_from(self.encode(bytes(_RUN + MIB))))
+        model = self._model = self._model or _Header._make(_HEADER.unpack_from(self.encode(bytes(2 * _RUN))))
         groups = regroup(pieces, max(1, _RUN // model.blocksize) * model.blocksize)
         runs = list(map_ahead(self.encode, groups, threads))
         starts: list[int] = []

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
+import numcodecs.zstd
 import numpy as np
 import zstandard
 
@@ -31,6 +32,7 @@ from blazarr.codecs.base import (
 
 _MAGIC, _SKIPPABLE = 0xFD2FB528, 0x184D2A50
 _LONGEST_HEADER = 18
+_LONGEST_BLOCK = 128 * KIB
 _FRAME_START, _TWO_WORDS, _BLOCK = struct.Struct("<IB"), struct.Struct("<II"), struct.Struct("<HB")
 _TRUNCATED = "the zstd frame is cut short"
 
@@ -119,11 +121,13 @@ class _Feed:
     def __init__(self, source: Source, limit: int) -> None:
         self._source, self._position = source, 0
         self.frames = _Frames(source.size, limit)
+        self.likely_stop = source.size
 
     def read(self, count: int) -> Buffer:
         frames, source, start = self.frames, self._source, self._position
         if frames.done and start >= frames.end:
             return b""
+        count = min(count, max(self.likely_stop - start, count // 8))
         stop = source.size if source.size - start <= count + _LONGEST_HEADER else start + count
         data = source.read(start, min(stop + _LONGEST_HEADER, source.size))
         frames.follow(data, start, stop)
@@ -134,10 +138,19 @@ class _Feed:
 class _Window(StreamWindow):
     def __init__(self, source: Source, size: int, verify: bool) -> None:
         super().__init__(size, verify)
-        feed: Any = _Feed(source, size)
-        self._frames: _Frames = feed.frames
+        self._feed, self._stored_size = _Feed(source, size), source.size
+        self._frames = self._feed.frames
         self._context = _decompressor()
-        self._reader = self._context.stream_reader(feed, source.request_bytes, read_across_frames=True)
+        self._reader = self._context.stream_reader(
+            cast(Any, self._feed), source.request_bytes, read_across_frames=True
+        )
+
+    def read_into(self, start: int, out: memoryview) -> None:
+        if not self._position:  # Many windows are read only once.
+            self._feed.likely_stop = (start + len(out) + _LONGEST_BLOCK) * self._stored_size // self._size
+        else:
+            self._feed.likely_stop = self._stored_size
+        super().read_into(start, out)
 
     def _pull(self, out: memoryview) -> int:
         try:
@@ -166,10 +179,6 @@ class Zstd(ByteCodec):
         self.streams = payload.exact
         self.windowed = self.size > STEP
         self._joins = payload.exact and self.size >= _TINY
-        if self._joins:
-            from numcodecs.zstd import decompress
-
-            self._decompress_joined = decompress
 
     def _compressor(self) -> zstandard.ZstdCompressor:
         try:
@@ -178,6 +187,9 @@ class Zstd(ByteCodec):
             return zstandard.ZstdCompressor(self._level, write_checksum=self._checksum)
 
     def encode(self, data: Buffer) -> Buffer:
+        if len(data) > _LONGEST_BLOCK:
+            # This build of the library is a tenth faster on chunks of several blocks.
+            return cast(bytes, numcodecs.zstd.compress(data, self._level, self._checksum))
         context = self._compressor()
         encoded = context.compress(data)
         _keep(context, self._idle)
@@ -247,7 +259,7 @@ class Zstd(ByteCodec):
         try:
             if set(map(zstandard.frame_content_size, encoded)) != {self.size}:
                 return False
-            self._decompress_joined(joined(encoded), out)
+            numcodecs.zstd.decompress(joined(encoded), out)
         except (zstandard.ZstdError, RuntimeError, ValueError):
             return False
         return out[-len(_SENTINEL) :] != _SENTINEL

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -162,21 +161,23 @@ class Layout:
         if self.dtype.hasobject:
             return cast(list[bool], (block == self.fill).reshape(len(block), -1).all(axis=1).tolist())
         # As a rule every cell differs in its first item.
-        data, first = bytes_of(block), self.fill.tobytes()
-        if all(data[at : at + len(first)] != first for at in range(0, len(data), len(data) // len(block))):
+        data, fill = bytes_of(block), self.fill.tobytes()
+        starts = range(0, len(data), len(data) // len(block))
+        if fill not in [data[at : at + len(fill)] for at in starts]:
             return [False] * len(block)
-        word = np.dtype(f"u{math.gcd(self.dtype.itemsize, 8)}")
-        pattern = self.fill.reshape(1).view(word)
-        items = block.reshape(-1).view(word).reshape(len(block), -1, len(pattern))
-        # Most cells differ within a small sample, so that only the rest are looked at whole.
-        sample = items[:, :: items.shape[1] // 8 | 1]
-        verdicts: list[bool] = (sample == pattern).all(axis=(1, 2)).tolist()
-        for place in itertools.compress(range(len(block)), verdicts):
-            verdicts[place] = all(
-                (items[place, start : start + _SCAN_ITEMS] == pattern).all()
-                for start in range(0, items.shape[1], _SCAN_ITEMS)
-            )
-        return verdicts
+        fill *= math.gcd(starts.step // len(fill), 8 // math.gcd(len(fill), 8))
+        pattern = np.frombuffer(fill, f"u{math.gcd(len(fill), 8)}")
+        items = np.frombuffer(data, pattern.dtype).reshape(len(block), -1, len(pattern))
+        # Most others differ within a small sample, so that only the rest are looked at whole.
+        verdicts = (items[:, :: items.shape[1] // 8 | 1] == pattern).all(axis=(1, 2))
+        for start in range(0, items.shape[1], _SCAN_ITEMS):
+            if not len(left := verdicts.nonzero()[0]):
+                break
+            cells = slice(left[0], left[-1] + 1)
+            for extreme in (np.maximum, np.minimum) if any(fill) else (np.maximum,):
+                found = extreme.reduce(items[cells, start : start + _SCAN_ITEMS], axis=1)
+                verdicts[cells] &= (found == pattern).all(axis=1)
+        return cast(list[bool], verdicts.tolist())
 
 
 def _matching_views(

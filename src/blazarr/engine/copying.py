@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ _SHORT_ROW_ITEMS = 4
 _LINE_BYTES = 64
 # Addresses a multiple of this apart compete for the same few lines of the cache.
 _ALIASING_BYTES = 256
-_LARGEST_STAGED_BYTES = 6 << 20
+_LARGEST_STAGED_BYTES = 8 << 20
+_row_type = functools.cache(lambda nbytes: np.dtype((np.void, nbytes)))
 
 
 def assign(target: NDArray[Any], source: NDArray[Any]) -> None:
@@ -34,7 +36,7 @@ def _assign_rows(target: NDArray[Any], source: NDArray[Any]) -> None:
     """Move each short row as one item."""
     nbytes = target.shape[-1] * target.itemsize
     if nbytes <= _SHORT_ROW_BYTES and target.dtype == source.dtype:
-        row = np.dtype((np.void, nbytes))
+        row = _row_type(nbytes)
         target, source = target.view(row), source.view(row)
     target[...] = source
 

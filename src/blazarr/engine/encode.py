@@ -30,17 +30,15 @@ class Encoder:
     def __init__(self, array: StoredArray, settings: Settings, whole: Region, effort: tuning.Effort) -> None:
         self.array, self.settings, self.layout = array, settings, array.layout
         self.keeps_empty = settings.write_empty_chunks or array.keeps_empty_chunks
-        chain, count = array.chain, whole.cell_count(array.chunk_shape)
         # Whether chunks go through `stream` and not `batch`.
-        self.streams = chain.streams and chain.nbytes > tuning.LARGE_CHUNK_BYTES
-        self._threads_each = max(effort.threads // count, 1)
+        self.streams = array.chain.streams and effort.in_slabs
+        self._threads_each = max(effort.threads // effort.chunk_count, 1)
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing: contextlib.AbstractContextManager[Any] = (
             threading.Semaphore(effort.threads) if array.store.remote else contextlib.nullcontext()
         )
-        values = whole.array
         self._constant: list[Buffer | None] | None = None
-        self._is_constant = not any(s and n > 1 for s, n in zip(values.strides, values.shape, strict=True))
+        self._is_constant = whole.is_constant
 
     def keeping_empty(self) -> Encoder:
         """The same encoder, for which no chunk comes out as None."""
@@ -52,17 +50,19 @@ class Encoder:
         """The region's chunks, encoded. They may point into `scratch` or the caller's array."""
         layout, edges = self.layout, self.layout.edges
         count, fills = region.cell_count(edges), region.fills(edges)
-        if fills and self._constant is not None:
-            return self._constant * count
-        block = layout.block_in_place(region) if fills else None
-        if block is None:
-            block = layout.new_block(count, scratch)
-            if not fills:
-                self._load_old(region, old, block)
-            layout.load(block, region)
         if fills and self._is_constant:
-            self._constant = [data and bytes(data) for data in self._encode(block[:1])]
+            if self._constant is None:
+                block = layout.new_block(1, scratch)
+                layout.load(block, next(region.boxes(edges, 1)))
+                self._constant = [data and bytes(data) for data in self._encode(block)]
             return self._constant * count
+        in_place = layout.block_in_place(region) if fills else None
+        if in_place is not None:
+            return self._encode(in_place)
+        block = layout.new_block(count, scratch)
+        if not fills:
+            self._load_old(region, old, block)
+        layout.load(block, region)
         return self._encode(block)
 
     def _load_old(self, region: Region, old: ChunkSource | None, block: Block) -> None:
@@ -86,23 +86,26 @@ class Encoder:
             empty = [] if self.keeps_empty else self.layout.all_fill(block)
             if not any(empty):
                 return self.array.chain.encode(block)
-            stored = [place for place, is_empty in enumerate(empty) if not is_empty]
-            encoded = iter(self.array.chain.encode(block[stored]) if stored else ())
-            return [None if is_empty else next(encoded) for is_empty in empty]
+            encoded: list[Buffer | None] = []
+            for is_empty, run in itertools.groupby(empty):
+                chunks = block[len(encoded) :][: len(list(run))]
+                encoded += [None] * len(chunks) if is_empty else self.array.chain.encode(chunks)
+            return encoded
 
     def stream(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Iterator[Buffer] | None:
         """The region's one large chunk, encoded piece by piece. A piece lasts until the next is drawn."""
         slabs = self._slabs(region, old, scratch)
         if not self.keeps_empty:
-            blanks = []
+            blanks = 0
             for values in slabs:
                 if not self.layout.all_fill(values[np.newaxis])[0]:
                     break
-                blanks.append(len(values))
+                blanks += len(values)
             else:
                 return None
-            blank = np.full(max(blanks, default=0), self.layout.fill)
-            slabs = itertools.chain((blank[:length] for length in blanks), [values], slabs)
+            blank = np.full(min(blanks, tuning.SLAB_BYTES // values.itemsize + 1), self.layout.fill)
+            before = (blank[: blanks - start] for start in range(0, blanks, len(blank) or 1))
+            slabs = itertools.chain(before, [values], slabs)
         return self.array.chain.encode_stream(map(bytes_of, slabs), self._threads_each)
 
     def _slabs(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Iterator[Block]:
@@ -111,10 +114,9 @@ class Encoder:
         in_place = layout.block_in_place(region)
         if in_place is not None:
             # Files take writes fastest at offsets that are multiples of a large power of two.
-            values, step = (
-                in_place.reshape(-1),
-                max(tuning.slab_bytes(self.array) // layout.dtype.itemsize, 1),
-            )
+            uncopied = self.array.chain.raw and not self.array.store.remote
+            nbytes = tuning.UNCOPIED_BYTES if uncopied else tuning.slab_bytes(self.array)
+            values, step = in_place.reshape(-1), max(nbytes // layout.dtype.itemsize, 1)
             for start in range(0, len(values), step):
                 pool.check()
                 yield values[start : start + step]

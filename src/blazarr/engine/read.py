@@ -32,8 +32,7 @@ class Read:
     def __init__(self, array: StoredArray, settings: Settings, regions: Sequence[Region]) -> None:
         self.array, self.settings, self.regions = array, settings, regions
         self.layout, self.edges = array.layout, array.chunk_shape
-        self.chunk_count = sum([region.cell_count(self.edges) for region in regions])
-        self.effort = tuning.Effort(array, settings, self.chunk_count, reading=True)
+        self.effort = tuning.Effort(array, settings, regions, reading=True)
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self.computing: contextlib.AbstractContextManager[Any] = (
             threading.Semaphore(self.effort.threads) if array.store.remote else contextlib.nullcontext()
@@ -48,7 +47,7 @@ class Read:
         most = 1
         if not self.array.store.remote and self.effort.per_batch > 1:
             shards = sum([region.cell_count(self.array.object_shape) for region in self.regions])
-            fitting = self.effort.per_batch * shards // self.chunk_count
+            fitting = self.effort.per_batch * shards // self.effort.chunk_count
             most = max(min(fitting, shards, tuning.OPEN_SHARDS // (2 * self.effort.threads)), 1)
         task = self._read_shard if most == 1 else self._read_shards
         pool.run(split(self.regions, self.array.object_shape, most), task, self.effort.width, abandon=True)
@@ -124,7 +123,7 @@ class Read:
 
     def _read_batch(self, source: ChunkSource, regions: list[Region]) -> None:
         with self.computing:
-            if self.layout.nbytes > tuning.LARGE_CHUNK_BYTES and self._in_parts:
+            if self.effort.in_slabs and self._in_parts:
                 self._read_slabs(source, regions)
             else:
                 self._read_block(source, regions)

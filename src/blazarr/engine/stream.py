@@ -59,7 +59,7 @@ class ShardStream:
         if array.sharding is None:
             self._before_commit()
             return Write(array, self._settings, region).run()
-        effort = tuning.Effort(array, self._settings, region.cell_count(array.chunk_shape))
+        effort = tuning.Effort(array, self._settings, [region])
         encoder = Encoder(array, self._settings, region, effort)
 
         def write_piece(piece: Region) -> None:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
+
 from blazarr.config import Settings
 from blazarr.engine import pool
 from blazarr.engine.stored import StoredArray
+from blazarr.indexing import Region
 
 # Decoded bytes in a batch: it stays in the processor's cache, yet dwarfs the Python that drives it.
 BATCH_BYTES = 2 << 20
@@ -18,8 +22,13 @@ MOST_CHUNKS_IN_BATCH = 1024
 # A large chunk passes through in slabs.
 SLAB_BYTES = 1 << 20
 LARGE_CHUNK_BYTES = 4 << 20
+# Codecs are faster on whole chunks, and among many that costs little memory.
+LARGEST_WHOLE_BYTES = 8 << 20
+MANY_CHUNKS_A_THREAD = 8
 # Uncompressed bytes move so fast that their batches and slabs must be longer.
 RAW_SLAB_BYTES = 4 << 20
+# Those that are written from where they lie take no memory either.
+UNCOPIED_BYTES = 32 << 20
 AHEAD_OF_TURN_BYTES = 64 << 20
 # Taking chunks one by one pays when it leaves this much of each alone.
 WORTH_SKIPPING_BYTES = 64 << 10
@@ -41,21 +50,42 @@ def slab_bytes(array: StoredArray) -> int:
     return RAW_SLAB_BYTES if array.chain.raw else SLAB_BYTES
 
 
-class Effort:
-    """How one call, which touches `chunk_count` chunks, is spread over threads and batches."""
+def is_large(array: StoredArray, *, among_many: bool = True) -> bool:
+    """Whether chunks pass through in slabs, where their codecs allow it."""
+    roomy = among_many and not array.chain.raw
+    return array.layout.nbytes > (LARGEST_WHOLE_BYTES if roomy else LARGE_CHUNK_BYTES)
 
-    __slots__ = ("per_batch", "threads", "threads_in_batch", "width")
+
+def _copies(array: StoredArray, region: Region) -> bool:
+    """Whether any batch of an uncompressed write may need memory of its own."""
+    if array.store.remote or not region.fills(array.chunk_shape):
+        return True
+    stacked = array.sharding is None or all(map(operator.ge, array.object_shape[1:], array.shape[1:]))
+    return not (region.is_constant or (stacked and array.layout.block_in_place(region) is not None))
+
+
+class Effort:
+    """How one call's work on some regions is spread over threads and batches."""
+
+    __slots__ = ("chunk_count", "in_slabs", "per_batch", "threads", "threads_in_batch", "width")
 
     def __init__(
-        self, array: StoredArray, settings: Settings, chunk_count: int, *, reading: bool = False
+        self, array: StoredArray, settings: Settings, regions: Sequence[Region], *, reading: bool = False
     ) -> None:
+        self.chunk_count = chunk_count = sum([region.cell_count(array.chunk_shape) for region in regions])
         nbytes = array.layout.nbytes
         cost = nbytes if array.sharding else nbytes + OBJECT_COST_BYTES
         shares = chunk_count * cost // (LEAST_RAW_SHARE_BYTES if array.chain.raw else LEAST_SHARE_BYTES)
         # Python objects and strings cannot be made without the GIL.
         alone = shares < 2 or array.dtype.hasobject
         self.threads = 1 if alone else min(pool.thread_count(settings), shares)
-        most = round((RAW_SLAB_BYTES if array.chain.raw else BATCH_BYTES) / nbytes)
+        self.in_slabs = is_large(array, among_many=chunk_count > MANY_CHUNKS_A_THREAD * self.threads)
+        if not array.chain.raw:
+            most = round(BATCH_BYTES / nbytes)
+        elif reading or self.in_slabs or chunk_count * nbytes <= RAW_SLAB_BYTES or _copies(array, *regions):
+            most = round(RAW_SLAB_BYTES / nbytes)
+        else:
+            most = UNCOPIED_BYTES // nbytes
         self.per_batch = min(max(most, 1), MOST_CHUNKS_IN_BATCH)
         # A short read shares only the decoding: a plan for each thread would cost more than it gains.
         short = chunk_count <= 2 * self.per_batch and nbytes <= BATCH_BYTES

@@ -31,7 +31,7 @@ class Write:
 
     def __init__(self, array: StoredArray, settings: Settings, region: Region) -> None:
         self.array, self.settings, self.region, self.store = array, settings, region, array.store
-        self.effort = tuning.Effort(array, settings, region.cell_count(array.chunk_shape))
+        self.effort = tuning.Effort(array, settings, [region])
         self.encoder = Encoder(array, settings, region, self.effort)
         # Objects that are built a few at a time are sent while later ones are still being encoded.
         sent_whole = self.store.remote and array.object_nbytes <= tuning.WHOLE_SHARD_BYTES

@@ -29,6 +29,11 @@ class Region:
     def size(self) -> int:
         return math.prod([part.count for part in self.parts])
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether the caller's array is one value, broadcast."""
+        return not any(step and n > 1 for step, n in zip(self.array.strides, self.array.shape, strict=True))
+
     def cell_count(self, edges: Edges) -> int:
         return math.prod([part.cell_count(edges) for part in self.parts])
 

@@ -85,7 +85,7 @@ def grow(shape: Edges, unit: Edges, other: Edges, items: int, within: Edges | No
 
 def is_read_in_slabs(source: Engine) -> bool:
     chain = source.array.chain
-    return chain.nbytes > tuning.LARGE_CHUNK_BYTES and (chain.raw or chain.windowed)
+    return tuning.is_large(source.array) and (chain.raw or chain.windowed)
 
 
 def _read_unit(source: Engine, items: int) -> Edges:
@@ -108,7 +108,7 @@ def _coding_bytes(source: Engine, target: Engine, itemsize: int) -> int:
     nbytes = math.prod(new.shape) * itemsize
     encoding = nbytes * (3 if new.flat else 5)
     names = {spec.name.rpartition(".")[2]: spec.configuration for spec in inner_codecs(target.metadata)}
-    if new.streams and nbytes > tuning.LARGE_CHUNK_BYTES:
+    if new.streams and tuning.is_large(target.array):
         # Blosc's header comes last, and the chunks of a shard are compressed ahead of their turn.
         held = nbytes if "blosc" in names else min(nbytes, tuning.AHEAD_OF_TURN_BYTES) * bool(target.shards)
         encoding = 0 if new.raw else held + 8 * _MIB

@@ -93,7 +93,7 @@ class Transfer:
                     self._target.write(selection, values, settings)
                 else:
                     region = selection.region(values)
-                    effort = tuning.Effort(new, settings, region.cell_count(new.chunk_shape))
+                    effort = tuning.Effort(new, settings, [region])
                     writer.write(region, Encoder(new, settings, region, effort), None, effort)
 
     def _read(self, box: Box, staged: Sequence[Box] | None) -> Values:
