@@ -5,12 +5,13 @@ import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numcodecs
 import numpy as np
 import pytest
 
-from blazarr.codecs import blosc
+from blazarr.codecs import blosc, deflate
 from blazarr.codecs.base import DecodeError
 from blazarr.errors import MetadataValidationError
 from tests.support.chains import MIB, chain_of, decode, encode, flip, noise, skippable_frame, zstd_frame
@@ -125,9 +126,29 @@ def test_a_cut_zstd_frame_cannot_swallow_its_neighbour():
     assert caught.value.position == 1
 
 
-def test_sizes_that_add_up_are_still_wrong():
+@pytest.mark.parametrize("codec", [COMPRESSORS[0], COMPRESSORS[2], COMPRESSORS[5]], ids=repr)
+def test_sizes_that_add_up_are_still_wrong(codec):
+    encoded = [codec.encode(noise(size)) for size in (999, 1001)]
     with pytest.raises(DecodeError, match="1998 bytes instead of 2000"):
-        chain_of(["bytes", "zstd"], (1000,)).decode_values([zstd_frame(noise(n)) for n in (999, 1001)], True)
+        chain_of(["bytes", spec(codec)], (1000,)).decode_values(encoded, True)
+
+
+@pytest.mark.parametrize("codec", COMPRESSORS[2:6], ids=repr)
+@pytest.mark.parametrize("size", [1000, 100_000])
+def test_without_the_libraries_own_entry_points(codec, size, monkeypatch):
+    monkeypatch.setattr(blosc, "_c_decompress", None)
+    monkeypatch.setattr(deflate, "_MemberReader", None)
+    chain, values = chain_of(["bytes", spec(codec)], (size,)), noise((4, size))
+    encoded = [codec.encode(chunk) for chunk in values]
+    np.testing.assert_array_equal(chain.decode_values(encoded, True), values)
+    with pytest.raises(DecodeError):
+        chain.decode_values([*encoded, encoded[0][:-16]], True)
+
+
+def test_want_of_memory_is_not_damage(monkeypatch):
+    monkeypatch.setattr(blosc.Blosc, "decode_one", mock.Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
+        decode(chain_of(["bytes", "blosc"], (10,)), b"")
 
 
 @pytest.mark.parametrize("cname", ["lz4", "zstd", "blosclz"])

@@ -48,6 +48,19 @@ def test_folders_and_paths_through_files_are_absent(store):
         store.open("a/b/c")
 
 
+@pytest.mark.parametrize("settings", [SETTINGS, Settings(durable=True), Settings(file_locks=False)])
+def test_a_swap_needs_the_very_bytes_that_were_seen(store, tmp_path, settings):
+    assert not store.swap("k", b"", b"1", settings)
+    assert store.swap("k", None, b"12", settings)
+    for stale in (None, b"", b"1", b"13", b"123"):
+        assert not store.swap("k", stale, b"x", settings)
+        assert not store.swap("k", stale, None, settings)
+    assert store.swap("k", memoryview(b"12"), b"3", settings)
+    assert (names(tmp_path), store.get("k")) == (["k"], b"3")
+    assert store.swap("k", b"3", None, settings)
+    assert names(tmp_path) == []
+
+
 def test_deleting_an_absent_object_makes_no_folder(store, tmp_path):
     store.delete("a/b/c", SETTINGS)
     assert os.listdir(tmp_path) == []

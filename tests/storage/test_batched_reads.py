@@ -1,0 +1,169 @@
+"""The shortcuts that read many files, or many ranges of one, by few calls."""
+
+import errno
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.errors import CorruptChunkError
+from blazarr.storage import LocalStore, files, linux, ring
+from tests.support.processes import fork
+
+SHARE = 100
+
+
+@pytest.fixture
+def with_ring(tmp_path, monkeypatch):
+    monkeypatch.setattr(ring, "_here", ring._Here())
+    monkeypatch.setattr(linux, "is_ext4", lambda where: isinstance(where, str))
+    if ring.read_files(f"{tmp_path}/", ["absent"], memoryview(bytearray(1))) is None:
+        pytest.skip("this system offers no io_uring")
+
+
+@pytest.fixture(params=["ring", "plain"])
+def store(request, tmp_path, monkeypatch):
+    if request.param == "ring":
+        request.getfixturevalue("with_ring")
+    else:
+        monkeypatch.setattr(ring, "_allowed", lambda: False)
+    return LocalStore(tmp_path)
+
+
+def some_files(folder, count, lengths=(0, 1, SHARE - 1, SHARE, SHARE + 1, 5 * SHARE, None)):
+    dice, contents = random.Random(count), {}
+    for number in range(count):
+        length, name = dice.choice(lengths), f"é{number}"
+        contents[name] = None if length is None else dice.randbytes(length)
+        if length is not None:
+            (folder / name).write_bytes(contents[name])
+    return contents
+
+
+def get_all(store, keys, limit=None, share=SHARE):
+    room = memoryview(bytearray(share * len(keys)))
+    found, _ = store.get_many(list(keys), limit, room)
+    return {key: None if data is None else bytes(data) for key, data in zip(keys, found, strict=True)}
+
+
+@pytest.mark.parametrize("count", [ring.LEAST_FILES, 256, 700])
+def test_files_of_every_length(store, tmp_path, count):
+    contents = some_files(tmp_path, count)
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "file").touch()
+    contents |= {"folder": None, "file/below": None, "no/folder": None}
+    for _ in range(4):  # until the ring's queues have gone round
+        assert get_all(store, contents) == contents
+    assert get_all(store, contents, limit=50) == {key: data and data[:51] for key, data in contents.items()}
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="files cannot be evicted here")
+def test_files_that_are_partly_in_the_page_cache(store, tmp_path):
+    contents = some_files(tmp_path, 30, [1 << 18])
+    for name in contents:
+        with open(tmp_path / name, "rb") as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+            os.pread(file.fileno(), 4096, 0)
+    assert get_all(store, contents, share=1 << 18) == contents
+
+
+def test_an_error_is_not_taken_for_absence(store, tmp_path):
+    contents = some_files(tmp_path, 40)
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(OSError, match="loop") as caught:
+        get_all(store, [*contents, "loop"])
+    assert caught.value.errno == errno.ELOOP
+
+
+def test_threads_and_forked_children_have_their_own_rings(store, tmp_path):
+    contents = some_files(tmp_path, 60)
+
+    def check(_=None):
+        for _ in range(30):
+            assert get_all(store, contents) == contents
+
+    check()
+    wait = fork(check)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, range(4)))
+    check()
+    wait()
+
+
+@pytest.mark.parametrize("change", [lambda data: data[:-1], lambda data: data + b"\0", lambda data: b""])
+def test_a_raw_chunk_of_the_wrong_length_is_named(store, tmp_path, change):
+    array = blazarr.create_array(store, data=np.arange(1, 401), chunks=(4,), compressors=None)
+    (tmp_path / "c/7").unlink()
+    assert array[:].tolist() == [0 if 28 < n <= 32 else n for n in range(1, 401)]
+    (tmp_path / "c/50").write_bytes(change((tmp_path / "c/50").read_bytes()))
+    with pytest.raises(CorruptChunkError, match="c/50"):
+        array[:]
+
+
+def test_a_ring_opens_no_file_from_python_and_keeps_no_descriptor(with_ring, tmp_path, monkeypatch):
+    contents, before = some_files(tmp_path, 50, [SHARE, None]), len(os.listdir("/proc/self/fd"))
+    monkeypatch.setattr(ring, "_here", ring._Here())
+    with monkeypatch.context() as patch:
+        patch.delattr(os, "open")
+        assert get_all(LocalStore(tmp_path), contents) == contents
+    assert len(os.listdir("/proc/self/fd")) == before
+
+
+@pytest.mark.parametrize("refused", [ring._SETUP, ring._REGISTER, ring._ENTER])
+def test_a_refused_call_leaves_the_work_to_the_plain_ones(with_ring, tmp_path, monkeypatch, refused):
+    contents, call = some_files(tmp_path, 50), ring._call
+
+    def refusing(number, *arguments):
+        if number == refused:
+            raise OSError(errno.EPERM, "refused")
+        return call(number, *arguments)
+
+    monkeypatch.setattr(ring, "_here", ring._Here())
+    monkeypatch.setattr(ring, "_call", refusing)
+    assert get_all(LocalStore(tmp_path), contents) == get_all(LocalStore(tmp_path), contents) == contents
+
+
+def test_ctrl_c_waits_until_the_kernel_is_done_with_the_memory(with_ring, tmp_path, monkeypatch):
+    contents, call, interruptions = some_files(tmp_path, 50, [SHARE]), ring._call, [KeyboardInterrupt]
+
+    def interrupted(number, *arguments):
+        if interruptions:
+            raise interruptions.pop()
+        return call(number, *arguments)
+
+    monkeypatch.setattr(ring, "_call", interrupted)
+    room = memoryview(bytearray(50 * SHARE))
+    with pytest.raises(KeyboardInterrupt):
+        ring.read_files(f"{tmp_path}/", list(contents), room)
+    assert room == b"".join(contents.values())
+    assert get_all(LocalStore(tmp_path), contents) == contents
+
+
+@pytest.mark.parametrize("route", ["vectors", "portable"])
+@pytest.mark.parametrize(("count", "size"), [(1, 100), (40, 3000), (3000, 100_000), (5, 2_000_000)])
+def test_scattered_ranges(request, tmp_path, route, count, size):
+    if route == "portable":
+        request.getfixturevalue("portable")
+    dice = random.Random(count)
+    (tmp_path / "k").write_bytes(data := dice.randbytes(size))
+    starts = [dice.randrange(size - 30) for _ in range(count)]
+    outs = [memoryview(bytearray(dice.randrange(30))) for _ in starts]
+    with LocalStore(tmp_path).open("k") as reader:
+        assert reader.read_scattered(starts, outs)
+        assert outs == [data[start : start + len(out)] for start, out in zip(starts, outs, strict=True)]
+        assert not reader.read_scattered([*starts, size - 1], [*outs, memoryview(bytearray(2))])
+
+
+@pytest.mark.skipif(not hasattr(os, "preadv"), reason="there are no vector calls here")
+def test_neighbouring_ranges_in_any_order_take_one_call(tmp_path, monkeypatch):
+    (tmp_path / "k").write_bytes(bytes(range(256)))
+    calls, outs = [], [memoryview(bytearray(2)) for _ in range(3)]
+    monkeypatch.setattr(files, "preadv", lambda *arguments: calls.append(1) or os.preadv(*arguments))
+    with LocalStore(tmp_path).open("k") as reader:
+        assert reader.read_scattered([200, 7, 9], outs)
+    assert (b"".join(outs), len(calls)) == (bytes([200, 201, 7, 8, 9, 10]), 1)
