@@ -26,7 +26,8 @@ from blazarr.codecs.base import (
     too_long,
     wrong_size,
 )
-from blazarr.codecs.registry import KINDS, PREFIX, conversion, get_numcodec, with_defaults
+from blazarr.codecs.registry import KINDS, PREFIX, conversion, get_numcodec, in_native_order, with_defaults
+from blazarr.codecs.stages import BitRound
 
 _OVERHEADS = {"adler32": 4, "crc32": 4, "crc32c": 4, "fletcher32": 4, "jenkins_lookup3": 4}
 _VLEN = ("vlen-array", "vlen-bytes", "vlen-utf8")
@@ -183,6 +184,7 @@ class Filter(ArrayCodec):
 
     def __init__(self, codec_id: str, config: Config, shape: tuple[int, ...], fill: Array) -> None:
         config = with_defaults(codec_id, config, fill.dtype)
+        config = in_native_order(codec_id, config) if fill.dtype.isnative else config
         self._codec, self._decoded = get_numcodec(codec_id, config), (shape, fill.dtype)
         count = math.prod(shape)
         if PREFIX + codec_id in KINDS:
@@ -234,6 +236,10 @@ class Pipeline(Serializer):
                 payload = stage.encoded(payload)
                 continue
             config = with_defaults(name, config, payload.dtype)
+            if name == "bitround":  # numcodecs' takes only little-endian floats
+                rounding = BitRound(config, payload.shape, np.zeros((), payload.dtype))
+                self._steps.append((name, rounding, payload))
+                continue
             self._steps.append((name, get_numcodec(name, config), payload))
             _check_input(name, payload.dtype, dtype)
             payload = _encoded_payload(name, config, payload)

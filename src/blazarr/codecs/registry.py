@@ -31,6 +31,7 @@ KINDS: dict[str, Kind] = {
     for kind, names in table.items()
     for name in names.split()
 }
+_TYPE_SETTINGS = ("dtype", "astype", "encode_dtype", "decode_dtype")
 _PICKLE = "the pickle codec is refused, because decoding it runs whatever code the data's author chose"
 
 
@@ -123,6 +124,14 @@ def with_defaults(codec_id: str, config: Config, dtype: np.dtype[Any]) -> dict[s
     elif codec_id == "astype" and given.get("decode_dtype") is None:
         given["decode_dtype"] = dtype.str
     return given
+
+
+def in_native_order(codec_id: str, config: Config) -> Config:
+    """A v3 filter works on values, so the byte order of the types in its settings means nothing."""
+    if not conversion(codec_id, config):
+        return config
+    types = {key: np.dtype(config[key]) for key in _TYPE_SETTINGS if config.get(key)}
+    return {**config, **{key: dtype.newbyteorder("=").str for key, dtype in types.items()}}
 
 
 def conversion(codec_id: str, config: Config) -> tuple[np.dtype[Any], np.dtype[Any]] | None:

@@ -10,12 +10,21 @@ import numpy as np
 
 from blazarr.codecs.base import Config
 from blazarr.codecs.classes import CLASSES, BloscShuffle, ShardingCodec
-from blazarr.codecs.registry import KINDS, PREFIX, conversion, get_numcodec, unknown, with_defaults
+from blazarr.codecs.registry import (
+    KINDS,
+    PREFIX,
+    conversion,
+    get_numcodec,
+    in_native_order,
+    unknown,
+    with_defaults,
+)
 from blazarr.codecs.sharding import nested_specs
 from blazarr.errors import UnknownCodecError
 from blazarr.format import CodecSpec
 
 _SHUFFLES = [shuffle.value for shuffle in BloscShuffle]  # by numcodecs' numbers
+_CHECKED_ON_FIRST_USE = ("bz2", "jenkins_lookup3", "lz4", "lzma")
 _IN_BOTH_FORMATS = ("blosc", "crc32c", "gzip", "vlen-bytes", "vlen-utf8", "zstd")
 
 
@@ -48,11 +57,33 @@ def _name_and_config(codec: Any) -> tuple[str, dict[str, Any], bool]:
 
 def _numcodecs_config(codec_id: str, config: Config, dtype: np.dtype[Any]) -> dict[str, Any]:
     """Checked by the codec itself, and with its defaults spelled out."""
+    if codec_id == "bitround" and not issubclass(dtype.type, np.inexact):
+        raise ValueError(f"bitround needs a floating-point type, not {dtype}")
     try:
-        complete = get_numcodec(codec_id, with_defaults(codec_id, config, dtype)).get_config()
+        codec = get_numcodec(codec_id, with_defaults(codec_id, config, dtype))
     except TypeError as error:
         raise TypeError(f"codec {codec_id!r}: {error}") from error
-    return {key: value for key, value in complete.items() if key != "id"}
+    if codec_id in _CHECKED_ON_FIRST_USE:
+        try:
+            codec.encode(bytes(8))
+        except Exception as error:  # Each library has errors of its own.
+            raise ValueError(f"codec {codec_id!r} cannot encode with {dict(config)}: {error}") from error
+    return {key: value for key, value in codec.get_config().items() if key != "id"}
+
+
+def _filtered_type(codec_id: str, config: Config, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type that later codecs see. numcodecs takes a chunk's bytes for whatever type it was told."""
+    if not (types := conversion(codec_id, config)):
+        return dtype
+    source, target = types
+    same_integers = source.kind in "iu" and dtype.kind in "iumM" and source.str[::2] == dtype.str[:3:2]
+    keeps_bytes = codec_id == "delta" and source.kind in "iu" and source == target
+    if not (same_integers or keeps_bytes or (source == dtype and not dtype.hasobject)):
+        raise ValueError(
+            f"the filter {codec_id!r} is set to take {source}, but would be given "
+            f"{'encoded strings' if dtype.hasobject else dtype}, and would store wrong values"
+        )
+    return target
 
 
 def _v3_config(name: str, config: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
@@ -96,18 +127,16 @@ def to_spec(codec: Any, dtype: np.dtype[Any]) -> CodecSpec:
     if name == "v2_filters":
         raise unknown(name)
     codec_id = name.removeprefix(PREFIX)
-    if codec_id == "bitround" and not issubclass(dtype.type, np.inexact):
-        raise ValueError(f"bitround needs a floating-point type, not {dtype}")
-    return CodecSpec(name, _numcodecs_config(codec_id, config, dtype))
+    return CodecSpec(name, dict(in_native_order(codec_id, _numcodecs_config(codec_id, config, dtype))))
 
 
 def to_specs(codecs: Iterable[Any], dtype: np.dtype[Any]) -> list[CodecSpec]:
     """`to_spec` for a chain, in which a filter may change the type that later codecs see."""
     specs = []
+    dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
     for codec in codecs:
         specs.append(spec := to_spec(codec, dtype))
-        if types := conversion(spec.name.removeprefix(PREFIX), spec.configuration):
-            dtype = types[1]
+        dtype = _filtered_type(spec.name.removeprefix(PREFIX), spec.configuration, dtype)
     return specs
 
 
@@ -128,6 +157,15 @@ def to_v2_config(codec: Any, dtype: np.dtype[Any]) -> dict[str, Any]:
     if name == "zstd" and not config.get("checksum"):
         config.pop("checksum", None)
     return {"id": name, **config}
+
+
+def to_v2_configs(codecs: Iterable[Any], dtype: np.dtype[Any]) -> list[dict[str, Any]]:
+    """`to_v2_config` for a chain."""
+    configs = []
+    for codec in codecs:
+        configs.append(config := to_v2_config(codec, dtype))
+        dtype = _filtered_type(config["id"], config, dtype)
+    return configs
 
 
 def describe(spec: CodecSpec) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 
 from blazarr.codecs.chain import build_chain
 from blazarr.codecs.registry import Kind, kind_of
-from blazarr.codecs.specs import to_specs, to_v2_config
+from blazarr.codecs.specs import to_specs, to_v2_configs
 from blazarr.config import Settings, current
 from blazarr.format import ArrayMetadata, CodecSpec, KeyEncoding, dtypes, dump_json, to_json
 from blazarr.format.array import default_serializer, parse_numcodec
@@ -272,10 +272,12 @@ class _Draft:
 
     def v2(self, chunk_shape: Shape, filters: Any, compressors: Any) -> ArrayMetadata:
         _refuse(2, dimension_names=self.dimension_names)
-        compressors = self._configs(_compressors(compressors))
+        filters, compressors = _each(None if is_auto(filters) else filters), _each(_compressors(compressors))
         if len(compressors) > 1:
             raise TypeError(f"with zarr_format 2 an array has one compressor, not {len(compressors)}")
-        filters = [] if is_auto(filters) else self._configs(filters)
+        configs = to_json(to_v2_configs(filters + compressors, self.dtype), "a codec")
+        configs = [parse_numcodec(config, self.dtype) for config in configs]
+        filters, compressors = configs[: len(filters)], configs[len(filters) :]
         if self.dtype.kind in "OT":
             needed = default_serializer(self.dtype).name
             if not filters or filters[0]["id"] != needed:
@@ -292,10 +294,6 @@ class _Draft:
             "zarr_format": 2,
         }
         return _checked({".zarray": document}, self.attributes)
-
-    def _configs(self, codecs: Any) -> list[Document]:
-        configs = (to_json(to_v2_config(codec, self.dtype), "a codec") for codec in _each(codecs))
-        return [parse_numcodec(config, self.dtype) for config in configs]
 
 
 def _checked(documents: dict[str, Document], attributes: Any) -> ArrayMetadata:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
 from blazarr.array import Array
+from blazarr.format.dtypes import DType
+from blazarr.format.fill import cast_fill
 from blazarr.nodes.creation import DEFAULT, legacy_array_metadata, new_array_metadata, parse_dtype
 from blazarr.nodes.filling import as_source, dtype_of, regular_chunks
 from blazarr.nodes.lifecycle import Policy
@@ -43,7 +46,14 @@ def create_array(
     """Create an array from `shape` and `dtype`, or from `data`.
 
     `chunks` is the unit of reading; `shards`, if given, is the stored object that holds several chunks.
+    A Zarr array as `data` gives the default fill value, attributes and dimension names.
     """
+    config = array_config(config, order=order)
+    if _zarr_format_of(data):
+        fill_value = data.fill_value if fill_value is DEFAULT else fill_value
+        attributes = dict(data.attrs) if attributes is None else attributes
+        if dimension_names is None and (zarr_format or config.resolve().default_zarr_format) == 3:
+            dimension_names = data.metadata.to_dict().get("dimension_names")
     if data is not None:
         if shape is not None or dtype is not None:
             raise ValueError("give either `data`, or `shape` and `dtype`, but not both")
@@ -51,7 +61,6 @@ def create_array(
         shape, dtype = data.shape, dtype_of(data)
     elif shape is None or dtype is None:
         raise ValueError("give either `data`, or both `shape` and `dtype`")
-    config = array_config(config, order=order)
     metadata = new_array_metadata(
         shape=shape,
         dtype=dtype,
@@ -101,9 +110,7 @@ def from_array(
     kept: dict[str, Any] = {}
     if source_format := _zarr_format_of(data):
         zarr_format, document = zarr_format or source_format, data.metadata.to_dict()
-        kept = {"chunks": data.chunks, "fill_value": data.fill_value, "attributes": dict(data.attrs)}
-        if zarr_format == 3:
-            kept |= {"shards": data.shards, "dimension_names": document.get("dimension_names")}
+        kept = {"chunks": data.chunks, "shards": data.shards if zarr_format == 3 else None}
         if zarr_format == source_format:
             kept |= {"filters": data.filters or None, "compressors": data.compressors or None}
         if zarr_format == source_format == 3:
@@ -111,6 +118,8 @@ def from_array(
         if zarr_format == source_format == 2:
             separator = document.get("dimension_separator") or "."
             kept |= {"order": data.order, "chunk_key_encoding": {"name": "v2", "separator": separator}}
+            if parse_dtype(dtype_of(data)) != data.dtype:  # Python objects, which are stored as strings
+                del kept["filters"]
     return create_array(store, data=data, zarr_format=zarr_format, **kept | given)
 
 
@@ -246,22 +255,25 @@ def like_keywords(model: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
     if source_format := _zarr_format_of(model):
         document = model.metadata.to_dict()
         same_format = given.get("zarr_format", source_format) == source_format
-        like |= {"zarr_format": source_format, "fill_value": model.fill_value}
+        new = parse_dtype(dtype)
+        like["zarr_format"] = source_format
+        with suppress(ValueError):  # Another type may have no such value, as an integer has no NaN.
+            like["fill_value"] = None if model.fill_value is None else cast_fill(model.fill_value, new)[()]
         if same_format and source_format == 2:
-            like |= {name: document.get(name) for name in ("order", "compressor", "filters")}
-        elif same_format and _codecs_still_fit(model, given):
+            like |= {name: document.get(name) for name in ("order", "compressor")}
+            like["filters"] = document.get("filters") if new == model.dtype else None
+        elif same_format and _codecs_still_fit(model, new, given):
             like |= {"codecs": document["codecs"], "chunks": model.shards or model.chunks}
     if "chunk_shape" in given:
         del like["chunks"]
     return like | given
 
 
-def _codecs_still_fit(model: Any, given: Mapping[str, Any]) -> bool:
+def _codecs_still_fit(model: Any, dtype: DType, given: Mapping[str, Any]) -> bool:
     if model.shards and given.keys() & {"chunks", "chunk_shape", "codecs"}:
         return False
-    old, new = model.dtype, parse_dtype(given["dtype"]) if "dtype" in given else model.dtype
-    # Variable-length types each have a serializer of their own.
-    return bool(old == new) or not {old.kind, new.kind} & {"O", "T"}
+    # Filters are made for one type, and variable-length types each have a serializer of their own.
+    return bool(model.dtype == dtype) or not (model.filters or model.dtype.hasobject or dtype.hasobject)
 
 
 def checked_values(data: Any, dtype: Any, zarr_format: int) -> NDArray[Any]:
