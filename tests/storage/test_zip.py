@@ -170,3 +170,23 @@ def test_other_processes_may_read_but_not_write(path):
 
         fork(child)()
     assert contents(path) == [("k", b"2")]
+
+
+def test_a_zip_of_a_folder_keeps_its_root_when_nodes_are_added(path):
+    objects = {}
+    blazarr.open_group(objects).create_array("a", data=[1])
+    make(path, [(f"top.zarr/{key}", data) for key, data in objects.items()])
+    blazarr.open(path).create_array("b", data=[2])
+    blazarr.create_array(path, name="c", data=[3])
+    blazarr.create_array(path, name="top.zarr/d", data=[4]).store.close()
+    assert list(blazarr.open(path, mode="r")) == ["a", "b", "c", "d"]
+    assert all(name.startswith("top.zarr/") for name in zipfile.ZipFile(path).namelist())
+
+
+def test_a_change_keeps_the_comment_and_the_permissions(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.comment = b"by whom, and when"
+    path.chmod(0o600)
+    blazarr.open_group(path).store.close()
+    assert zipfile.ZipFile(path).comment == b"by whom, and when"
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 from blazarr.config import Settings
 from blazarr.engine import forget_cached, update_object
-from blazarr.errors import ContainsArrayError, ContainsGroupError, ReadOnlyError
+from blazarr.errors import ContainsArrayError, ContainsGroupError, ReadOnlyError, ZarrUserWarning
 from blazarr.format import GroupMetadata, NodeMetadata, check_node_name, dump_json
 from blazarr.nodes.consolidation import forget_copy, refresh
 from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find, find_all, lineage, marker_of, update_document
 from blazarr.storage.base import Buffer
 from blazarr.storage.path import StorePath
+from blazarr.storage.zip import ZipStore
 
 # What creating a node does about one that is there, named as the modes of `open` are:
 # keep and return it, replace it, refuse anything stored at the path, or refuse only a node.
@@ -24,14 +26,26 @@ def check_writable(at: StorePath) -> None:
         raise ReadOnlyError(f"cannot change {at}: it is open read-only")
 
 
-def survey(at: StorePath, settings: Settings) -> tuple[list[StorePath], Stored | None]:
+def survey(
+    at: StorePath, settings: Settings, zarr_format: int | None = None
+) -> tuple[list[StorePath], Stored | None]:
     """Check that a node can go at a path. Return the parents that are absent, and the node that is there."""
     check_writable(at)
     paths = lineage(at)
+    if isinstance(at.store, ZipStore) and len(paths) > 1 and paths[1].path == at.store._top_folder():
+        del paths[0]  # A group above that folder would become what the zip opens as.
     *parents, existing = find_all(paths, settings)
     for parent in parents:
         if parent and parent.kind == "array":
             raise ContainsArrayError(f"cannot create {at}: {parent.at} is an array, not a group")
+    nearest = next(filter(None, reversed(parents)), None)
+    if nearest and zarr_format not in (None, nearest.zarr_format):
+        warnings.warn(
+            f"{at} is created as v{zarr_format}, so the v{nearest.zarr_format} group {nearest.at} will not "
+            f"list it; pass zarr_format={nearest.zarr_format} to make it a member",
+            ZarrUserWarning,
+            stacklevel=1,
+        )
     return [path for path, parent in zip(paths, parents, strict=False) if not parent], existing
 
 
@@ -47,7 +61,7 @@ class Creation:
 
     def __init__(self, at: StorePath, metadata: NodeMetadata, settings: Settings, policy: Policy) -> None:
         self._at, self._metadata, self._settings, self._policy = at, metadata, settings, policy
-        self._absent_parents, self.existing = survey(at, settings)
+        self._absent_parents, self.existing = survey(at, settings, metadata.zarr_format)
         for path in (*self._absent_parents, at):
             if path.path:
                 check_node_name(path.path.rpartition("/")[2], metadata.zarr_format)

@@ -152,20 +152,20 @@ class ZipStore(WholeObjectStore):
     def children(self, prefix: str) -> Iterator[str]:
         return first_names(below(list(self._entries), prefix))
 
+    def _is_node(self, folder: str) -> bool:
+        return any(join(folder, name) in self._entries for name in METADATA_NAMES)
+
+    def _top_folder(self) -> str:
+        """The only top folder, where the zip was made from outside the store; else ""."""
+        tops = set() if self._is_node("") else set(self.children("")) - {"__MACOSX", ".DS_Store"}
+        return tops.pop() if len(tops) == 1 else ""
+
     def _locate(self, path: str) -> str:
-        """`path`, or the same below the only top folder, where the zip was made from outside the store."""
-        entries = self._entries
-
-        def is_node(folder: str) -> bool:
-            return any(join(folder, name) in entries for name in METADATA_NAMES)
-
-        if is_node("") or is_node(path):
+        """`path`, or the same below the top folder."""
+        if self._is_node(path) or (top := self._top_folder()) == path.partition("/")[0]:
             return path
-        tops = set(self.children("")) - {"__MACOSX", ".DS_Store"}
-        if len(tops) != 1 or path.partition("/")[0] in tops:
-            return path
-        inside = join(tops.pop(), path)
-        return inside if is_node(inside) else path
+        inside = join(top, path)
+        return inside if self._is_node(inside) or self._is_node(top) else path
 
     def flush(self) -> None:
         """Write the changes so far to the zip file. This rewrites all of it."""

@@ -12,6 +12,7 @@ import tempfile
 import time
 import weakref
 import zipfile
+from contextlib import suppress
 from typing import IO
 
 from blazarr.config import Settings
@@ -28,7 +29,8 @@ class Archive:
     def __init__(self, path: str, file: IO[bytes] | None = None) -> None:
         self.path = path
         self.compression, self.allow_zip64 = zipfile.ZIP_STORED, True
-        self._entries = None if file is None else read_directory(BorrowedSource(file), path)
+        self._entries = None if file is None else read_directory(BorrowedSource(file), path)[0]
+        self._comment = b""
         self._identity: tuple[int, ...] | None = None
         self._writer: local_writer.FileWriter | None = None
         self._staging: Source | None = None
@@ -55,9 +57,10 @@ class Archive:
         if self._entries is None:
             self._identity = self._identity_on_disk()
             if self._identity is None or os.path.getsize(self.path) == 0:
-                self._entries = {}
+                self._entries, self._comment = {}, b""
             else:
-                self._entries = read_directory(Source(open(self.path, "rb")), self.path)  # noqa: SIM115
+                source = Source(open(self.path, "rb"))  # noqa: SIM115
+                self._entries, self._comment = read_directory(source, self.path)
         return self._entries
 
     def refresh(self) -> None:
@@ -96,7 +99,7 @@ class Archive:
     def clear(self, settings: Settings) -> None:
         with self._exclusive():
             self._start_changes(settings)
-            self._entries, self._identity = {}, self._identity_on_disk()
+            self._entries, self._comment, self._identity = {}, b"", self._identity_on_disk()
 
     def set(self, key: str, data: bytes | None, settings: Settings) -> None:
         """Replace or delete an entry."""
@@ -140,10 +143,14 @@ class Archive:
         fd = self._writer.lock()
         os.ftruncate(fd, 0)  # An earlier save may have failed half way.
         os.lseek(fd, 0, os.SEEK_SET)
+        if on_disk is not None and os.chmod in os.supports_fd:
+            with suppress(OSError):  # A private zip stays private, where the filesystem has permissions.
+                os.chmod(fd, os.stat(self.path).st_mode & 0o777 | 0o200)
         with (
             open(fd, "wb", closefd=False) as file,
             zipfile.ZipFile(file, "w", allowZip64=self.allow_zip64) as target,
         ):
+            target.comment = self._comment
             for key, entry in self._entries.items():
                 self._copy(key, entry, target)
         if os.name == "nt":  # There, an open file cannot be replaced.

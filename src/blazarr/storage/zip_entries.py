@@ -79,11 +79,11 @@ class Entry(NamedTuple):
         return _StoredReader(self, start, where)
 
 
-def read_directory(source: Source, where: str) -> dict[str, Entry]:
-    """The files in a zip, by name. Of two with one name the later counts, as it does for zarr-python."""
+def read_directory(source: Source, where: str) -> tuple[dict[str, Entry], bytes]:
+    """A zip's files by name, and its comment. Of two with one name the later counts, as in zarr-python."""
     try:
         with zipfile.ZipFile(source.file) as archive:
-            infos = archive.infolist()
+            infos, comment = archive.infolist(), archive.comment
     except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
         raise StorageError(f"{where} is not a readable zip file: {error}") from None
     entries = {}
@@ -93,7 +93,7 @@ def read_directory(source: Source, where: str) -> dict[str, Entry]:
             name = _as_utf8(name)
         if stays_inside(name):
             entries[name] = Entry(source, info.header_offset, info.file_size, info)
-    return entries
+    return entries, comment
 
 
 def _as_utf8(name: str) -> str:
