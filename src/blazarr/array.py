@@ -177,6 +177,10 @@ class Array(Node, Selections):
     def shape(self) -> tuple[int, ...]:
         return self.metadata.shape
 
+    @shape.setter
+    def shape(self, value: int | Sequence[int]) -> None:
+        self.resize(value)
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

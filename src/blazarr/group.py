@@ -13,6 +13,7 @@ from blazarr.config import Settings, current
 from blazarr.errors import ContainsArrayError, ContainsGroupError
 from blazarr.format import ArrayMetadata, GroupMetadata, dump_json, normalize_path
 from blazarr.nodes import factories
+from blazarr.nodes.consolidation import refresh
 from blazarr.nodes.creation import parse_dtype
 from blazarr.nodes.display import Report, Tree, node_html, printable
 from blazarr.nodes.documents import Stored, find
@@ -98,9 +99,12 @@ class Group(Node):
     def __delitem__(self, path: str | int) -> None:
         at = self._below(path)
         check_writable(at)
-        if (stored := find(at, current(), self._format)) is None:
+        if stored := find(at, current(), self._format):
+            delete(stored, current())
+        elif path in self:  # Its files were removed by other means, and a consolidated copy still lists it.
+            refresh(at, self._format, current(), deep=True)
+        else:
             raise KeyError(path)
-        delete(stored, current())
 
     def __iter__(self) -> Iterator[str]:
         return self.keys()

@@ -261,3 +261,25 @@ def test_a_field_is_not_cut_to_fit_out():
     for field, dtype in (("s", "S2"), ("f", "i4")):
         with pytest.raises(TypeError):
             z.get_basic_selection(fields=field, out=np.empty(1, dtype))
+
+
+def test_setting_the_shape_resizes(z, tmp_path):
+    z.shape = (3, 2)
+    np.testing.assert_array_equal(blazarr.open(tmp_path / "z"), DATA[:3, :2])
+
+
+def test_values_for_points_may_be_flat(z):
+    points = np.array([[0, 1], [2, 3]]), np.array([[4], [5]])
+    for value in ([1, 2, 3, 4], [[4, 3], [2, 1]]):
+        z.vindex[points] = value
+        assert z.vindex[points].ravel().tolist() == np.ravel(value).tolist()
+    z.set_coordinate_selection(points, [7, 8])
+    assert z.vindex[points].tolist() == [[7, 8], [7, 8]]
+
+
+def test_a_zarr_array_as_data_passes_on_its_labels():
+    source = blazarr.full(3, 7, attributes={"unit": "K"}, dimension_names=["x"])
+    made = blazarr.create_array(None, data=source).metadata.to_dict()
+    assert (made["fill_value"], made["attributes"], made["dimension_names"]) == (7, {"unit": "K"}, ["x"])
+    made = blazarr.create_array(None, data=source, fill_value=1, attributes={}, zarr_format=2)
+    assert (made.fill_value, made.attrs, made[:].tolist()) == (1, {}, [7, 7, 7])

@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 import threading
 
 import numpy as np
@@ -187,3 +188,19 @@ def test_create_array_takes_only_the_groups_own_format():
     assert root.create_array("a", shape=1, dtype="u1", zarr_format=2).metadata.zarr_format == 2
     with pytest.raises(ValueError, match="is a v2 group"):
         root.create_array("b", shape=1, dtype="u1", zarr_format=3)
+
+
+@formats
+def test_deleting_a_member_that_only_the_consolidated_copy_has(tmp_path, zarr_format):
+    build(tmp_path, zarr_format)
+    root = blazarr.consolidate_metadata(tmp_path)
+    shutil.rmtree(tmp_path / "g")
+    del root["g"]
+    assert list(snapshot(root)) == list(snapshot(blazarr.open(tmp_path))) == ["", "0"]
+
+
+@formats
+def test_a_node_that_its_group_will_not_list_is_warned_of(tmp_path, zarr_format):
+    build(tmp_path, zarr_format)
+    with pytest.warns(errors.ZarrUserWarning, match=f"pass zarr_format={zarr_format}"):
+        blazarr.zeros(1, store=tmp_path, path="g/new/x", zarr_format=5 - zarr_format)

@@ -130,3 +130,21 @@ def test_a_node_of_the_other_format_is_not_hidden(tmp_path):
     with pytest.raises(errors.ContainsGroupError):
         blazarr.open_group(tmp_path, zarr_format=3)
     assert not (tmp_path / "zarr.json").exists()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("codec", [{"id": "bz2", "level": 99}, {"id": "lzma", "preset": 77}])
+def test_settings_that_a_codec_refuses_only_in_use_delete_nothing(tmp_path, codec, zarr_format):
+    blazarr.array(DATA, store=tmp_path)
+    before = files(tmp_path)
+    with pytest.raises(ValueError, match=f"codec '{codec['id']}' cannot encode"):
+        blazarr.create_array(tmp_path, data=DATA, compressors=codec, zarr_format=zarr_format, overwrite=True)
+    assert files(tmp_path) == before
+
+
+def test_a_handle_does_not_append_to_an_array_of_another_type_that_replaced_its_own(tmp_path):
+    old = blazarr.array(DATA, store=tmp_path)
+    blazarr.array([1.5], store=tmp_path, overwrite=True)
+    with pytest.raises(errors.ArrayNotFoundError, match="replaced"):
+        old.append([2.5])
+    assert blazarr.open(tmp_path)[:].tolist() == [1.5]

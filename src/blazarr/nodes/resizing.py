@@ -27,7 +27,7 @@ def stored_metadata(array: Array, document: Document | None) -> ArrayMetadata:
     """What the array's main document, freshly read, says. v2 attributes are the handle's."""
     documents = array.metadata.documents() | {marker_of(array.metadata): document or {}}
     stored = document and parse_node(documents, str(array.store_path))
-    if not isinstance(stored, ArrayMetadata):
+    if not isinstance(stored, ArrayMetadata) or stored.dtype != array.dtype:
         raise array._gone()
     return as_laid_out(array.store_path, stored)
 

@@ -112,6 +112,8 @@ class Selections:
         result = engine.read(selection, settings)[names]
         if out is None:
             return result
+        if not isinstance(out, np.ndarray):
+            raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
         if out.shape != result.shape:
             raise ValueError(f"out has shape {out.shape}, but the selection has shape {result.shape}")
         np.copyto(out, result, "same_kind" if out.dtype.kind in "biufc" else "safe")
@@ -120,6 +122,10 @@ class Selections:
     def _set(self, selector: Selector, key: Any, fields: Fields, value: Any) -> None:
         engine, settings = self._engine, self._config.resolve()
         selection, names = self._select(engine, selector, key, fields)
+        if names is None and selector in (select_coordinates, _select_points) and len(selection.shape) > 1:
+            # zarr-python takes the values of points flat, whatever the shape of their coordinates.
+            values = engine.coerce(value)
+            value = values.reshape(selection.shape) if values.shape == selection.merged else values
         if names is None:
             engine.write(selection, value, settings)
         else:
