@@ -204,3 +204,11 @@ def test_a_node_that_its_group_will_not_list_is_warned_of(tmp_path, zarr_format)
     build(tmp_path, zarr_format)
     with pytest.warns(errors.ZarrUserWarning, match=f"pass zarr_format={zarr_format}"):
         blazarr.zeros(1, store=tmp_path, path="g/new/x", zarr_format=5 - zarr_format)
+
+
+def test_a_damaged_consolidated_copy_does_not_fail_a_change_that_was_stored(tmp_path):
+    array = build(tmp_path, 2)["g/h/x"]
+    (tmp_path / ".zmetadata").write_text("{")
+    with pytest.warns(errors.ZarrUserWarning, match="copy was not updated"):
+        array.append([3])
+    assert blazarr.consolidate_metadata(tmp_path)["g/h/x"][:].tolist() == [1, 2, 3]

@@ -75,3 +75,21 @@ def test_a_netcdf_char_array_that_calls_itself_unicode_is_refused(tmp_path):
 def test_pickle_is_refused_with_the_error_of_zarr_python(tmp_path, codecs):
     with pytest.raises(blazarr.errors.PickleCodecDisabledError, match=f"{tmp_path.name}.*runs whatever code"):
         stored(tmp_path, **codecs)
+
+
+def test_zarr_python_3_0_gave_bytes_no_width(tmp_path):
+    chunk = numcodecs.VLenBytes().encode(np.array([b"", b"abc"] * 4, object))
+    array = stored(tmp_path, chunk, dtype="|S0", filters=[{"id": "vlen-bytes"}], fill_value="YWI=")
+    assert array.resize((3, 2))[...].tolist() == [[b"", b"abc"], [b"", b"abc"], [b"ab", b"ab"]]
+
+
+@pytest.mark.parametrize(("fill_value", "text"), [(float("nan"), "nan"), (-1, "-1")])
+def test_a_number_as_the_fill_of_strings_reads_as_in_zarr_python(tmp_path, fill_value, text):
+    assert stored(tmp_path, dtype="|O", filters=[{"id": "vlen-utf8"}], fill_value=fill_value)[0, 0] == text
+
+
+@pytest.mark.parametrize("shuffle", ["NONE", "BYTE", "BIT"])
+def test_a_blosc_shuffle_given_by_name(tmp_path, shuffle):
+    values = sample("<i2", (2, 4))
+    compressor = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": shuffle}
+    assert_identical(stored(tmp_path, numcodecs.Blosc().encode(values), compressor=compressor)[...], values)

@@ -51,6 +51,7 @@ def test_big_endian_data_is_filtered_and_converted(zarr, tmp_path, dtype, codec,
         ("i4", numcodecs.Quantize(1, "f4")),
         ("i8", numcodecs.Delta("f8")),
         ("f4", numcodecs.AsType("i2", "i4")),
+        ("i8", numcodecs.PackBits()),
         (str, numcodecs.Categorize(["a"], object)),
     ],
     ids=repr,
@@ -64,6 +65,13 @@ def test_a_filter_for_another_type_is_refused(dtype, codec, zarr_format):
 def test_integer_differences_suit_other_types(dtype, codec):
     data = np.array(VALUES).astype(dtype)
     array = blazarr.create_array(None, data=data, filters=numcodecs.Delta(*codec), zarr_format=2)
+    np.testing.assert_array_equal(array[:], data)
+
+
+@formats
+def test_a_filter_behind_one_that_changes_the_type_is_accepted(zarr_format):
+    data, filters = np.arange(16) > 3, [numcodecs.PackBits(), numcodecs.AsType("u2", "u1")]
+    array = blazarr.create_array(None, data=data, filters=filters, zarr_format=zarr_format)
     np.testing.assert_array_equal(array[:], data)
 
 

@@ -152,7 +152,7 @@ def test_fill_spellings_give_these_bits(dtype, spelling, bits):
         ("V2", [1]),
         ("V1", [256]),
         ("u1,u1", {"other": 1}),
-        ("T", 5),
+        ("T", [5]),
     ],
 )
 def test_fills_that_the_type_cannot_hold(dtype, spelling):

@@ -72,18 +72,33 @@ def _numcodecs_config(codec_id: str, config: Config, dtype: np.dtype[Any]) -> di
 
 
 def _filtered_type(codec_id: str, config: Config, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The type that later codecs see. numcodecs takes a chunk's bytes for whatever type it was told."""
-    if not (types := conversion(codec_id, config)):
-        return dtype
-    source, target = types
-    same_integers = source.kind in "iu" and dtype.kind in "iumM" and source.str[::2] == dtype.str[:3:2]
-    keeps_bytes = codec_id == "delta" and source.kind in "iu" and source == target
-    if not (same_integers or keeps_bytes or (source == dtype and not dtype.hasobject)):
-        raise ValueError(
-            f"the filter {codec_id!r} is set to take {source}, but would be given "
-            f"{'encoded strings' if dtype.hasobject else dtype}, and would store wrong values"
-        )
-    return target
+    """The type that later codecs see."""
+    types = conversion(codec_id, config)
+    return types[1] if types else dtype
+
+
+def check_filters(filters: Iterable[tuple[str, Config]], dtype: np.dtype[Any]) -> None:
+    """numcodecs takes a chunk's bytes for whatever type its filter was told, and loses the values."""
+    for name, config in filters:
+        name = name.removeprefix(PREFIX)
+        if name == "sharding_indexed":
+            return check_filters(nested_specs(config, "codecs"), dtype)
+        if name in ("bitround", "transpose"):
+            continue
+        if name == "packbits" and dtype.itemsize == 1:
+            return None
+        if not (types := (np.dtype(bool), dtype) if name == "packbits" else conversion(name, config)):
+            return None  # What any other codec passes on is not known.
+        source, target = types
+        same_integers = source.kind in "iu" and dtype.kind in "iumM" and source.str[::2] == dtype.str[:3:2]
+        keeps_bytes = name == "delta" and source.kind in "iu" and source == target
+        if not (same_integers or keeps_bytes or (source == dtype and not dtype.hasobject)):
+            raise ValueError(
+                f"the filter {name!r} is set to take {source}, but would be given "
+                f"{'encoded strings' if dtype.hasobject else dtype}, and would store wrong values"
+            )
+        dtype = target
+    return None
 
 
 def _v3_config(name: str, config: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
@@ -133,7 +148,6 @@ def to_spec(codec: Any, dtype: np.dtype[Any]) -> CodecSpec:
 def to_specs(codecs: Iterable[Any], dtype: np.dtype[Any]) -> list[CodecSpec]:
     """`to_spec` for a chain, in which a filter may change the type that later codecs see."""
     specs = []
-    dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
     for codec in codecs:
         specs.append(spec := to_spec(codec, dtype))
         dtype = _filtered_type(spec.name.removeprefix(PREFIX), spec.configuration, dtype)

@@ -128,7 +128,9 @@ class ArrayMetadata:
 
     def _parse_v2(self) -> None:
         document, ndim = self._document, len(self.shape)
-        self.dtype = dtypes.from_v2(self._required("dtype"))
+        dtype = self._required("dtype")
+        # zarr-python 3.0 gave items of variable length no width.
+        self.dtype = dtypes.from_v2("|O" if dtype in ("|S0", "<U0") and document.get("filters") else dtype)
         stored = self._required("chunks")
         self.chunk_shape = () if not ndim and stored == [1] else _chunk_shape(stored, ndim, [])
         if _repaired(self.chunk_shape, stored):
@@ -212,6 +214,7 @@ class ArrayMetadata:
 
 
 _SHARDING = "sharding_indexed"
+_SHUFFLE_NAMES = ("NONE", "BYTE", "BIT")
 
 
 def _lengths(value: Any, what: str) -> tuple[int, ...]:
@@ -254,6 +257,8 @@ def parse_numcodec(value: Any, dtype: dtypes.DType) -> Document:
             # netCDF-C means the size of its C type, for strings a pointer. numcodecs would not unshuffle.
             is_string = dtype.kind == "S" and dtype.itemsize > 1
             return {**value, "elementsize": 8 if is_string else dtype.itemsize}
+        case {"id": "blosc", "shuffle": str(name)} if name.upper() in _SHUFFLE_NAMES:
+            return {**value, "shuffle": _SHUFFLE_NAMES.index(name.upper())}
         case {"id": "lzma", "delta": _}:
             # GDAL's addition, which the stream's own header repeats.
             return {name: setting for name, setting in value.items() if name != "delta"}

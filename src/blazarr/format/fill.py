@@ -71,7 +71,7 @@ def _cast(value: Any, dtype: DType) -> Fill:
         return fill
     if dtype.names is not None and isinstance(value, int | float):
         return np.full((), value, dtype) if value else blank(dtype)
-    if dtype.kind in "OSTU" and isinstance(value, int | float) and value:
+    if dtype.kind in "OS" and isinstance(value, int | float) and value:
         value = str(value)
     if dtype.kind in "OS" and isinstance(value, str):
         value = value.encode()
@@ -105,11 +105,11 @@ def _parse(value: Any, dtype: DType) -> Fill:
     if isinstance(value, int | float) and value == 0:  # zarr-python 2's default for every type
         return blank(dtype)
     if kind in "TU":
-        if not isinstance(value, str):
+        if not isinstance(value, str | int | float):  # zarr-python 2 took a number, such as NaN, for objects
             raise ValueError("it is not a string")
-        if kind == "U" and len(value.rstrip("\0")) > dtype.itemsize // 4:
+        if kind == "U" and len(str(value).rstrip("\0")) > dtype.itemsize // 4:
             raise ValueError("it is too long")
-        return np.array(value, dtype)
+        return np.array(str(value), dtype)
     if dtype.names is not None and isinstance(value, dict):
         if unknown := value.keys() - set(dtype.names):
             raise ValueError(f"there is no field {brief(min(unknown))}")

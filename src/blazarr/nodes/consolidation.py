@@ -5,13 +5,14 @@ Members are copied as documents, so those that blazarr cannot parse are carried 
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
 from blazarr.config import Settings, current
 from blazarr.engine import update_object
-from blazarr.errors import GroupNotFoundError
+from blazarr.errors import GroupNotFoundError, MetadataValidationError, ZarrUserWarning
 from blazarr.format import METADATA_LIMIT, Document, GroupMetadata, NodeMetadata, dump_json, parse_node
 from blazarr.nodes.documents import V2_CONSOLIDATED, V3, clock, decode, find, find_children, lineage
 from blazarr.storage.base import Buffer
@@ -93,8 +94,14 @@ def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool =
         # A v2 copy is a file of its own, which repeats the group's documents too.
         own = find(root, settings, 2) if zarr_format == 2 else None
         name = name_of_copy(zarr_format)
-        group = parse_node((own.documents() if own else {}) | {name: decode(root, name, data)}, str(root))
-        if not isinstance(group, GroupMetadata) or group.consolidated is None:
+        try:
+            group = parse_node((own.documents() if own else {}) | {name: decode(root, name, data)}, str(root))
+            if not isinstance(group, GroupMetadata) or group.consolidated is None:
+                return None
+        except MetadataValidationError as error:
+            # The change itself is stored by now, and an error would invite a second `append`.
+            message = f"the consolidated copy was not updated after {at} changed: {error}"
+            warnings.warn(message, ZarrUserWarning, stacklevel=1)
             return None
         entries = dict(group.consolidated.members)
         if path := relative_path(at, root):

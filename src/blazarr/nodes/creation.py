@@ -13,7 +13,7 @@ import numpy as np
 
 from blazarr.codecs.chain import build_chain
 from blazarr.codecs.registry import Kind, kind_of
-from blazarr.codecs.specs import to_specs, to_v2_configs
+from blazarr.codecs.specs import check_filters, to_specs, to_v2_configs
 from blazarr.config import Settings, current
 from blazarr.format import ArrayMetadata, CodecSpec, KeyEncoding, dtypes, dump_json, to_json
 from blazarr.format.array import default_serializer, parse_numcodec
@@ -249,6 +249,7 @@ class _Draft:
         return parse_block_shape(shards, self.shape, "shards", chunks), sharding
 
     def v3(self, chunk_shape: Shape, codecs: list[CodecSpec]) -> ArrayMetadata:
+        check_filters(codecs, self.dtype)
         document = {
             "shape": list(self.shape),
             "data_type": self.raw_bits or dtypes.to_v3(self.dtype),
@@ -278,6 +279,7 @@ class _Draft:
         configs = to_json(to_v2_configs(filters + compressors, self.dtype), "a codec")
         configs = [parse_numcodec(config, self.dtype) for config in configs]
         filters, compressors = configs[: len(filters)], configs[len(filters) :]
+        check_filters(((config["id"], config) for config in configs), self.dtype)
         if self.dtype.kind in "OT":
             needed = default_serializer(self.dtype).name
             if not filters or filters[0]["id"] != needed:
