@@ -10,12 +10,21 @@ import numpy as np
 
 from blazarr.codecs.base import Config
 from blazarr.codecs.classes import CLASSES, BloscShuffle, ShardingCodec
-from blazarr.codecs.registry import KINDS, PREFIX, conversion, get_numcodec, unknown, with_defaults
+from blazarr.codecs.registry import (
+    KINDS,
+    PREFIX,
+    conversion,
+    get_numcodec,
+    in_native_order,
+    unknown,
+    with_defaults,
+)
 from blazarr.codecs.sharding import nested_specs
 from blazarr.errors import UnknownCodecError
 from blazarr.format import CodecSpec
 
 _SHUFFLES = [shuffle.value for shuffle in BloscShuffle]  # by numcodecs' numbers
+_CHECKED_ON_FIRST_USE = ("bz2", "jenkins_lookup3", "lz4", "lzma")
 _IN_BOTH_FORMATS = ("blosc", "crc32c", "gzip", "vlen-bytes", "vlen-utf8", "zstd")
 
 
@@ -48,11 +57,48 @@ def _name_and_config(codec: Any) -> tuple[str, dict[str, Any], bool]:
 
 def _numcodecs_config(codec_id: str, config: Config, dtype: np.dtype[Any]) -> dict[str, Any]:
     """Checked by the codec itself, and with its defaults spelled out."""
+    if codec_id == "bitround" and not issubclass(dtype.type, np.inexact):
+        raise ValueError(f"bitround needs a floating-point type, not {dtype}")
     try:
-        complete = get_numcodec(codec_id, with_defaults(codec_id, config, dtype)).get_config()
+        codec = get_numcodec(codec_id, with_defaults(codec_id, config, dtype))
     except TypeError as error:
         raise TypeError(f"codec {codec_id!r}: {error}") from error
-    return {key: value for key, value in complete.items() if key != "id"}
+    if codec_id in _CHECKED_ON_FIRST_USE:
+        try:
+            codec.encode(bytes(8))
+        except Exception as error:  # Each library has errors of its own.
+            raise ValueError(f"codec {codec_id!r} cannot encode with {dict(config)}: {error}") from error
+    return {key: value for key, value in codec.get_config().items() if key != "id"}
+
+
+def _filtered_type(codec_id: str, config: Config, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type that later codecs see."""
+    types = conversion(codec_id, config)
+    return types[1] if types else dtype
+
+
+def check_filters(filters: Iterable[tuple[str, Config]], dtype: np.dtype[Any]) -> None:
+    """numcodecs takes a chunk's bytes for whatever type its filter was told, and loses the values."""
+    for name, config in filters:
+        name = name.removeprefix(PREFIX)
+        if name == "sharding_indexed":
+            return check_filters(nested_specs(config, "codecs"), dtype)
+        if name in ("bitround", "transpose"):
+            continue
+        if name == "packbits" and dtype.itemsize == 1:
+            return None
+        if not (types := (np.dtype(bool), dtype) if name == "packbits" else conversion(name, config)):
+            return None  # What any other codec passes on is not known.
+        source, target = types
+        same_integers = source.kind in "iu" and dtype.kind in "iumM" and source.str[::2] == dtype.str[:3:2]
+        keeps_bytes = name == "delta" and source.kind in "iu" and source == target
+        if not (same_integers or keeps_bytes or (source == dtype and not dtype.hasobject)):
+            raise ValueError(
+                f"the filter {name!r} is set to take {source}, but would be given "
+                f"{'encoded strings' if dtype.hasobject else dtype}, and would store wrong values"
+            )
+        dtype = target
+    return None
 
 
 def _v3_config(name: str, config: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
@@ -96,9 +142,7 @@ def to_spec(codec: Any, dtype: np.dtype[Any]) -> CodecSpec:
     if name == "v2_filters":
         raise unknown(name)
     codec_id = name.removeprefix(PREFIX)
-    if codec_id == "bitround" and not issubclass(dtype.type, np.inexact):
-        raise ValueError(f"bitround needs a floating-point type, not {dtype}")
-    return CodecSpec(name, _numcodecs_config(codec_id, config, dtype))
+    return CodecSpec(name, dict(in_native_order(codec_id, _numcodecs_config(codec_id, config, dtype))))
 
 
 def to_specs(codecs: Iterable[Any], dtype: np.dtype[Any]) -> list[CodecSpec]:
@@ -106,8 +150,7 @@ def to_specs(codecs: Iterable[Any], dtype: np.dtype[Any]) -> list[CodecSpec]:
     specs = []
     for codec in codecs:
         specs.append(spec := to_spec(codec, dtype))
-        if types := conversion(spec.name.removeprefix(PREFIX), spec.configuration):
-            dtype = types[1]
+        dtype = _filtered_type(spec.name.removeprefix(PREFIX), spec.configuration, dtype)
     return specs
 
 
@@ -128,6 +171,15 @@ def to_v2_config(codec: Any, dtype: np.dtype[Any]) -> dict[str, Any]:
     if name == "zstd" and not config.get("checksum"):
         config.pop("checksum", None)
     return {"id": name, **config}
+
+
+def to_v2_configs(codecs: Iterable[Any], dtype: np.dtype[Any]) -> list[dict[str, Any]]:
+    """`to_v2_config` for a chain."""
+    configs = []
+    for codec in codecs:
+        configs.append(config := to_v2_config(codec, dtype))
+        dtype = _filtered_type(config["id"], config, dtype)
+    return configs
 
 
 def describe(spec: CodecSpec) -> Any:
