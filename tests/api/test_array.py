@@ -1,4 +1,5 @@
 import copy
+import functools
 import json
 import pickle
 import subprocess
@@ -283,3 +284,37 @@ def test_a_zarr_array_as_data_passes_on_its_labels():
     assert (made["fill_value"], made["attributes"], made["dimension_names"]) == (7, {"unit": "K"}, ["x"])
     made = blazarr.create_array(None, data=source, fill_value=1, attributes={}, zarr_format=2)
     assert (made.fill_value, made.attrs, made[:].tolist()) == (1, {}, [7, 7, 7])
+
+
+@pytest.mark.parametrize("name", [0, False, (), 1])
+def test_a_name_that_is_no_string_is_not_taken_for_the_root(tmp_path, name):
+    blazarr.group(tmp_path)["keep"] = [1]
+    with pytest.raises(TypeError, match="must be a string"):
+        blazarr.create_array(tmp_path, name=name, data=[2], overwrite=True)
+    for create in (blazarr.open_group, functools.partial(blazarr.open, shape=1)):
+        with pytest.raises(TypeError, match="must be a string"):
+            create(tmp_path, path=name, mode="w")
+    assert blazarr.open(tmp_path)["keep"][0] == 1
+
+
+def test_many_reads_of_a_sharded_array_of_no_dimensions():
+    array = blazarr.create_array({}, data=np.array(7), shards=())
+    assert array.read_many([..., ()]) == [7, 7]
+
+
+@pytest.mark.parametrize("key", [0, slice(None)])
+def test_raw_bytes_are_not_cut_to_fit(key):
+    array = blazarr.zeros(1, dtype="V2")
+    array[key] = b"ab"
+    for value in (b"abc", np.void(b"abc")):
+        with pytest.raises(ValueError, match="3 bytes do not fit"):
+            array[key] = value
+    assert array[:].tobytes() == b"ab"
+
+
+@pytest.mark.parametrize("mode", ["a", "w"])
+def test_a_file_in_the_place_of_an_array_is_named_and_kept(tmp_path, mode):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(NotADirectoryError, match=r"a file is where a folder must be: '.*notes'"):
+        blazarr.open(tmp_path / "notes", mode=mode, shape=1)
+    assert (tmp_path / "notes").read_text() == "mine"

@@ -73,7 +73,7 @@ class StoredArray:
     def by_shard(self, chunks: Sequence[Edges]) -> dict[Edges, tuple[list[int], list[int]]]:
         """For each shard that has some of the chunks: their places in the list, and in its index."""
         groups: dict[Edges, tuple[list[int], list[int]]] = {}
-        shards = zip(*self._along(operator.floordiv, chunks), strict=True)
+        shards = zip(*self._along(operator.floordiv, chunks), strict=True) if self._counts else chunks
         for place, (shard, slot) in enumerate(zip(shards, self.slots(chunks), strict=True)):
             if (group := groups.get(shard)) is None:
                 group = groups[shard] = [], []

@@ -78,6 +78,12 @@ def _refuse_long_strings(value: Any, dtype: np.dtype[Any]) -> None:
         longest = int(np.strings.str_len(text).max(initial=0))
         if longest > width:
             raise ValueError(f"a string of length {longest} does not fit in {dtype.str}, which holds {width}")
+    elif (
+        dtype.type is np.void
+        and (raw := np.asarray(value).dtype).kind in "SV"
+        and raw.itemsize > dtype.itemsize
+    ):
+        raise ValueError(f"{raw.itemsize} bytes do not fit in {dtype.str}, which holds {dtype.itemsize}")
 
 
 def _widened(dtype: np.dtype[Any]) -> np.dtype[Any]:

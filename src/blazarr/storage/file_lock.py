@@ -79,6 +79,9 @@ def create(path: str, flags: int) -> int:
                 return fd
         except FileNotFoundError:
             files.make_folder(path.rpartition("/")[0])
+        except NotADirectoryError as error:
+            cause = "a file is where a folder must be"
+            raise NotADirectoryError(error.errno, cause, path.rpartition("/")[0]) from None
 
 
 def close(fd: int) -> None:

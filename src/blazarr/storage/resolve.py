@@ -35,7 +35,7 @@ def resolve(
     """
     if mode not in _MODES:
         raise ValueError(f"mode must be 'r', 'r+', 'a', 'w' or 'w-', not {mode!r}")
-    path = normalize_path(path or "")
+    path = normalize_path(path)
     url = _URL.match(store_like) if isinstance(store_like, str) else None
     if url and (url[0].lower() != "file://" or "::" in store_like):
         store, root = _from_url(store_like, url[1].lower(), dict(storage_options or {})), ""
