@@ -1,4 +1,5 @@
 import collections
+import json
 import subprocess
 import sys
 
@@ -310,12 +311,14 @@ def test_zip_files_and_http(images, tmp_path):
     root = blazarr.create_group(tmp_path / "site")
     root.create_array("a/b", shape=(9,), dtype="i1", chunks=(2,))[:3] = 1
     blazarr.consolidate_metadata(tmp_path / "site")
-    np.save(tmp_path / "served.npy", values)
+    np.save(tmp_path / "served here.npy", values)
     with FileServer(tmp_path) as server:
         for name, changes in [("same", {}), ("packed", {"shards": (4,)}), ("other", {"chunks": (5,)})]:
             copy(f"{server.url}/site", tmp_path / name, **changes)
             assert zarr.open_group(tmp_path / name, mode="r")["a/b"][:].tolist() == [1] * 3 + [0] * 6
-        copy(f"{server.url}/served.npy", tmp_path / "fetched")
+        copy(f"{server.url}/served%20here.npy", tmp_path / "fetched")
+        with pytest.raises(ValueError, match="zip files are written only on this machine"):
+            copy(source, f"{server.url}/out.zip")
         assert verify(f"{server.url}/site")["objects"] == 2
         assert info(f"{server.url}/site/a/b")["stored_bytes"] is None
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "fetched", mode="r")[:], values)
@@ -472,3 +475,32 @@ def test_absent_times_keep_their_value_under_a_null_fill(tmp_path):
     assert zarr.open(tmp_path)["t"][:].astype(int).tolist() == [5, 0]
     blazarr.create_array(tmp_path, name="null", fill_value=None, zarr_format=2, **layout)
     assert all(np.isnat(library.open(tmp_path)["null"][:]).all() for library in (blazarr, zarr))
+
+
+def test_a_dataset_of_scalars_opens_in_v2(tmp_path):
+    xr = pytest.importorskip("xarray")
+    dataset = xr.Dataset({"count": 0, "mean": 2.5})
+    dataset.to_zarr(tmp_path / "in", zarr_format=3, consolidated=False)
+    copy(tmp_path / "in", tmp_path / "out", zarr_format=2)
+    xr.testing.assert_identical(xr.open_dataset(tmp_path / "out", engine="zarr", consolidated=False), dataset)
+
+
+@pytest.mark.parametrize(
+    "codec",
+    [
+        {"name": "transpose", "configuration": {"order": "F"}},
+        {"name": "bitround", "configuration": {"keepbits": 7}},
+    ],
+)
+def test_a_new_compressor_after_a_filter_that_only_other_writers_make(codec):
+    source, target = {}, {}
+    blazarr.create_array(source, data=np.arange(6, dtype="u1").reshape(2, 3))
+    document = json.loads(source["zarr.json"])
+    source["zarr.json"] = json.dumps(document | {"codecs": [codec, *document["codecs"]]}).encode()
+    copy(source, target, compressor="blosc-lz4")
+    np.testing.assert_array_equal(blazarr.open_array(target)[:], blazarr.open_array(source)[:])
+
+
+def test_the_source_may_be_an_array_of_zarr_python(tmp_path):
+    copy(zarr.create_array({}, name="a/b", data=np.arange(3)), tmp_path / "out")
+    assert blazarr.open_array(tmp_path / "out")[:].tolist() == [0, 1, 2]

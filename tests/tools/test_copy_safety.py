@@ -11,6 +11,7 @@ import pytest
 import blazarr
 from blazarr.storage import MemoryStore
 from blazarr.tools import copy, info, verify
+from tests.support.http import FileServer
 
 zarr = pytest.importorskip("zarr")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -232,3 +233,27 @@ def test_never_into_or_over_its_own_source(tmp_path, files, source, target):
 
 def test_a_neighbour_with_a_longer_name_is_not_the_source(images):
     assert copy(images[0], f"{images[0]}2")["arrays"] == 1
+
+
+@pytest.mark.parametrize("route", ["http", "cache", "wrapper"])
+@pytest.mark.parametrize(("source", "target"), [("g", "g"), ("g", "g/a"), ("g/a", "g"), ("g/a", "g/b")])
+def test_the_source_under_another_name_is_not_overwritten(tmp_path, files, route, source, target):
+    pytest.importorskip("fsspec")
+    root = blazarr.create_group(tmp_path / "g")
+    root.create_array("a", data=np.arange(4))
+    root.create_array("b", data=np.ones(4))
+    blazarr.consolidate_metadata(tmp_path / "g")
+    before = files(tmp_path)
+    with FileServer(tmp_path) as server:
+        alias = {
+            "http": f"{server.url}/{source}",
+            "cache": f"simplecache::file://{tmp_path}/{source}",
+            "wrapper": zarr.storage.WrapperStore(zarr.storage.LocalStore(tmp_path / source)),
+        }[route]
+        if target == "g/b":
+            copy(alias, tmp_path / target, overwrite=True)
+            assert blazarr.open_array(tmp_path / target)[:].tolist() == [0, 1, 2, 3]
+            return
+        with pytest.raises(ValueError, match="holds the source"):
+            copy(alias, tmp_path / target, overwrite=True)
+    assert files(tmp_path) == before

@@ -50,7 +50,10 @@ def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, NodeMetad
         elif isinstance(lengths, Sequence) and not is_kept(lengths) and len(lengths) not in ranks:
             found = "no array with as many" if is_group else f"the shape {arrays[0].shape}"
             raise ValueError(f"{option} has {len(lengths)} dimensions, but {nodes[0].at} has {found}")
-    in_dataset = is_group and bool(names or any(array.dimension_names == () for array in arrays))
+    # In v3 a scalar need not name its dimensions, so any group of scalars may be a dataset.
+    in_dataset = is_group and bool(
+        names or ranks == {0} or any(array.dimension_names == () for array in arrays)
+    )
     converted: dict[str, NodeMetadata] = {}
     for node in reversed(nodes):
         try:
@@ -160,7 +163,9 @@ def _laid_out(source: ArrayMetadata, chunks: Edges, shards: Edges | None, compre
         specs = inner_codecs(source)
         if not is_kept(compressor):
             filters, serializer, old = split_codecs(specs)
-            new = [] if compressor is None else to_specs([*filters, compressor], dtype)[-1:]
+            # Only filters that change the type bear on it; the others may be spelled as none is today.
+            casts = [each for each in filters if each.name.startswith(PREFIX)]
+            new = [] if compressor is None else to_specs([*casts, compressor], dtype)[-1:]
             specs = [*filters, serializer, *new, *(spec for spec in old if spec.name == "crc32c")]
         codecs = [spec.to_dict() for spec in specs]
         if shards is not None:

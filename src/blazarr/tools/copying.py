@@ -77,6 +77,8 @@ def copy(
     target = locate(destination, "a", destination_options)
     if str(target).lower().endswith(".npy"):
         raise ValueError(f"cannot copy to {target}: a copy is Zarr, and .npy files are only read")
+    if target.store.remote and str(target).lower().endswith(".zip"):
+        raise ValueError(f"cannot copy to {target}: zip files are written only on this machine")
     refuse_overlap(nodes[0].at, target)
     target = from_outermost_group(target, settings)
     temporary = (
@@ -103,7 +105,7 @@ def copy(
         place = Destination(target, digest, settings, overwrite=overwrite, resume=resume)
         stage, witness = place.stage(temporary), _witness(nodes[0])
         runner.require_shared([witness])
-        place.begin(converted, stage)
+        place.begin(nodes, converted, stage)
         runner.require_shared([target / PLAN_KEY])
         tally = _Tally(runner, settings, progress or no_progress)
         try:

@@ -15,7 +15,7 @@ import json
 import os
 import secrets
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 from blazarr.config import Settings
@@ -25,8 +25,8 @@ from blazarr.nodes.consolidation import forget_copy, refresh
 from blazarr.nodes.documents import V2_CONSOLIDATED, find
 from blazarr.nodes.lifecycle import Creation, occupied, store_documents, survey
 from blazarr.storage import LocalStore, StorePath, ZipStore
-from blazarr.storage.listing import METADATA_NAMES
-from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, local_path
+from blazarr.storage.listing import METADATA_NAMES, join
+from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, Found, local_path
 
 _MARKERS = (V2_CONSOLIDATED, *sorted(METADATA_NAMES))
 
@@ -131,17 +131,18 @@ class Destination:
             self.at / f"{WORK_FOLDER}/stage" if temp_dir is None else temp_dir / f"blazarr-copy-{self._token}"
         )
 
-    def begin(self, nodes: Mapping[str, NodeMetadata], stage: StorePath) -> None:
+    def begin(self, source: Sequence[Found], nodes: Mapping[str, NodeMetadata], stage: StorePath) -> None:
         at, store, settings = self.at, self.at.store, self._settings
         if self.resumed:
             for key in list(store.leftovers(at.path)) if isinstance(store, LocalStore) else ():
                 os.unlink(f"{local_path(at)}/{key}")
             return
-        self._store_plan(None)
         documents = [key for key, _ in store.walk(at.path) if key.rpartition("/")[2] in _MARKERS]
+        documents = [key for key in documents if not self._is_behind_link(key)]
+        self._refuse_alias(source, {key.rpartition("/")[0] for key in documents})
+        self._store_plan(None)
         for key in sorted(documents, key=lambda key: (key.count("/"), not key.endswith(V2_CONSOLIDATED))):
-            if not self._is_behind_link(key):
-                store.delete(at.key(key), settings)
+            store.delete(at.key(key), settings)
         self._announce()
         if self.transactional:
             store.delete_below(at.path, settings)
@@ -168,6 +169,30 @@ class Destination:
             at.store.delete_below(at.key(WORK_FOLDER), settings)
         if isinstance(at.store, ZipStore):
             at.store.flush()
+
+    def _refuse_alias(self, source: Sequence[Found], folders: Iterable[str]) -> None:
+        """Through a cache, a web server or another client, names do not show that two places are one.
+
+        So put an object in each node that is about to be deleted, and look for it in those of the source.
+        """
+        at, settings, root = self.at, self._settings, source[0].at
+        # These two keep the old data until the copy is done.
+        if self.transactional or isinstance(at.store, ZipStore) or (local_path(at) and local_path(root)):
+            return
+        name, token = f"blazarr-probe-{secrets.token_hex(8)}", secrets.token_bytes(8)
+        keys = [at.key(join(folder, name)) for folder in folders]
+
+        def shows(node: Found) -> bool:
+            with contextlib.suppress(OSError):  # a server may forbid what is absent
+                return bytes(node.at.store.get(node.at.key(name), len(token)) or b"") == token
+            return False
+
+        try:
+            map_requests(at.store, lambda key: at.store.put(key, [token], settings), keys, settings)
+            if keys and any(map_requests(root.store, shows, source, settings)):
+                raise ValueError(f"will not copy {root} over {at}, which holds the source or a part of it")
+        finally:
+            map_requests(at.store, lambda key: at.store.delete(key, settings), keys, settings)
 
     def _is_behind_link(self, key: str) -> bool:
         """What a link leads to is not the destination's to delete."""

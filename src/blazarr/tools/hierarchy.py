@@ -9,13 +9,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
 
 from blazarr.config import Settings
 from blazarr.errors import BaseZarrError, MetadataValidationError, StorageError
 from blazarr.format import GroupMetadata, NodeMetadata
 from blazarr.nodes.consolidation import name_of_copy
 from blazarr.nodes.documents import DOCUMENT_NAMES, Stored, decode, find, find_children
-from blazarr.nodes.node import Node
 from blazarr.nodes.opening import not_found
 from blazarr.storage.listing import join
 from blazarr.storage.path import StorePath
@@ -29,6 +29,7 @@ WORK_FOLDER = ".blazarr-copy"
 PLAN_KEY = f"{WORK_FOLDER}/plan.json"
 
 _NPY = re.compile(r"(?:([^?]*)/)?([^/?]+\.npy)(\?.*)?", re.IGNORECASE)
+_QUOTED = re.compile("(https?|file)://", re.IGNORECASE)
 _HOME = re.compile("^(file|zip)://")
 
 
@@ -49,9 +50,8 @@ class Unreadable(NamedTuple):
 
 
 def locate(place: Any, mode: str, storage_options: Mapping[str, Any] | None) -> StorePath:
-    if isinstance(place, Node):
-        place = place.store_path
-    return resolve(place, mode=mode, storage_options=storage_options)
+    """`place` may be an open array or group, also one of zarr-python."""
+    return resolve(getattr(place, "store_path", place), mode=mode, storage_options=storage_options)
 
 
 def local_path(at: StorePath) -> str | None:
@@ -67,8 +67,11 @@ def walk(
     text = os.fspath(place).replace(os.sep, "/") if isinstance(place, str | os.PathLike) else ""
     if parts := _NPY.fullmatch(text):
         folder = "." if parts[1] is None else parts[1] or "/"
-        if opened := open_npy(locate(folder + (parts[3] or ""), "r", storage_options) / parts[2]):
-            return iter([Found("", *opened)])
+        parent = locate(folder + (parts[3] or ""), "r", storage_options)
+        # Web and file URLs are often quoted, and not always.
+        for name in dict.fromkeys([parts[2], unquote(parts[2]) if _QUOTED.match(text) else parts[2]]):
+            if opened := open_npy(parent / name):
+                return iter([Found("", *opened)])
     at = locate(place, "r", storage_options)
     if stored := find(at, settings, consolidated=True):
         return _walk("", stored, settings)
