@@ -192,6 +192,23 @@ def test_another_environment_needs_no_blazarr(bench, tmp_path):
     assert "blazarr" not in json.loads((tmp_path / "run.json").read_text())["environments"][1]["packages"]
 
 
+@pytest.mark.parametrize("prefix", ["~/disk", "file://{}/disk"])
+def test_places_may_be_spelled_as_elsewhere(tmp_path, monkeypatch, prefix):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable))
+    (tmp_path / "disk").touch()
+    python, prefix = os.path.basename(sys.executable), prefix.format(tmp_path)
+    result = invoke("bench", "write", "--cold", "--python", python, "--store-prefix", prefix)
+    assert f"{tmp_path / 'disk'}: it is not a directory" in result.stderr
+
+
+def test_one_image_to_a_shard_is_unsharded(monkeypatch):
+    cases = []
+    monkeypatch.setattr("blazarr.bench.write.measure_all", lambda lab, given: cases.extend(given) or [])
+    invoke("bench", "write", "--quick", "--compress", "--shard-size", "1", "2")
+    assert [case.task.layout.shards for case in cases] == [None, (2, 256, 256)]
+
+
 def test_a_missing_library_is_a_row(bench, monkeypatch):
     monkeypatch.setattr("blazarr.bench.worker.calls.inventory", lambda _: {"python": "3", "packages": {}})
     (row,), text = bench("shards --library z5py --write --chunks-per-dim 1")

@@ -88,3 +88,9 @@ def test_thread_locks_are_free_in_a_forked_child():
     store = MemoryStore({"k": b"1"})
     with store.begin("k", SETTINGS) as writer, writer.previous(), KeyLock(MemoryStore):
         fork(lambda: store.with_read_only(False).put("k", [b"2"], SETTINGS))()
+
+
+def test_a_doubled_slash_in_a_bucket_is_named():
+    options = {"key": "testing", "secret": "testing123", "endpoint_url": "http://127.0.0.1:9"}
+    with pytest.raises(ValueError, match="'a//b' in the bucket 'data' has two slashes"):
+        resolve("s3://data/a//b", mode="r", storage_options=options)

@@ -40,7 +40,7 @@ class Lab:
     def __init__(self, options: Options, progress: Progress = lambda *_: None) -> None:
         if options.cold and not hasattr(os, "posix_fadvise"):
             raise BenchError("--cold needs posix_fadvise, which this system lacks")
-        if options.cold and "://" in (options.store_prefix or ""):
+        if options.cold and (options.store_prefix or "").startswith("s3://"):
             raise BenchError("--cold evicts local files, so it cannot be used with an s3:// prefix")
         self.options, self.progress = options, progress
         self.checkers: Sequence[str] = ("tensorstore", "zarr-fused", "zarr", "blazarr")

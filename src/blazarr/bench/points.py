@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from blazarr.bench.lab import Lab
 from blazarr.bench.process import BenchError
 from blazarr.bench.report.model import Chart, LineChart, Table, grid, label, succeeded, time_chart
 from blazarr.bench.results import Row
+from blazarr.bench.scratch import locate
 from blazarr.bench.units import size_text, time_text
 from blazarr.bench.worker.layout import Layout
 from blazarr.bench.worker.libraries.blazarr import storage_options
@@ -73,14 +72,6 @@ def _generate_levels(side: int) -> list[_Level]:
     return [
         _Level(n, Layout((1, 2, 2, side >> n, side >> n), "u2", chunks, codec="blosc-lz4")) for n in range(3)
     ]
-
-
-def locate(path: str) -> str:
-    """A URL or a real path. Most libraries do not take file:// URLs."""
-    if path.startswith("file://"):
-        path = path.removeprefix("file://").removeprefix("localhost")
-        path = path if os.path.exists(path) else unquote(path)
-    return path.rstrip("/") if "://" in path else os.path.realpath(path)
 
 
 def _open(url: str) -> Any:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import re
 import secrets
 import shutil
 import tempfile
 from pathlib import Path
+from urllib.parse import unquote
 
 from blazarr.bench.process import BenchError
 from blazarr.bench.worker.layout import Layout
@@ -54,9 +56,9 @@ class Scratch:
 
 
 class _Directory(Scratch):
-    def __init__(self, prefix: str | None) -> None:
+    def __init__(self, prefix: str) -> None:
         super().__init__()
-        parent = Path(prefix or tempfile.gettempdir()).absolute()
+        parent = Path(prefix)
         self._made = [folder for folder in (parent, *parent.parents) if not folder.exists()]
         try:
             parent.mkdir(parents=True, exist_ok=True)
@@ -98,7 +100,9 @@ class _Bucket(Scratch):
         except ImportError:
             raise BenchError("an s3:// prefix needs obstore: pip install 'blazarr[bench]'") from None
         except Exception as error:
-            raise BenchError(f"cannot write under {prefix}: {str(error).splitlines()[0]}") from None
+            said = re.search("<Message>(.*?)</Message>", str(error))
+            cause = said[1] if said else str(error).splitlines()[0]
+            raise BenchError(f"cannot write under {prefix}: {cause}") from None
 
     def _put(self, key: str, data: bytes) -> None:
         self._store.put(key, data)
@@ -108,9 +112,17 @@ class _Bucket(Scratch):
             self._store.delete(keys)
 
 
+def locate(path: str) -> str:
+    """A URL or a real path. Most libraries do not take file:// URLs."""
+    if path.startswith("file://"):
+        path = path.removeprefix("file://").removeprefix("localhost")
+        path = path if os.path.exists(path) else unquote(path)
+    return path.rstrip("/") if "://" in path else os.path.realpath(os.path.expanduser(path))
+
+
 def open_scratch(prefix: str | None) -> Scratch:
-    if prefix is None or "://" not in prefix:
-        return _Directory(prefix)
+    if not prefix or prefix.startswith("file://") or "://" not in prefix:
+        return _Directory(locate(prefix or tempfile.gettempdir()))
     if not prefix.startswith("s3://"):
         raise BenchError(
             f"the store prefix must be a directory or an s3:// URL, not {prefix.split(':')[0]}://"

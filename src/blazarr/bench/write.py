@@ -56,7 +56,8 @@ def run(
 def _case(lab: Lab, values: dict[str, Any], swept: Sequence[str], processes: bool) -> Case:
     values["threads"] = values["threads"] or max(1, cores() // values["workers"])
     image, codec = (values["chunk_size"],) * 2, "blosc-zstd" if values["compress"] else "none"
-    layout = Layout((values["images"], *image), "f4", (1, *image), (values["shard_size"], *image), codec)
+    shards = (values["shard_size"], *image) if values["shard_size"] > 1 else None
+    layout = Layout((values["images"], *image), "f4", (1, *image), shards, codec)
     source = "constant" if values["data"] == "constant" else "waves"
     task, limit = (
         kind(layout, source, values["threads"], values["workers"], processes)

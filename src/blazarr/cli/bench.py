@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,13 @@ def command() -> None:
     """Measure Zarr libraries on your own disk or bucket."""
 
 
+def _interpreters(context: click.Context, option: click.Parameter, given: Sequence[str]) -> tuple[str, ...]:
+    """Each is a path, or else a command such as python3.12."""
+    paths = [os.path.expanduser(path) for path in given]
+    paths = [path if os.path.exists(path) else shutil.which(path) or path for path in paths]
+    return tuple(str(click.Path(exists=True)(path, option, context)) for path in paths)
+
+
 def common_options(function: Command) -> Command:
     options = (
         click.option(
@@ -41,7 +50,8 @@ def common_options(function: Command) -> Command:
             "--python",
             "pythons",
             multiple=True,
-            type=click.Path(exists=True),
+            callback=_interpreters,
+            metavar="PATH",
             help="Also measure the libraries of this interpreter's environment. Repeatable.",
         ),
         click.option(

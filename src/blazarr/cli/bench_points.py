@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from blazarr.bench import points
+from blazarr.bench.scratch import locate
 from blazarr.cli.bench import common_options, conduct, warn
 from blazarr.cli.options import POSITIVE
 from blazarr.cli.sweeps import SweepCommand, sweep_option
@@ -30,10 +31,10 @@ def command(**options: Any) -> None:
     PATH is your pyramid or array, which is only read. Without it, one is generated.
     """
     if options["path"]:
-        url, prefix = points.locate(options["path"]), options["store_prefix"]
+        url, prefix = locate(options["path"]), options["store_prefix"]
         if options["cold"] and "://" in url:
             raise click.UsageError("--cold evicts local files, so it cannot be used with a URL")
-        if prefix and f"{points.locate(prefix)}/".startswith(f"{url}/"):
+        if prefix and f"{locate(prefix)}/".startswith(f"{url}/"):
             raise click.UsageError("the store prefix is inside PATH, which is only ever read")
     if options["dask_powers"] and not options["dask"]:
         warn("--dask-power does nothing with --no-dask")

@@ -14,7 +14,7 @@ from blazarr.cli.sweeps import SweepCommand, sweep_option
 @click.command("write", cls=SweepCommand)
 @sweep_option("-n", "--images", help="Images in the stack. Default: 10000.")
 @sweep_option("--chunk-size", help="The side of an image, which is one chunk. Default: 256.")
-@sweep_option("--shard-size", help="Images to a shard. Default: 1000.")
+@sweep_option("--shard-size", help="Images to a shard; 1 is unsharded. Default: 1000.")
 @sweep_option("--workers", help="Python threads that write. Default: the cores, up to 4.")
 @sweep_option("--threads", help="Library threads for each worker. Default: the cores, shared out.")
 @click.option("--processes", is_flag=True, help="Workers are processes, not threads.")

@@ -70,6 +70,8 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
     bucket, _, prefix = rest.partition("/")
     if not bucket or ("@" in bucket and kind != "AzureStore") or ":" in bucket:
         raise ValueError(f"a URL must be {scheme}://BUCKET/PATH, with any keys in storage_options")
+    if "//" in prefix.strip("/"):
+        raise ValueError(f"the path {prefix!r} in the bucket {bucket!r} has two slashes in a row")
     given = dict(options)
     for group in ("config", "client_kwargs", "config_kwargs", "s3"):
         given |= given.pop(group, None) or {}
