@@ -209,6 +209,22 @@ def test_one_image_to_a_shard_is_unsharded(monkeypatch):
     assert [case.task.layout.shards for case in cases] == [None, (2, 256, 256)]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs SIGHUP")
+@pytest.mark.parametrize(
+    ("name", "handling", "status"),
+    [("SIGTERM", "SIG_DFL", 1), ("SIGHUP", "SIG_DFL", 1), ("SIGHUP", "SIG_IGN", 0)],
+)
+def test_a_signal_leaves_no_folder(tmp_path, name, handling, status):
+    script = (
+        "import signal; from blazarr.bench import write; from blazarr.cli import main\n"
+        f"signal.signal(signal.{name}, signal.{handling}); measure = write.measure_all\n"
+        f"write.measure_all = lambda *given: signal.raise_signal(signal.{name}) or measure(*given)\n"
+        "main('bench write --quick --compress --library blazarr --store-prefix disk'.split())"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == status
+    assert not os.listdir(tmp_path)
+
+
 def test_a_missing_library_is_a_row(bench, monkeypatch):
     monkeypatch.setattr("blazarr.bench.worker.calls.inventory", lambda _: {"python": "3", "packages": {}})
     (row,), text = bench("shards --library z5py --write --chunks-per-dim 1")

@@ -163,6 +163,18 @@ def test_a_damaged_source_leaves_no_node(images, tmp_path, run):
     assert_no_node(tmp_path / "out")
 
 
+def test_a_link_that_leads_nowhere_is_not_taken_for_fill(images, tmp_path):
+    source, _ = images
+    (source / "c/7/0/0").rename(tmp_path / "fetched")
+    (source / "c/7/0/0").symlink_to(tmp_path / "fetched")
+    assert verify(source)["ok"]
+    (tmp_path / "fetched").unlink()
+    assert [damage["key"] for damage in verify(source)["damaged"]] == ["c/7/0/0"]
+    with pytest.raises(FileNotFoundError, match="c/7/0/0 is a link to a file that is absent"):
+        copy(source, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
 def test_overwriting_needs_the_flag_and_a_zarr_node(images, tmp_path, files):
     source, target = images[0], tmp_path / "out"
     blazarr.create_array(target, data=np.ones(5), zarr_format=2)

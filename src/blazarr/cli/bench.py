@@ -19,7 +19,7 @@ from blazarr.bench.results import Row, new_run, save_run
 from blazarr.bench.worker.libraries import LIBRARIES
 from blazarr.cli import LazyGroup
 from blazarr.cli.options import POSITIVE, Command, output_option, seconds_option
-from blazarr.cli.terminal import exiting_on_sigterm, progress_bar, say, show_table
+from blazarr.cli.terminal import exiting_on_signals, progress_bar, say, show_table
 
 _EXPERIMENTS = ("suite", "memory", "shards", "points", "write", "report")
 
@@ -82,7 +82,7 @@ def conduct(
     check_outputs(json_file, html_file)
     arguments["repeats"] = arguments["repeats"] or (1 if arguments["quick"] else usual_repeats)
     options = Options(**{field.name: arguments.pop(field.name) for field in dataclasses.fields(Options)})
-    with exiting_on_sigterm(), progress_bar() as progress, Lab(options, progress) as lab:
+    with exiting_on_signals(), progress_bar() as progress, Lab(options, progress) as lab:
         rows = run(lab, **arguments)
     shared = {name: value for name, value in vars(options).items() if name != "pythons"}
     own = {name: value for name, value in arguments.items() if not isinstance(value, Path)}

@@ -57,13 +57,18 @@ def _console() -> Console:
 
 
 @contextlib.contextmanager
-def exiting_on_sigterm() -> Iterator[None]:
-    """So that a command's scratch folder is removed, as on Ctrl-C."""
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    try:
+def exiting_on_signals() -> Iterator[None]:
+    """So that a command's scratch folder is removed, as on Ctrl-C. What nohup ignores stays ignored."""
+
+    def stop(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_IGN)  # a closing terminal sends its signal twice
+        sys.exit(1)
+
+    with contextlib.ExitStack() as stack:
+        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", None)):
+            if number and signal.getsignal(number) != signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, stop))
         yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from blazarr.bench.report.page import save_page
 from blazarr.bench.results import save_run
 from blazarr.cli.bench import check_outputs
 from blazarr.cli.options import output_option, seconds_option
-from blazarr.cli.terminal import exiting_on_sigterm, progress_bar, say, show_table
+from blazarr.cli.terminal import exiting_on_signals, progress_bar, say, show_table
 from blazarr.tools import tune
 from blazarr.tools.options import parse_lengths
 
@@ -51,7 +51,7 @@ def command(
 ) -> None:
     """Find the chunks, shards and compressor that suit an array and its reads."""
     check_outputs(json_file, html_file)
-    with exiting_on_sigterm(), progress_bar() as progress:
+    with exiting_on_signals(), progress_bar() as progress:
         advice = tune(path, reads, store_prefix=store_prefix, budget=budget, progress=progress)
     run = view.to_run(advice, {"store_prefix": store_prefix, "budget": budget})
     tables = view.tables(run["results"])

@@ -139,7 +139,9 @@ class Bucket:
         elif failure.status == 501 and action == "update":
             cause += ". If it has no conditional puts, pass storage_options={'conditional_put': 'disabled'}"
         elif "/latest/api/token" in cause or "computeMetadata" in cause or "/metadata/identity" in cause:
+            provider = {"S3Store": "AWS", "GCSStore": "GOOGLE"}.get(self.kind, "AZURE")
             cause += ". No credentials were found: for public data pass storage_options={'anon': True}"
+            cause += f" or set {provider}_SKIP_SIGNATURE=true"
         kind = remote.Forbidden if failure.status in (401, 403) else StorageError
         return kind(f"cannot {action} {join(self.name, key)}: {cause}")
 

@@ -23,6 +23,7 @@ from blazarr.tools.hierarchy import (
     WORK_FOLDER,
     Found,
     Unreadable,
+    broken_links,
     local_path,
     locate,
     non_members,
@@ -134,6 +135,8 @@ def readable_nodes(source: Any, settings: Settings, options: Mapping[str, Any] |
     for node in walk(source, settings, options):
         if isinstance(node, Unreadable):
             raise node.error
+        if broken := broken_links(node):
+            raise FileNotFoundError(f"cannot copy {node.at}: {min(broken.values())}")
         nodes.append(node)
     return nodes
 

@@ -15,7 +15,7 @@ import json
 import os
 import secrets
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 
 from blazarr.config import Settings
@@ -26,21 +26,9 @@ from blazarr.nodes.documents import V2_CONSOLIDATED, find
 from blazarr.nodes.lifecycle import Creation, occupied, store_documents, survey
 from blazarr.storage import LocalStore, StorePath, ZipStore
 from blazarr.storage.listing import METADATA_NAMES, join
-from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, Found, local_path
+from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, Found, links_below, local_path
 
 _MARKERS = (V2_CONSOLIDATED, *sorted(METADATA_NAMES))
-
-
-def _links(folder: str, seen: set[str]) -> Iterator[str]:
-    """The symbolic links below a folder, and below the folders that they lead to."""
-    if (real := os.path.realpath(folder)) not in seen:
-        seen.add(real)
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_symlink():
-                    yield entry.path
-                if entry.is_dir():
-                    yield from _links(entry.path, seen)
 
 
 def _lies_in(path: str, folder: str) -> bool:
@@ -58,7 +46,7 @@ def lies_in(place: StorePath, source: StorePath) -> bool:
     path, folder = local_path(place), local_path(source)
     if path is None or folder is None:
         return f"{place}/".startswith(f"{str(source).rstrip('/')}/")
-    return any(_lies_in(path, each) for each in (folder, *_links(folder, set())))
+    return any(_lies_in(path, each) for each in (folder, *links_below(folder, set())))
 
 
 def refuse_overlap(source: StorePath, target: StorePath) -> None:
@@ -68,7 +56,7 @@ def refuse_overlap(source: StorePath, target: StorePath) -> None:
     if path is None or folder is None:
         holds = lies_in(source, target)
     else:
-        holds = any(_lies_in(each, folder) for each in (path, *_links(path, set())))
+        holds = any(_lies_in(each, folder) for each in (path, *links_below(path, set())))
     if holds:
         raise ValueError(f"will not copy {source} over {target}, which holds the source or a part of it")
 

@@ -13,11 +13,12 @@ from urllib.parse import unquote
 
 from blazarr.config import Settings
 from blazarr.errors import BaseZarrError, MetadataValidationError, StorageError
-from blazarr.format import GroupMetadata, NodeMetadata
+from blazarr.format import ArrayMetadata, GroupMetadata, NodeMetadata
 from blazarr.nodes.consolidation import name_of_copy
 from blazarr.nodes.documents import DOCUMENT_NAMES, Stored, decode, find, find_children
 from blazarr.nodes.opening import not_found
 from blazarr.storage.listing import join
+from blazarr.storage.local import LocalStore
 from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
 from blazarr.tools.npy import NpyStore, open_npy
@@ -58,6 +59,33 @@ def local_path(at: StorePath) -> str | None:
     """The path of a place on this machine's file system; inside a zip file, as if that were a folder."""
     path, count = _HOME.subn("", str(at))
     return path or "/" if count else None
+
+
+def links_below(folder: str, seen: set[str]) -> Iterator[str]:
+    """The symbolic links below a folder, and below the folders that they lead to."""
+    if (real := os.path.realpath(folder)) not in seen:
+        seen.add(real)
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_symlink():
+                    yield entry.path
+                if entry.is_dir():
+                    yield from links_below(entry.path, seen)
+
+
+def broken_links(node: Found) -> dict[str, str]:
+    """By key, what is wrong with an array's links that lead nowhere, as git-annex leaves unfetched files.
+
+    They read as absent chunks, and so as fill.
+    """
+    if not (isinstance(node.metadata, ArrayMetadata) and isinstance(node.at.store, LocalStore)):
+        return {}
+    folder = os.path.join(node.at.store.root, node.at.path)
+    return {
+        os.path.relpath(link, folder).replace(os.sep, "/"): f"{link} is a link to a file that is absent"
+        for link in links_below(folder, set())
+        if not os.path.exists(link)
+    }
 
 
 def walk(

@@ -26,7 +26,16 @@ from blazarr.storage import LocalStore, StorePath
 from blazarr.storage.base import Missing
 from blazarr.storage.listing import join
 from blazarr.tools.contents import chunks_in_shard
-from blazarr.tools.hierarchy import WORK_FOLDER, Found, Unreadable, is_npy, listing, non_members, walk
+from blazarr.tools.hierarchy import (
+    WORK_FOLDER,
+    Found,
+    Unreadable,
+    broken_links,
+    is_npy,
+    listing,
+    non_members,
+    walk,
+)
 from blazarr.tools.options import Progress, no_progress
 from blazarr.tools.planning import is_read_in_slabs
 
@@ -65,7 +74,9 @@ def verify(
             continue
         check.run()
         arrays, objects = arrays + 1, objects + sum(check.counts)
-        damaged |= {join(node.path, key): cause for key, cause in check.damaged.items()}
+        damaged |= {
+            join(node.path, key): cause for key, cause in (check.damaged | broken_links(node)).items()
+        }
     return {
         "ok": not damaged,
         "arrays": arrays,
