@@ -1,5 +1,6 @@
 import pickle
 
+import numpy as np
 import pytest
 
 from blazarr.config import Settings
@@ -94,3 +95,22 @@ def test_a_doubled_slash_in_a_bucket_is_named():
     options = {"key": "testing", "secret": "testing123", "endpoint_url": "http://127.0.0.1:9"}
     with pytest.raises(ValueError, match="'a//b' in the bucket 'data' has two slashes"):
         resolve("s3://data/a//b", mode="r", storage_options=options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"timeout": None, "client_kwargs": {"verify": None}},
+        {"timeout": np.float32(3), "retries": 2, "max_concurrency": 4},
+        {"config_kwargs": {"request_checksum_calculation": "when_required", "tcp_keepalive": True}},
+    ],
+)
+def test_options_that_s3fs_users_pass(options):
+    keys = {"key": "testing", "secret": "testing123", "endpoint_url": "http://127.0.0.1:9"}
+    assert isinstance(resolve("s3://data", mode="r", storage_options=keys | options).store, ObjectStore)
+
+
+def test_http_options_are_numbers_or_none():
+    resolve("http://127.0.0.1:9", mode="r", storage_options={"timeout": None, "client_kwargs": None})
+    with pytest.raises(ValueError, match="'timeout' must be a positive number, not '5s'"):
+        resolve("http://127.0.0.1:9", mode="r", storage_options={"timeout": "5s"})

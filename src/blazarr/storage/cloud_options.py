@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 KINDS = {
@@ -28,11 +29,12 @@ _CLIENT_OPTIONS = ("allow_http", "allow_invalid_certificates", "connect_timeout"
 _NOT_NEEDED = (
     "asynchronous", "skip_instance_cache", "use_listings_cache", "default_fill_cache", "default_cache_type",
     "default_block_size", "max_pool_connections", "project", "use_ssl", "cache_regions",
-    "listings_expiry_time",
+    "listings_expiry_time", "max_concurrency", "tcp_keepalive",
 )  # fmt: skip
 _AS_OBSTORE_DOES: tuple[tuple[str, object], ...] = (
     ("signature_version", "s3v4"), ("addressing_style", "path"), ("addressing_style", "auto"),
     ("version_aware", False), ("s3_additional_kwargs", {}),
+    ("request_checksum_calculation", "when_required"), ("response_checksum_validation", "when_required"),
 )  # fmt: skip
 _CONNECTION_STRING = {
     "AccountName": "account_name", "AccountKey": "account_key", "SharedAccessSignature": "sas_key",
@@ -80,15 +82,18 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
     config: dict[str, Any] = {}
     for name, value in given.items():
         name = name.lower().removeprefix("aws_")
+        if value is None:
+            continue
         if name in _CLIENT_OPTIONS:
-            client[name] = f"{round(value * 1000)}ms" if type(value) in (int, float) else value
+            is_seconds = isinstance(value, Real) and not isinstance(value, bool)
+            client[name] = f"{round(float(value) * 1000)}ms" if is_seconds and "timeout" in name else value
         elif name == "verify":
             client |= _verification(value)
         elif name == "retries":
             arguments.setdefault("retry_config", _retry_config(value))
         elif name == "signature_version" and type(value).__name__ == "UNSIGNED":  # botocore's constant
             config["skip_signature"] = True
-        elif value is not None and name not in _NOT_NEEDED and (name, value) not in _AS_OBSTORE_DOES:
+        elif name not in _NOT_NEEDED and (name, value) not in _AS_OBSTORE_DOES:
             config["skip_signature" if name == "anon" else _SPELLINGS[kind].get(name, name)] = value
 
     if kind == "AzureStore":
@@ -107,8 +112,10 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
     return kind, arguments | {"prefix": prefix.strip("/") or None, "config": config, "client_options": client}
 
 
-def _retry_config(retries: Mapping[str, Any]) -> dict[str, int]:
-    """From botocore's, whose `max_attempts` does not count the first."""
+def _retry_config(retries: Mapping[str, Any] | int) -> dict[str, int]:
+    """From a count, or from botocore's, whose `max_attempts` does not count the first."""
+    if isinstance(retries, int):
+        return {"max_retries": retries}
     if "total_max_attempts" in retries:
         return {"max_retries": retries["total_max_attempts"] - 1}
     return {"max_retries": retries["max_attempts"]} if "max_attempts" in retries else {}

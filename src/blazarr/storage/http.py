@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import re
 import tempfile
@@ -12,6 +13,7 @@ import urllib.request
 from collections.abc import Hashable, Mapping
 from contextlib import nullcontext
 from email.utils import mktime_tz, parsedate_tz
+from numbers import Real
 from typing import IO, Any, NoReturn, Self
 from urllib.parse import quote, unquote, urlsplit
 
@@ -56,7 +58,8 @@ class HTTPStore(Store):
 
     def __init__(self, url: str, options: Mapping[str, Any] | None = None) -> None:
         options = dict(options or {})
-        options |= options.pop("client_kwargs", {})  # As fsspec spells it.
+        options |= options.pop("client_kwargs", None) or {}  # As fsspec spells it.
+        options = {name: value for name, value in options.items() if value is not None}
         if unknown := options.keys() - {*_OPTIONS, "asynchronous", "trust_env"}:
             raise TypeError(
                 f"unknown storage option {min(unknown)!r} for HTTP; they are {', '.join(_OPTIONS)}"
@@ -73,10 +76,11 @@ class HTTPStore(Store):
         for name, value in self._headers.items():
             if not isinstance(value, str) or re.search(r"[\r\n\0]", value):
                 raise ValueError(f"the value of the header {name!r} must be a string on one line")
+        for name in options.keys() & {"attempts", "timeout"}:
+            if not (isinstance(number := options[name], Real) and float(number) > 0):
+                raise ValueError(f"the storage option {name!r} must be a positive number, not {number!r}")
         self._timeout = float(options.get("timeout", 60))
-        self._attempts = int(options.get("attempts", remote.ATTEMPTS))
-        if self._attempts < 1 or self._timeout <= 0:
-            raise ValueError("the storage options 'attempts' and 'timeout' must be positive")
+        self._attempts = math.ceil(options.get("attempts", remote.ATTEMPTS))
         self._forbidden_as_missing = bool(options.get("forbidden_as_missing"))
         self._proxy = _proxy_for(parts.scheme, parts.hostname or "")
         self._name = f"{remote.fingerprint(parts.query)}::{self._base}" if parts.query else self._base
