@@ -9,7 +9,7 @@ import click
 
 from blazarr.bench.units import time_text
 from blazarr.cli.options import Command
-from blazarr.cli.terminal import progress_bar, say
+from blazarr.cli.terminal import exiting_on_signals, progress_bar, say
 from blazarr.tools import copy
 from blazarr.tools.converting import KEEP
 from blazarr.tools.options import parse_compressor, parse_lengths, parse_size
@@ -48,7 +48,7 @@ def _parsed(
 @click.option("--temp-dir", metavar="DIR|URL", help="Where a rechunk is staged. Default: inside DST.")
 def command(source: str, destination: str, **options: Any) -> None:
     """Copy, rechunk or convert an array, a .npy file or a hierarchy."""
-    with progress_bar() as progress:
+    with exiting_on_signals(), progress_bar() as progress:
         done = copy(source, destination, progress=progress, **options)
     for path in done["skipped"]:
         say(f"not copied, as it is no member of its group: {path}", "yellow")

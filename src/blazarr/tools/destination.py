@@ -164,7 +164,7 @@ class Destination:
         So put an object in each node that is about to be deleted, and look for it in those of the source.
         """
         at, settings, root = self.at, self._settings, source[0].at
-        # These two keep the old data until the copy is done.
+        # One takes no other keys, and the other shows no change until it is saved.
         if self.transactional or isinstance(at.store, ZipStore) or (local_path(at) and local_path(root)):
             return
         name, token = f"blazarr-probe-{secrets.token_hex(8)}", secrets.token_bytes(8)
