@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from blazarr.bench.results import Row, new_run, save_run
 from blazarr.bench.worker.libraries import LIBRARIES
 from blazarr.cli import LazyGroup
 from blazarr.cli.options import POSITIVE, Command, output_option, seconds_option
-from blazarr.cli.terminal import exiting_on_sigterm, progress_bar, say, show_table
+from blazarr.cli.terminal import exiting_on_signals, progress_bar, say, show_table
 
 _EXPERIMENTS = ("suite", "memory", "shards", "points", "write", "report")
 
@@ -25,6 +27,13 @@ _EXPERIMENTS = ("suite", "memory", "shards", "points", "write", "report")
 @click.group("bench", cls=LazyGroup, modules={name: f"blazarr.cli.bench_{name}" for name in _EXPERIMENTS})
 def command() -> None:
     """Measure Zarr libraries on your own disk or bucket."""
+
+
+def _interpreters(context: click.Context, option: click.Parameter, given: Sequence[str]) -> tuple[str, ...]:
+    """Each is a path, or else a command such as python3.12."""
+    paths = [os.path.expanduser(path) for path in given]
+    paths = [path if os.path.exists(path) else shutil.which(path) or path for path in paths]
+    return tuple(str(click.Path(exists=True)(path, option, context)) for path in paths)
 
 
 def common_options(function: Command) -> Command:
@@ -41,7 +50,8 @@ def common_options(function: Command) -> Command:
             "--python",
             "pythons",
             multiple=True,
-            type=click.Path(exists=True),
+            callback=_interpreters,
+            metavar="PATH",
             help="Also measure the libraries of this interpreter's environment. Repeatable.",
         ),
         click.option(
@@ -72,7 +82,7 @@ def conduct(
     check_outputs(json_file, html_file)
     arguments["repeats"] = arguments["repeats"] or (1 if arguments["quick"] else usual_repeats)
     options = Options(**{field.name: arguments.pop(field.name) for field in dataclasses.fields(Options)})
-    with exiting_on_sigterm(), progress_bar() as progress, Lab(options, progress) as lab:
+    with exiting_on_signals(), progress_bar() as progress, Lab(options, progress) as lab:
         rows = run(lab, **arguments)
     shared = {name: value for name, value in vars(options).items() if name != "pythons"}
     own = {name: value for name, value in arguments.items() if not isinstance(value, Path)}
