@@ -18,7 +18,8 @@ SHARE = 100
 
 @pytest.fixture
 def with_ring(tmp_path, monkeypatch):
-    monkeypatch.setattr(ring, "_here", ring._Here())
+    # The thread keeps its ring, since it may register only sixteen.
+    monkeypatch.setattr(ring._here, "usable", True)
     monkeypatch.setattr(linux, "is_ext4", lambda where: isinstance(where, str))
     if ring.read_files(f"{tmp_path}/", ["absent"], memoryview(bytearray(1))) is None:
         pytest.skip("this system offers no io_uring")
