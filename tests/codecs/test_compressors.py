@@ -217,6 +217,8 @@ print(loaded())
 dtype = np.dtype("u1")
 build_chain(blazarr.codecs.specs.to_specs(["bytes", "gzip"], dtype), (1 << 20,), dtype, 0, "")
 print(loaded())
+build_chain(blazarr.codecs.specs.to_specs(["bytes", "zstd"], dtype), (1 << 20,), dtype, 0, "")
+print({"numcodecs", "zstandard"} <= set(loaded()))
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert output.splitlines() == ["[]", "['deflate']"]
+    assert output.splitlines() == ["[]", "['deflate']", "True"]

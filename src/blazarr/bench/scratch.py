@@ -10,11 +10,11 @@ import secrets
 import shutil
 import tempfile
 from pathlib import Path
-from urllib.parse import unquote
 
 from blazarr.bench.process import BenchError
 from blazarr.bench.worker.layout import Layout
 from blazarr.bench.worker.libraries import stores
+from blazarr.storage.resolve import file_path
 
 _PREFIX = "blazarr-bench-"
 
@@ -115,8 +115,7 @@ class _Bucket(Scratch):
 def locate(path: str) -> str:
     """A URL or a real path. Most libraries do not take file:// URLs."""
     if path.startswith("file://"):
-        path = path.removeprefix("file://").removeprefix("localhost")
-        path = path if os.path.exists(path) else unquote(path)
+        path = file_path(path)
     return path.rstrip("/") if "://" in path else os.path.realpath(os.path.expanduser(path))
 
 

@@ -165,6 +165,7 @@ class Layout:
         starts = range(0, len(data), len(data) // len(block))
         if fill not in [data[at : at + len(fill)] for at in starts]:
             return [False] * len(block)
+        # Narrow items are compared several at a time, in the widest word that divides a cell.
         fill *= math.gcd(starts.step // len(fill), 8 // math.gcd(len(fill), 8))
         pattern = np.frombuffer(fill, f"u{math.gcd(len(fill), 8)}")
         items = np.frombuffer(data, pattern.dtype).reshape(len(block), -1, len(pattern))

@@ -77,8 +77,7 @@ class Engine:
                 )
             if not output.flags.writeable:
                 raise ValueError("out is read-only")
-            rule: Any = "same_kind" if output.dtype.kind in "biufc" else "safe"
-            if not np.can_cast(self.array.dtype, output.dtype, rule):
+            if not np.can_cast(self.array.dtype, output.dtype, values.casting_into(output)):
                 raise TypeError(
                     f"out of type {output.dtype} cannot hold the {self.array.dtype} of {self.array.url}"
                 )

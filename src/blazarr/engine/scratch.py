@@ -9,7 +9,7 @@ import numpy as np
 from blazarr.storage.base import NO_ROOM
 
 _BUFFER_BYTES = 2 << 20
-_LARGEST_KEPT_BYTES = 9 << 20
+_LARGEST_KEPT_BYTES = 9 << 20  # the largest chunk that is taken whole, with room to spare
 _KEPT_COUNT = 3 * (os.cpu_count() or 1) + 2
 
 _spare: list[memoryview] = []

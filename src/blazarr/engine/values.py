@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,6 +53,11 @@ def fit(value: Any, selection: Selection, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise ValueError(
             f"could not broadcast input array from shape {array.shape} into shape {shape}"
         ) from None
+
+
+def casting_into(out: NDArray[Any]) -> Literal["same_kind", "safe"]:
+    """How values may be cast for a caller's array: numbers may narrow, but nothing else is cut to fit."""
+    return "same_kind" if out.dtype.kind in "biufc" else "safe"
 
 
 def require_bytes(items: NDArray[Any], where: str) -> None:

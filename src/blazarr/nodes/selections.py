@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from blazarr.config import ArrayConfig
 from blazarr.engine import Engine
+from blazarr.engine.values import casting_into
 from blazarr.indexing import Selection, select_basic, select_blocks, select_coordinates, select_orthogonal
 
 Fields: TypeAlias = str | Sequence[str] | None
@@ -116,7 +117,7 @@ class Selections:
             raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
         if out.shape != result.shape:
             raise ValueError(f"out has shape {out.shape}, but the selection has shape {result.shape}")
-        np.copyto(out, result, "same_kind" if out.dtype.kind in "biufc" else "safe")
+        np.copyto(out, result, casting_into(out))
         return out
 
     def _set(self, selector: Selector, key: Any, fields: Fields, value: Any) -> None:

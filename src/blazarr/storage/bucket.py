@@ -129,9 +129,8 @@ class Bucket:
         return answer.headers.get("x-amz-bucket-region")
 
     def error(self, action: str, key: str, failure: Failure) -> StorageError:
-        cause = remote.scrub(failure.text, remote.secrets_in(self._arguments | cloud_environment())).rstrip(
-            "."
-        )
+        secrets = remote.secrets_in(self._arguments | cloud_environment())
+        cause = remote.scrub(failure.text, secrets).rstrip(".")
         if self._is_wrong_region(failure):
             cause += ". The bucket is in another region: name it in storage_options={'region': ...}"
         elif failure.may_hide_absence and action == "read":

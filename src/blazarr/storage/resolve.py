@@ -42,7 +42,7 @@ def resolve(
     elif storage_options:
         raise TypeError("'storage_options' was given, but it applies only to a store given as a remote URL")
     else:
-        store, root = _from_object(_file_path(store_like) if url else store_like)
+        store, root = _from_object(file_path(store_like) if url else store_like)
     path = join(root, path)
     if isinstance(store, ZipStore):
         path = store._locate(path)
@@ -53,7 +53,7 @@ def resolve(
     return StorePath(store, path)
 
 
-def _file_path(url: str) -> str:
+def file_path(url: str) -> str:
     from urllib.parse import unquote
 
     path = url[len("file://") :]
