@@ -38,3 +38,13 @@ def test_a_chunk_that_begins_with_fill(route, compressors, blank):
     array = blazarr.create_array({}, data=values, chunks=(1, 400), fill_value=9, compressors=compressors)
     assert array.nchunks_initialized == 2
     np.testing.assert_array_equal(array[:], values)
+
+
+@pytest.mark.parametrize("key", [np.s_[:, 3::2], np.s_[[1, 2, 5], 3]], ids=["slices", "points"])
+def test_writing_fill_into_part_of_a_chunk_keeps_the_rest(key):
+    array = blazarr.create_array({}, shape=(6, 8), chunks=(2, 8), dtype="u2")
+    array[0, 0] = array[5, 7] = array[2, 3] = 1
+    expected = array[:]
+    array[key] = expected[key] = 0
+    np.testing.assert_array_equal(array[:], expected)
+    assert array.nchunks_initialized == expected.reshape(3, -1).any(axis=1).sum()

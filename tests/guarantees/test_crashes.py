@@ -60,6 +60,7 @@ OPERATIONS = {
 
 def io_calls():
     names = ["open", "close", "lseek", "fstat", "lstat", "mkdir", "replace", "unlink", "scandir", "fsync"]
+    names += ["write"]
     vectors = [(file_calls, name) for name in ("pread", "preadv", "writev")]
     return [*((os, name) for name in names), *vectors, (file_lock.fcntl, "flock")]
 
@@ -170,9 +171,12 @@ def test_failing_each_io_call_in_turn(tmp_path, layout, operation, monkeypatch):
     assert failures >= 3
 
 
-@pytest.mark.parametrize("operation", ["partial write", "shrink", "append", "stream"])
-def test_kill_9_at_each_io_call_that_changes_a_file(tmp_path, operation, monkeypatch):
-    scene = Scene(tmp_path, "shards", operation, monkeypatch)
+@pytest.mark.parametrize(
+    ("layout", "operation"),
+    [*itertools.product(["shards"], ["partial write", "shrink", "append", "stream"]), ("chunks", "write")],
+)
+def test_kill_9_at_each_io_call_that_changes_a_file(tmp_path, layout, operation, monkeypatch):
+    scene = Scene(tmp_path, layout, operation, monkeypatch)
     array = scene.restored()
     with at_io_call(-1, None) as calls:
         scene.operate(array)
@@ -182,7 +186,7 @@ def test_kill_9_at_each_io_call_that_changes_a_file(tmp_path, operation, monkeyp
             scene.operate(array)
 
     for number, name in enumerate(calls):
-        if name in ("writev", "replace", "unlink"):
+        if name in ("write", "writev", "replace", "unlink"):
             array = scene.restored()
             assert exit_code(fork(die_at, number)) == -signal.SIGKILL
             scene.check_interrupted()

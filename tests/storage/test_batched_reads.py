@@ -108,6 +108,8 @@ def test_a_raw_chunk_of_the_wrong_length_is_named(store, tmp_path, change):
 
 def test_a_ring_opens_no_file_from_python_and_keeps_no_descriptor(with_ring, tmp_path, monkeypatch):
     contents, before = some_files(tmp_path, 50, [SHARE, None]), len(os.listdir("/proc/self/fd"))
+    (tmp_path / "é0").write_bytes(b"present")
+    contents["é0"] = b"present"
     monkeypatch.setattr(ring, "_here", ring._Here())
     with monkeypatch.context() as patch:
         patch.delattr(os, "open")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import add, itemgetter
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -118,6 +119,14 @@ class Layout:
             if not np.may_share_memory(tile, block):
                 cells[pick] = tile.reshape(picked.shape)
 
+    def blank(self, block: Block, places: list[int]) -> None:
+        """Put the fill value in some cells of the block."""
+        where = ... if len(places) == len(block) else places
+        if self.dtype.hasobject or any(self.fill.tobytes()):
+            block[where] = self.fill
+        else:  # NumPy sets single bytes fastest
+            block.reshape(len(block), -1).view(np.uint8)[where] = 0
+
     def unload_fill(self, region: Region) -> None:
         """Put the fill value in all of the region."""
         region.array[places_of(region)] = self.fill
@@ -156,21 +165,25 @@ class Layout:
         cells = block.reshape((*counts, *self.stored_shape)).transpose(axes)
         return _Scattered(cells, (*pick, ...), lengths, _outer(positions), _outer(destinations))
 
-    def all_fill(self, block: Block) -> list[bool]:
+    def all_fill(self, block: Block, written: Region | None = None) -> list[bool]:
         """For each cell of the block, whether it is the fill value bit for bit."""
         if self.dtype.hasobject:
             return cast(list[bool], (block == self.fill).reshape(len(block), -1).all(axis=1).tolist())
-        # As a rule every cell differs in its first item.
+        # As a rule every cell differs in its first item, or the first that was written.
         data, fill = bytes_of(block), self.fill.tobytes()
-        starts = range(0, len(data), len(data) // len(block))
-        if fill not in [data[at : at + len(fill)] for at in starts]:
-            return [False] * len(block)
+        nbytes = len(data) // len(block)
+        firsts: Iterable[int] = range(0, len(data), nbytes)
+        if written is not None:
+            firsts = map(add, firsts, map(itemgetter(0), written.reaches(self.edges, self.strides)))
+        alike = [data[at : at + len(fill)] == fill for at in firsts]
+        if not any(alike):
+            return alike
         # Narrow items are compared several at a time, in the widest word that divides a cell.
-        fill *= math.gcd(starts.step // len(fill), 8 // math.gcd(len(fill), 8))
+        fill *= math.gcd(nbytes // len(fill), 8 // math.gcd(len(fill), 8))
         pattern = np.frombuffer(fill, f"u{math.gcd(len(fill), 8)}")
         items = np.frombuffer(data, pattern.dtype).reshape(len(block), -1, len(pattern))
         # Most others differ within a small sample, so that only the rest are looked at whole.
-        verdicts = (items[:, :: items.shape[1] // 8 | 1] == pattern).all(axis=(1, 2))
+        verdicts = (items[:, :: items.shape[1] // 8 | 1] == pattern).all(axis=(1, 2)) & alike
         for start in range(0, items.shape[1], _SCAN_ITEMS):
             if not len(left := verdicts.nonzero()[0]):
                 break

@@ -63,27 +63,27 @@ class Encoder:
         if not fills:
             self._load_old(region, old, block)
         layout.load(block, region)
-        return self._encode(block)
+        return self._encode(block, None if fills else region)
 
     def _load_old(self, region: Region, old: ChunkSource | None, block: Block) -> None:
         """Put their present values in the chunks that the region does not fill."""
         layout = self.layout
         kept = [place for place, filled in enumerate(region.filled(layout.edges)) if not filled]
         if old is None:
-            block[kept if len(kept) < len(block) else ...] = layout.fill
+            layout.blank(block, kept)
             return
         chunks = region.cells(layout.edges)
         with Scratch() as scratch:
             found = block if len(kept) == len(block) else layout.new_block(len(kept), scratch)
             absent = decode_chunks(self.array, old, [chunks[place] for place in kept], found, self.settings)
             if absent:
-                found[absent] = layout.fill
+                layout.blank(found, absent)
             if found is not block:
                 block[kept] = found
 
-    def _encode(self, block: Block) -> Sequence[Buffer | None]:
+    def _encode(self, block: Block, written: Region | None = None) -> Sequence[Buffer | None]:
         with self._computing:
-            empty = [] if self.keeps_empty else self.layout.all_fill(block)
+            empty = [] if self.keeps_empty else self.layout.all_fill(block, written)
             if not any(empty):
                 return self.array.chain.encode(block)
             encoded: list[Buffer | None] = []

@@ -150,7 +150,7 @@ class Read:
             if absent:
                 if not self.settings.read_missing_chunks:
                     raise self.array.absent(chunks[absent[0]])
-                block[absent] = layout.fill
+                layout.blank(block, absent)
             if self.observer:
                 for place, chunk in enumerate(chunks):
                     self.observer(chunk, None if place in absent else block[place : place + 1])

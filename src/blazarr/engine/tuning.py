@@ -35,6 +35,8 @@ WORTH_SKIPPING_BYTES = 64 << 10
 WORTH_SKIPPING_RAW_BYTES = 192 << 10
 # Shards that all threads together may hold open for their batches.
 OPEN_SHARDS = 128
+# Small objects that are stored between two looks for Ctrl-C.
+OBJECTS_AT_ONCE = 32
 
 # Unwanted bytes that are cheaper to fetch than to step over.
 REMOTE_GAP_BYTES = 512 << 10

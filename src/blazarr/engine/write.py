@@ -8,7 +8,6 @@ through another handle the array may have grown, and what looks like padding may
 from __future__ import annotations
 
 import contextlib
-import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
@@ -54,45 +53,35 @@ class Write:
         objects = region.cells(edges)
         keys = [array.key_template % each for each in objects]
         with caches.changing(array, keys):
-            if not (array.sharding or self.encoder.streams) and region.fills(edges):
-                return self._replace_chunks(keys, region)
-            done = self._change_chunks(objects, keys, region) if len(keys) > 1 else 0
-            if done < len(keys):
-                for key, piece in itertools.islice(
-                    zip(keys, region.boxes(edges, 1), strict=True), done, None
-                ):
-                    self._write_object(key, piece)
-        return None
+            together = not (array.sharding or self.encoder.streams) and (len(keys) > 1 or region.fills(edges))
+            if left := set(self._write_together(objects, keys, region) if together else keys):
+                for key, piece in zip(keys, region.boxes(edges, 1), strict=True):
+                    if key in left:
+                        self._write_object(key, piece)
 
-    def _replace_chunks(self, keys: list[str], region: Region) -> None:
-        with Scratch() as scratch:
-            encoded = self.encoder.batch(region, None, scratch)
-            for key, data in zip(keys, encoded, strict=True):
-                pool.check()
-                if data is None:
-                    self.store.delete(key, self.settings)
-                else:
-                    self.store.put(key, [data], self.settings)
+    def _write_together(self, chunks: list[Edges], keys: list[str], region: Region) -> list[str]:
+        """Work out a batch with no lock held, and commit each chunk if what was read of it still holds.
 
-    def _change_chunks(self, chunks: list[Edges], keys: list[str], region: Region) -> int:
-        """Work out a batch of updates with no lock held, and commit each if its object is still as it was.
-
-        Returns how many were made before the first that must be done on its own.
+        Returns the keys that must be done on their own.
         """
         with Scratch() as scratch:
-            seen = LooseChunks(self.array).fetch(chunks, scratch)
-            try:
-                encoded = self.encoder.batch(
-                    region, HeldChunks(dict(zip(chunks, seen, strict=True))), scratch
-                )
-            except CorruptChunkError:
-                return 0
-            for done, (key, before, after) in enumerate(zip(keys, seen, encoded, strict=True)):
+            if region.fills(self.array.object_shape):
+                changes, seen = list(zip(keys, self.encoder.batch(region, None, scratch), strict=True)), None
+            else:
+                old = LooseChunks(self.array).fetch(chunks, scratch)
+                try:
+                    new = self.encoder.batch(region, HeldChunks(dict(zip(chunks, old, strict=True))), scratch)
+                except CorruptChunkError:
+                    return keys
+                seen = dict(zip(keys, old, strict=True))
+                pairs = zip(keys, new, strict=True)
+                changes = [(key, data) for key, data in pairs if data is not None or seen[key] is not None]
+            left: list[str] = []
+            for start in range(0, len(changes), tuning.OBJECTS_AT_ONCE):
                 pool.check()
-                changes = before is not None or after is not None
-                if changes and not self.store.swap(key, before, after, self.settings):
-                    return done
-        return len(keys)
+                some = dict(changes[start : start + tuning.OBJECTS_AT_ONCE])
+                left += self.store.put_many(some, self.settings, seen)
+            return left
 
     def _write_object(self, key: str, region: Region) -> None:
         edges = self.array.object_shape

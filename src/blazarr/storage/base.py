@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 from blazarr.config import Settings
@@ -16,6 +16,8 @@ from blazarr.storage.listing import METADATA_NAMES
 
 # Flat and of single bytes, so that `len` is the size.
 Buffer: TypeAlias = bytes | bytearray | memoryview
+# What some keys hold, where None is absence.
+Contents: TypeAlias = Mapping[str, Buffer | None]
 NO_ROOM = memoryview(bytearray())
 
 
@@ -209,8 +211,22 @@ class Store(ABC):
             writer.append(buffers)
             writer.commit()
 
-    def swap(self, key: str, before: Buffer | None, after: Buffer | None, settings: Settings) -> bool:
-        """Replace an object if it still holds `before`, where None is absence. Not for remote stores."""
+    def put_many(self, objects: Contents, settings: Settings, expected: Contents | None = None) -> list[str]:
+        """Replace or delete each object, on the caller's thread.
+
+        With `expected`, which is not for remote stores, an object that holds anything else is left alone.
+        Returns the keys of those.
+        """
+        if expected is not None:
+            return [key for key in objects if not self._swap(key, expected[key], objects[key], settings)]
+        for key, data in objects.items():
+            if data is None:
+                self.delete(key, settings)
+            else:
+                self.put(key, [data], settings)
+        return []
+
+    def _swap(self, key: str, before: Buffer | None, after: Buffer | None, settings: Settings) -> bool:
         with self.begin(key, settings) as writer:
             try:
                 with writer.previous() as reader:

@@ -11,7 +11,7 @@
 7. Unlock; unregister and close under the mutex.
 8. Hold the mutex across `fork`, and close the registered descriptors in the child.
 
-Steps 5 and 6 are in `local_writer`.
+Steps 5 and 6 are in `local_writer` and `local_batch`.
 """
 
 from __future__ import annotations
@@ -19,7 +19,10 @@ from __future__ import annotations
 import errno
 import os
 import threading
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import repeat
+from operator import attrgetter
 
 from blazarr.errors import StorageError
 from blazarr.storage import files
@@ -33,6 +36,7 @@ else:
 
 CREATE = os.O_WRONLY | os.O_CREAT | files.BINARY | getattr(os, "O_NOFOLLOW", 0)
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524}  # 524: ENOTSUPP
+_INODE, _SIZE = attrgetter("st_ino"), attrgetter("st_size")
 
 # The mutex comes in parts, so that threads create files side by side. Each is reentrant, since the garbage
 # collector may abort a writer at any point.
@@ -84,10 +88,19 @@ def create(path: str, flags: int) -> int:
             raise NotADirectoryError(error.errno, cause, path.rpartition("/")[0]) from None
 
 
-def close(fd: int) -> None:
+def close(*fds: int) -> None:
     with _mutex[threading.get_ident() % _MUTEX_PARTS]:
-        registered.discard(fd)
-        os.close(fd)
+        registered.difference_update(fds)
+        _call_all(map(os.close, fds))
+
+
+def _call_all(calls: Iterator[None]) -> None:
+    """Make every call, whichever of them fail."""
+    try:
+        list(calls)
+    except BaseException:
+        _call_all(calls)
+        raise
 
 
 def acquire(partial: str, *, wait: bool = True) -> int:
@@ -112,6 +125,13 @@ def acquire(partial: str, *, wait: bool = True) -> int:
         release(fd)
 
 
+def lock_all(fds: Sequence[int], partials: Sequence[str]) -> bool:
+    """Steps 2 to 4 without waiting or starting again: whether all files are locked, current and empty."""
+    list(map(fcntl.flock, fds, repeat(fcntl.LOCK_EX | fcntl.LOCK_NB)))
+    named, opened = list(map(os.lstat, partials[: len(fds)])), list(map(os.fstat, fds))
+    return list(map(_INODE, named)) == list(map(_INODE, opened)) and not any(map(_SIZE, opened))
+
+
 def _without_locks(fd: int, partial: str, cause: OSError) -> StorageError:
     with suppress(OSError):
         if os.fstat(fd).st_size == 0:
@@ -134,15 +154,15 @@ def _size_if_current(fd: int, partial: str) -> int | None:
     return opened.st_size if named.st_ino == opened.st_ino else None
 
 
-def release(fd: int) -> None:
+def release(*fds: int) -> None:
     """Step 7."""
     try:
         # Closing alone would not do: a child between fork and exec shares the lock.
-        fcntl.flock(fd, fcntl.LOCK_UN)
+        _call_all(map(fcntl.flock, fds, repeat(fcntl.LOCK_UN)))
     except OSError:
         pass
     finally:
-        close(fd)
+        close(*fds)
 
 
 def abandon(fd: int, partial: str) -> None:

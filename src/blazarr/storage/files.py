@@ -91,8 +91,13 @@ def write(fd: int, buffers: Sequence[Buffer], path: str) -> None:
 def make_folder(folder: str) -> None:
     try:
         os.mkdir(folder)
-    except (FileNotFoundError, FileExistsError):
-        os.makedirs(folder, exist_ok=True)
+    except FileNotFoundError:
+        if (parent := os.path.dirname(folder)) == folder:
+            raise
+        make_folder(parent)
+        make_folder(folder)
+    except FileExistsError:
+        os.makedirs(folder, exist_ok=True)  # which refuses a link that leads nowhere
 
 
 def sync(fd: int) -> None:

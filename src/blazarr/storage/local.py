@@ -9,11 +9,11 @@ import re
 import stat
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from blazarr.config import Settings
-from blazarr.storage import file_lock, files, linux, local_writer, ring
-from blazarr.storage.base import NO_ROOM, Buffer, Reader, Store, Writer, same_bytes
+from blazarr.storage import file_lock, files, linux, local_batch, local_writer, ring
+from blazarr.storage.base import NO_ROOM, Buffer, Contents, Reader, Store, Writer, same_bytes
 from blazarr.storage.chatter import Chatter
 from blazarr.storage.listing import METADATA_NAMES
 
@@ -88,6 +88,8 @@ class LocalStore(Store):
     ) -> tuple[list[Buffer | None], int]:
         # On other filesystems, a ring may hand each request to a kernel thread.
         many = len(room) >= len(keys) >= ring.LEAST_FILES and linux.is_ext4(self._folder)
+        # It does that for a file that is absent, too, and those come in runs.
+        many = many and os.access(self._folder + keys[0], os.F_OK)
         lengths = ring.read_files(self._folder, keys, room) if many else None
         if lengths is None:
             with Chatter(len(keys), len(room)):
@@ -135,18 +137,26 @@ class LocalStore(Store):
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
         return local_writer.begin(self._folder + key, settings, head)
 
-    def put(self, key: str, buffers: Sequence[Buffer], settings: Settings) -> None:
-        if local_writer.is_plain(sum(map(len, buffers)), settings):
-            local_writer.replace(self._folder + key, buffers)
-        else:
-            super().put(key, buffers, settings)
+    def put_many(self, objects: Contents, settings: Settings, expected: Contents | None = None) -> list[str]:
+        left: dict[str, Any] = dict(objects)
+        keys = [key for key, data in objects.items() if local_batch.takes(data, settings)]
 
-    def swap(self, key: str, before: Buffer | None, after: Buffer | None, settings: Settings) -> bool:
-        if after is None or not local_writer.is_plain(len(after), settings):
-            return super().swap(key, before, after, settings)
-        return local_writer.replace(
-            self._folder + key, (after,), lambda: same_bytes(self.get(key, len(before or b"")), before)
-        )
+        def unchanged(count: int) -> bool:
+            return expected is None or self._hold(keys[:count], expected)
+
+        while keys and (
+            count := local_batch.replace([self._folder + k for k in keys], [left[k] for k in keys], unchanged)
+        ):
+            for key in keys[:count]:
+                del left[key]
+            del keys[:count]
+        return super().put_many(left, settings, expected)
+
+    def _hold(self, keys: list[str], expected: Contents) -> bool:
+        contents = [expected[key] for key in keys]
+        longest = max(map(len, filter(None, contents)), default=1)
+        found, _ = self.get_many(keys, longest, memoryview(bytearray(longest * len(keys))))
+        return all(map(same_bytes, found, contents))
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         for key, entry in _files_below(self._folder + prefix):

@@ -9,7 +9,7 @@ import errno
 import os
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from blazarr.config import Settings
@@ -27,30 +27,6 @@ _WINDOWS_PATIENCE = 10.0
 def begin(path: str, settings: Settings, head: int = 0) -> FileWriter:
     kind = FlockWriter if file_lock.HAS_FLOCK and settings.file_locks else PortableWriter
     return kind(path, settings, head)
-
-
-def is_plain(nbytes: int, settings: Settings) -> bool:
-    """Whether `replace` does all that a writer would."""
-    locks = file_lock.HAS_FLOCK and settings.file_locks
-    return locks and not settings.durable and nbytes < linux.LEAST_RESERVED_BYTES
-
-
-def replace(path: str, buffers: Sequence[Buffer], only_if: Callable[[], bool] | None = None) -> bool:
-    """A `FlockWriter`'s whole life in one call: with small files, its own calls would fight for the GIL."""
-    partial = file_lock.partial_of(path)
-    fd = file_lock.acquire(partial)
-    replaced = False
-    try:
-        if only_if is None or only_if():
-            files.write(fd, buffers, path)
-            os.replace(partial, path)
-            replaced = True
-    finally:
-        if replaced:
-            file_lock.release(fd)
-        else:
-            file_lock.abandon(fd, partial)
-    return replaced
 
 
 class FileWriter(Writer):
