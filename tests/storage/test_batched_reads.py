@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import blazarr
+from blazarr.buffers import Packed
 from blazarr.errors import CorruptChunkError
-from blazarr.storage import LocalStore, files, linux, ring
+from blazarr.storage import LocalStore, files, ring
 from tests.support.processes import fork
 
 SHARE = 100
@@ -20,7 +21,7 @@ SHARE = 100
 def with_ring(tmp_path, monkeypatch):
     # The thread keeps its ring, since it may register only sixteen.
     monkeypatch.setattr(ring._here, "usable", True)
-    monkeypatch.setattr(linux, "is_ext4", lambda where: isinstance(where, str))
+    monkeypatch.setattr(ring, "_suits", lambda folder: ring._allowed())
     if ring.read_files(f"{tmp_path}/", ["absent"], memoryview(bytearray(1))) is None:
         pytest.skip("this system offers no io_uring")
 
@@ -30,7 +31,7 @@ def store(request, tmp_path, monkeypatch):
     if request.param == "ring":
         request.getfixturevalue("with_ring")
     else:
-        monkeypatch.setattr(ring, "_allowed", lambda: False)
+        monkeypatch.setattr(ring, "_suits", lambda folder: False)
     return LocalStore(tmp_path)
 
 
@@ -46,7 +47,7 @@ def some_files(folder, count, lengths=(0, 1, SHARE - 1, SHARE, SHARE + 1, 5 * SH
 
 def get_all(store, keys, limit=None, share=SHARE):
     room = memoryview(bytearray(share * len(keys)))
-    found, _ = store.get_many(list(keys), limit, room)
+    found = store.get_many(list(keys), limit, room)
     return {key: None if data is None else bytes(data) for key, data in zip(keys, found, strict=True)}
 
 
@@ -147,26 +148,58 @@ def test_ctrl_c_waits_until_the_kernel_is_done_with_the_memory(with_ring, tmp_pa
     assert get_all(LocalStore(tmp_path), contents) == contents
 
 
-@pytest.mark.parametrize("route", ["vectors", "portable"])
+def read_ranges(store, readers, starts, lengths):
+    outs = Packed(memoryview(bytearray(sum(lengths))), lengths)
+    return list(outs) if store.read_ranges(readers, starts, outs) else None
+
+
+@pytest.mark.parametrize("route", ["native", "portable"])
 @pytest.mark.parametrize(("count", "size"), [(1, 100), (40, 3000), (3000, 100_000), (5, 2_000_000)])
-def test_scattered_ranges(request, tmp_path, route, count, size):
+def test_scattered_ranges_of_two_files(request, store, tmp_path, route, count, size):
     if route == "portable":
         request.getfixturevalue("portable")
     dice = random.Random(count)
-    (tmp_path / "k").write_bytes(data := dice.randbytes(size))
-    starts = [dice.randrange(size - 30) for _ in range(count)]
-    outs = [memoryview(bytearray(dice.randrange(30))) for _ in starts]
-    with LocalStore(tmp_path).open("k") as reader:
-        assert reader.read_scattered(starts, outs)
-        assert outs == [data[start : start + len(out)] for start, out in zip(starts, outs, strict=True)]
-        assert not reader.read_scattered([*starts, size - 1], [*outs, memoryview(bytearray(2))])
+    for name in "ab":
+        (tmp_path / name).write_bytes(dice.randbytes(size))
+    lengths, starts = [dice.randrange(30) for _ in range(count)], [0]
+    for length in lengths[:-1]:
+        following = starts[-1] + length
+        starts.append(
+            following if following < size - 30 and dice.random() < 0.5 else dice.randrange(size - 30)
+        )
+    with store.open("a") as one, store.open("b") as other:
+        readers = dice.choices([one, other], k=count)
+        expected = [r.read(at, at + n) for r, at, n in zip(readers, starts, lengths, strict=True)]
+        assert read_ranges(store, readers, starts, lengths) == expected
+        assert read_ranges(store, [*readers, one], [*starts, size - 1], [*lengths, 2]) is None
 
 
 @pytest.mark.skipif(not hasattr(os, "preadv"), reason="there are no vector calls here")
-def test_neighbouring_ranges_in_any_order_take_one_call(tmp_path, monkeypatch):
+def test_neighbouring_ranges_in_any_order_take_one_call(store, tmp_path, monkeypatch):
     (tmp_path / "k").write_bytes(bytes(range(256)))
-    calls, outs = [], [memoryview(bytearray(2)) for _ in range(3)]
+    calls = []
     monkeypatch.setattr(files, "preadv", lambda *arguments: calls.append(1) or os.preadv(*arguments))
-    with LocalStore(tmp_path).open("k") as reader:
-        assert reader.read_scattered([200, 7, 9], outs)
-    assert (b"".join(outs), len(calls)) == (bytes([200, 201, 7, 8, 9, 10]), 1)
+    with store.open("k") as reader:
+        found = read_ranges(store, [reader] * 3, [200, 7, 9], [2] * 3)
+    assert (b"".join(found), len(calls)) == (bytes([200, 201, 7, 8, 9, 10]), 1)
+
+
+def test_rows_of_many_shards_take_one_call_on_a_ring(with_ring, tmp_path, monkeypatch):
+    values, rows = np.arange(4000).reshape(1000, 4), np.arange(999, 0, -7)
+    values[300:400] = values[19] = 0
+    array = blazarr.create_array(tmp_path, data=values, chunks=(1, 4), shards=(100, 4))
+    calls, call = [], ring._call
+    monkeypatch.setattr(ring, "_call", lambda *arguments: calls.append(1) or call(*arguments))
+    monkeypatch.setattr(files, "preadv", None)
+    np.testing.assert_array_equal(array[rows], values[rows])
+    assert len(calls) == 1
+
+
+def test_a_shard_that_is_cut_while_it_is_read_is_named(store, tmp_path, monkeypatch):
+    array = blazarr.create_array(store, data=np.arange(1, 401), chunks=(1,), shards=(100,))
+    read = LocalStore.read_ranges
+    monkeypatch.setattr(
+        LocalStore, "read_ranges", lambda *all: os.truncate(tmp_path / "c/2", 10) or read(*all)
+    )
+    with pytest.raises(CorruptChunkError, match="c/2"):
+        array[::3]

@@ -140,7 +140,7 @@ def test_ranges_are_cut_at_the_end(subject, data):
 
 def test_get_many_and_limits(subject):
     subject.put(KEY, DATA)
-    assert subject.store.get_many([KEY, "a/c/1", KEY], len(DATA))[0] == [DATA, None, DATA]
+    assert subject.store.get_many([KEY, "a/c/1", KEY], len(DATA)) == [DATA, None, DATA]
     assert subject.store.get(KEY, 10) in (DATA, DATA[:11])
 
 
@@ -232,7 +232,7 @@ def test_nothing_shows_before_commit(subject):
         assert chunks_below(store, "") == {KEY: 3}
         with ThreadPoolExecutor(1) as other_thread:
             other_thread.submit(writer.commit, b"hd").result()
-    assert store.get_many([KEY, "a/c/1"])[0] == [b"hd12345", None]
+    assert store.get_many([KEY, "a/c/1"]) == [b"hd12345", None]
     store.put(KEY, [buffer], SETTINGS)
     buffer[:] = b"yy"
     assert store.get(KEY) == b"xx"

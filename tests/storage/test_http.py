@@ -47,7 +47,7 @@ def test_faults_are_retried_then_raised(server, fault, read):
 def test_only_not_found_means_absent(server):
     store = store_at(server.url)
     server.fail(404, 410, 403, 401, 400, 204, 403)
-    assert store.get_many(["k", "k"])[0] == [None, None]
+    assert store.get_many(["k", "k"]) == [None, None]
     with pytest.raises(PermissionError, match="403.*forbidden_as_missing"):
         store.get("k")
     for status in ("401", "400", "204"):

@@ -44,7 +44,7 @@ def test_a_relative_root_survives_chdir(tmp_path, monkeypatch):
 
 def test_folders_and_paths_through_files_are_absent(store):
     store.put("a/b", [b"1"], SETTINGS)
-    assert store.get_many(["a", "a/b/zarr.json"])[0] == [None, None]
+    assert store.get_many(["a", "a/b/zarr.json"]) == [None, None]
     with pytest.raises(Missing):
         store.open("a/b/c")
 

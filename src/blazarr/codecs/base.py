@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-# Flat and of single bytes, so that `len` is the size.
-Buffer: TypeAlias = bytes | bytearray | memoryview
+from blazarr.buffers import Buffer
+
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Config: TypeAlias = Mapping[str, Any]
 T = TypeVar("T")
@@ -21,27 +21,6 @@ VARIABLE_LIMIT = 1 << 30
 STEP = 256 * KIB
 
 _UINT8 = np.dtype(np.uint8)
-
-
-class Adjacent(list[Any]):
-    """Buffers that lie end to end in `whole`, so that joining them takes no copy. None takes no room."""
-
-    def __init__(self, buffers: Iterable[Any], whole: Buffer) -> None:
-        super().__init__(buffers)
-        self.whole = whole
-
-    def __getitem__(self, key: Any) -> Any:
-        found = super().__getitem__(key)
-        if type(key) is not slice or key.step is not None:
-            return found
-        if len(found) == len(self):
-            return self
-        start = sum(map(len, filter(None, super().__getitem__(slice(key.start or 0)))))
-        return Adjacent(found, memoryview(self.whole)[start : start + sum(map(len, filter(None, found)))])
-
-
-def joined(buffers: Sequence[Buffer]) -> Buffer:
-    return buffers.whole if isinstance(buffers, Adjacent) else b"".join(buffers)
 
 
 class DecodeError(Exception):

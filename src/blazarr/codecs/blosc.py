@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 from numcodecs import blosc
 
+from blazarr.buffers import Buffer, Packed
 from blazarr.codecs.base import (
     KIB,
     MIB,
-    Buffer,
     ByteCodec,
     Config,
     DecodeError,
@@ -25,7 +25,6 @@ from blazarr.codecs.base import (
     copy_into,
     empty,
     integer,
-    joined,
     map_ahead,
     regroup,
     too_long,
@@ -273,15 +272,16 @@ class Blosc(ByteCodec):
             _decompress(data, out)
 
     def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
-        if not (len(encoded) > 1 and self._decode_alike(encoded, out)):
+        if not (len(encoded) > 1 and self._decode_alike(Packed.of(encoded), out)):
             super().decode_batch(encoded, out, verify)
 
-    def _decode_alike(self, encoded: Sequence[Buffer], out: memoryview) -> bool:
+    def _decode_alike(self, encoded: Packed, out: memoryview) -> bool:
         """Check each kind of header once. False if anything is unusual: the plain route then says what."""
         size, count = self.size, len(encoded)
         try:
-            kinds, stored_sizes, starts = zip(*map(_LEAD.unpack_from, encoded), strict=True)
-            if stored_sizes != tuple(map(len, encoded)):
+            leads = map(_LEAD.unpack_from, repeat(encoded.whole), encoded.starts)
+            kinds, stored_sizes, firsts = zip(*leads, strict=True)
+            if list(stored_sizes) != encoded.lengths or len(out) != count * size:
                 return False
             # Of a kind, only the shortest can have too little room for its table.
             by_length = sorted(range(count), key=stored_sizes.__getitem__, reverse=True)
@@ -290,20 +290,19 @@ class Blosc(ByteCodec):
             if any(header.size != size for header in headers.values()):
                 return False
             header = headers[kinds[0]]
-            alike = len(headers) == 1 and not header.flags & _STORED and set(starts) == {_LEAD.size}
+            alike = len(headers) == 1 and not header.flags & _STORED and set(firsts) == {_LEAD.size}
             if alike and header.blocksize == size <= _SMALL:  # as the blocks of one chunk
-                *places, total = itertools.accumulate(stored_sizes, initial=_LEAD.size)
-                lead = header.pack(len(out), places, total - _LEAD.size)
-                _decompress(b"".join((lead, joined(encoded))), out)
+                body, shift = encoded.span(), _LEAD.size - encoded.starts[0]
+                lead = header.pack(len(out), [start + shift for start in encoded.starts], len(body))
+                _decompress(b"".join((lead, body)), out)
                 return True
         except (DecodeError, struct.error):
             return False
-        if _c_decompress is None or len(out) != count * size:
+        if _c_decompress is None:
             return False
-        whole, target = joined(encoded), _address(out)
-        sources = itertools.accumulate(stored_sizes, initial=_address(whole))
-        targets, sizes = range(target, target + count * size, size), itertools.repeat(size)
-        return set(map(_c_decompress, sources, targets, sizes, itertools.repeat(1))) == {size}
+        source, target = _address(encoded.whole), _address(out)
+        sources, targets = map(source.__add__, encoded.starts), range(target, target + count * size, size)
+        return set(map(_c_decompress, sources, targets, repeat(size), repeat(1))) == {size}
 
     def window(self, source: Source, verify: bool) -> Window:
         return _Window(source, self.size)

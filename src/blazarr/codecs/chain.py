@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from blazarr.buffers import Buffer
 from blazarr.codecs import stages
 from blazarr.codecs.base import (
     MIB,
     Array,
     ArrayCodec,
-    Buffer,
     ByteCodec,
     DecodedWindow,
     Serializer,

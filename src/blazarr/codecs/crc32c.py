@@ -6,16 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from google_crc32c import extend
 
-from blazarr.codecs.base import (
-    STEP,
-    Buffer,
-    ByteCodec,
-    DecodeError,
-    Payload,
-    Source,
-    Window,
-    wrong_size,
-)
+from blazarr.buffers import Buffer
+from blazarr.codecs.base import STEP, ByteCodec, DecodeError, Payload, Source, Window, wrong_size
 
 _TOO_SHORT = "it is too short to hold its crc32c checksum"
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import deflate
 
+from blazarr.buffers import Buffer, Packed
 from blazarr.codecs.base import (
     KIB,
     MIB,
     STEP,
-    Buffer,
     ByteCodec,
     Config,
     DecodeError,
@@ -25,7 +25,6 @@ from blazarr.codecs.base import (
     Window,
     gather,
     integer,
-    joined,
     map_ahead,
     regroup,
     stream_threads,
@@ -40,7 +39,7 @@ _StreamError: Any = _streaming.error
 # Decodes any number of gzip members without taking the GIL between them.
 _MemberReader: Any = getattr(_streaming, "_GzipReader", None)
 _SMALL = 128 * KIB
-_LAST_WORD = operator.itemgetter(slice(-4, None))
+_SIZE = struct.Struct("<I")  # the last word of a gzip member
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_HEADER, _ZLIB_HEADER = _GZIP_MAGIC + b"\x08\0\0\0\0\0\0\xff", b"\x78\x9c"
 _LAST_BLOCK = b"\x03\x00"
@@ -147,15 +146,18 @@ class Deflate(ByteCodec):
         return gather(lambda: _inflate(iter([data]), self._gzip), self.size)
 
     def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
-        if not (self._joins and len(encoded) > 1 and self._decode_joined(encoded, out)):
+        if not (self._joins and len(encoded) > 1 and self._decode_joined(Packed.of(encoded), out)):
             super().decode_batch(encoded, out, verify)
 
-    def _decode_joined(self, encoded: Sequence[Buffer], out: memoryview) -> bool:
+    def _decode_joined(self, encoded: Packed, out: memoryview) -> bool:
         """Decode all as the members of one stream. False if anything is unusual."""
-        if set(map(bytes, map(_LAST_WORD, encoded))) != {self.size.to_bytes(4, "little")}:
+        if min(encoded.lengths) < _SIZE.size:
+            return False
+        ends = map(operator.add, encoded.starts, encoded.lengths)
+        if {_SIZE.unpack_from(encoded.whole, end - _SIZE.size) for end in ends} != {(self.size,)}:
             return False
         try:
-            reader = _MemberReader(joined(encoded))
+            reader = _MemberReader(encoded.joined())
             return bool(reader.readinto(out) == len(out) and not reader.read(1))
         except (OSError, EOFError, _StreamError):
             return False

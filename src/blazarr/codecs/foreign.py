@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from blazarr.buffers import Buffer
 from blazarr.codecs.base import (
     MIB,
     STEP,
     VARIABLE_LIMIT,
     Array,
     ArrayCodec,
-    Buffer,
     ByteCodec,
     Config,
     DecodeError,

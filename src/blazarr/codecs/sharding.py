@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from blazarr.codecs.base import MIB, VARIABLE_LIMIT, Array, Buffer, Config, DecodeError, Payload, Serializer
+from blazarr.buffers import Buffer
+from blazarr.codecs.base import MIB, VARIABLE_LIMIT, Array, Config, DecodeError, Payload, Serializer
 from blazarr.codecs.stages import check_keys
 from blazarr.format import CodecSpec
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from blazarr.buffers import Buffer
 from blazarr.codecs.base import (
     Array,
     ArrayCodec,
-    Buffer,
     ByteCodec,
     Config,
     Payload,

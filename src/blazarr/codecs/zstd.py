@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, cast
 
 import numcodecs.zstd
 import numpy as np
 import zstandard
 
+from blazarr.buffers import Buffer, Packed
 from blazarr.codecs.base import (
     KIB,
     MIB,
     STEP,
-    Buffer,
     ByteCodec,
     Config,
     DecodeError,
@@ -24,7 +25,6 @@ from blazarr.codecs.base import (
     Window,
     gather,
     integer,
-    joined,
     stream_threads,
     too_long,
     wrong_size,
@@ -249,18 +249,21 @@ class Zstd(ByteCodec):
     def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
         # The call sets up a context of its own, which one small chunk does not pay for.
         joins = self._joins and (len(encoded) > 1 or self.size > _SMALL)
-        if not (joins and self._decode_joined(encoded, out)):
+        if not (joins and self._decode_joined(Packed.of(encoded), out)):
             super().decode_batch(encoded, out, verify)
 
-    def _decode_joined(self, encoded: Sequence[Buffer], out: memoryview) -> bool:
+    def _decode_joined(self, encoded: Packed, out: memoryview) -> bool:
         """Decode all in one call. False if anything is unusual: the plain route then says what."""
         # A cut frame can swallow the next one whole, and the library does not say how much it wrote.
         out[-len(_SENTINEL) :] = _SENTINEL
         try:
-            if set(map(zstandard.frame_content_size, encoded)) != {self.size}:
+            header = struct.Struct(f"{zstandard.frame_header_size(encoded[0])}s")
+            kinds = set(map(header.unpack_from, repeat(encoded.whole), encoded.starts))
+            sizes = {zstandard.frame_content_size(kind) for (kind,) in kinds}
+            if sizes != {self.size} or min(encoded.lengths) <= header.size:
                 return False
-            numcodecs.zstd.decompress(joined(encoded), out)
-        except (zstandard.ZstdError, RuntimeError, ValueError):
+            numcodecs.zstd.decompress(encoded.joined(), out)
+        except (zstandard.ZstdError, struct.error, RuntimeError, ValueError):
             return False
         return out[-len(_SENTINEL) :] != _SENTINEL
 

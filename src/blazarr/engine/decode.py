@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
-from blazarr.codecs.base import Adjacent, DecodeError, bytes_of, copy_into
+from blazarr.buffers import ABSENT, Buffer, Packed, lengths_of
+from blazarr.codecs.base import DecodeError, bytes_of, copy_into
 from blazarr.config import Settings
 from blazarr.engine import pool
 from blazarr.engine.blocks import Block
@@ -15,7 +15,7 @@ from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, open_window, wrong_length
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
-from blazarr.storage.base import Buffer, Missing
+from blazarr.storage.base import Missing
 
 
 def decode_chunks(
@@ -55,7 +55,8 @@ def decode_chunks(
 
 
 def _absent(encoded: Sequence[Buffer | None]) -> list[int]:
-    return list(itertools.compress(itertools.count(), map(operator.is_, encoded, itertools.repeat(None))))
+    lengths = lengths_of(encoded)
+    return [place for place, n in enumerate(lengths) if n == ABSENT] if ABSENT in lengths else []
 
 
 def _read_raw(array: StoredArray, source: ChunkSource, chunks: Sequence[Edges], out: memoryview) -> list[int]:
@@ -64,8 +65,7 @@ def _read_raw(array: StoredArray, source: ChunkSource, chunks: Sequence[Edges], 
     with Scratch(out) as scratch:
         found: Any = source.fetch(chunks, scratch)
         absent = _absent(found)
-        in_out = isinstance(found, Adjacent) and memoryview(found.whole).obj is out.obj
-        if in_out and not absent and set(map(len, found)) == {nbytes}:
+        if isinstance(found, Packed) and found.whole.obj is out.obj and set(found.lengths) == {nbytes}:
             return absent
         for chunk, data in zip(chunks, found, strict=True):
             if data is not None and len(data) != nbytes:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from blazarr.buffers import Buffer
 from blazarr.codecs.base import DecodeError, bytes_of
 from blazarr.config import Settings
 from blazarr.engine import pool, tuning
@@ -21,7 +22,7 @@ from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, open_window
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region
-from blazarr.storage.base import Buffer, Missing
+from blazarr.storage.base import Missing
 
 
 class Encoder:

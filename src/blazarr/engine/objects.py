@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.engine import pool
 from blazarr.errors import StorageError
-from blazarr.storage.base import Buffer, Conflict, Missing, Store
+from blazarr.storage.base import Conflict, Missing, Store
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -6,7 +6,7 @@ import os
 
 import numpy as np
 
-from blazarr.storage.base import NO_ROOM
+from blazarr.buffers import NO_ROOM
 
 _BUFFER_BYTES = 2 << 20
 _LARGEST_KEPT_BYTES = 9 << 20  # the largest chunk that is taken whole, with room to spare

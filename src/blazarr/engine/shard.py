@@ -9,13 +9,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from blazarr.buffers import Buffer
 from blazarr.engine import pool, tuning
 from blazarr.engine.encode import Encoder
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks, merge_ranges
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Region
-from blazarr.storage.base import Buffer, Writer
+from blazarr.storage.base import Writer
 
 
 def head_length(array: StoredArray) -> int:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import compress
+from operator import getitem
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from blazarr.codecs.base import Adjacent, DecodeError
+from blazarr.buffers import ABSENT, Buffer, Packed
+from blazarr.codecs.base import DecodeError
+from blazarr.codecs.sharding import INDEX_LIMIT
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
 from blazarr.engine.scratch import Scratch
@@ -18,7 +20,9 @@ from blazarr.engine.sources import ChunkSource, Encoded
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Edges
-from blazarr.storage.base import Buffer, BufferReader, Missing, Reader
+from blazarr.storage.base import BufferReader, Conflict, Missing, Reader
+
+_NOTHING = np.broadcast_to(ABSENT, INDEX_LIMIT).data
 
 
 def merge_ranges(
@@ -81,28 +85,17 @@ class ShardChunks(ChunkSource):
     def any_present(self, chunks: Sequence[Edges]) -> bool:
         return bool((self.index[self._array.slots(chunks), 0] >= 0).any())
 
-    def ranges(self, slots: list[int]) -> tuple[list[int], list[int]]:
-        """The chunks' offsets and lengths, both -1 where one is absent."""
-        offsets, lengths = self.index.take(slots, axis=0).T.tolist()
-        if max(lengths) > (limit := self._array.chain.limit + 1):
-            lengths = [min(length, limit) for length in lengths]
-        return offsets, lengths
-
     def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
-        offsets, lengths = self.ranges(self._array.slots(chunks))
+        offsets, lengths = self.index.take(self._array.slots(chunks), axis=0).T.tolist()
+        lengths = _within_limit(self._array, lengths)
         if isinstance(self.reader, BufferReader):
             return _cut(memoryview(self.reader.read_all()), offsets, lengths)
         if self.remote:
             return self._fetch_remote(offsets, lengths, scratch)
-        found = _end_to_end(lengths, scratch)
-        self.read_scattered(offsets, found)
-        return found
-
-    def read_scattered(self, offsets: list[int], outs: list[Any]) -> None:
-        if min(offsets) < 0:
-            offsets, outs = [at for at in offsets if at >= 0], [out for out in outs if out is not None]
-        if not self.reader.read_scattered(offsets, list(outs)):
+        found = _read_ranges(self._array, [self.reader] * len(chunks), offsets, lengths, scratch)
+        if found is None:
             raise self.too_short()
+        return found
 
     def _fetch_remote(self, offsets: list[int], lengths: list[int], scratch: Scratch) -> list[Buffer | None]:
         stretches, positions = merge_ranges(
@@ -140,27 +133,27 @@ class SeveralShards(ChunkSource):
         self._array, self._settings = array, settings
         self._readers: list[Reader] = []
         self._shards: dict[Edges, ShardChunks] = {}
+        # Each shard's reader, and the columns of its index in a form that is quick to look up.
+        self._entries: dict[Edges, tuple[Any, Any, Any]] = {}
 
     def load(self, cells: Iterable[Edges]) -> None:
         array = self._array
         for cell in cells:
             key = array.key_template % cell
-            with contextlib.suppress(Missing):
-                self._readers.append(array.store.open(key))
-                self._shards[cell] = ShardChunks.load(array, key, self._readers[-1], self._settings)
+            try:
+                self._readers.append(reader := array.store.open(key))
+                shard = self._shards[cell] = ShardChunks.load(array, key, reader, self._settings)
+                self._entries[cell] = reader, shard.index[:, 0].data, shard.index[:, 1].data
+            except Missing:
+                self._entries[cell] = None, _NOTHING, _NOTHING
 
     def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
-        lengths, wanted = [-1] * len(chunks), []
-        for cell, (places, slots) in self._array.by_shard(chunks).items():
-            if (shard := self._shards.get(cell)) is not None:
-                offsets, its_lengths = shard.ranges(slots)
-                wanted.append((shard, offsets, places))
-                for place, length in zip(places, its_lengths, strict=True):
-                    lengths[place] = length
-        found = _end_to_end(lengths, scratch)
-        outs = list(found)
-        for shard, offsets, places in wanted:
-            shard.read_scattered(offsets, [outs[place] for place in places])
+        cells, slots = self._array.objects_of(chunks), self._array.slots(chunks)
+        readers, all_offsets, all_lengths = zip(*map(self._entries.__getitem__, cells), strict=True)
+        offsets, lengths = list(map(getitem, all_offsets, slots)), list(map(getitem, all_lengths, slots))
+        found = _read_ranges(self._array, readers, offsets, _within_limit(self._array, lengths), scratch)
+        if found is None:
+            raise Conflict(self._array.url)  # reading the shards one by one names the short one
         return found
 
     def open(self, chunk: Edges) -> Encoded:
@@ -173,15 +166,23 @@ class SeveralShards(ChunkSource):
             self._readers.pop().close()
 
 
-def _end_to_end(lengths: list[int], scratch: Scratch) -> Adjacent:
-    """Room for each chunk that is present."""
-    some_absent = min(lengths) < 0
-    bounds = list(itertools.accumulate([max(n, 0) for n in lengths] if some_absent else lengths, initial=0))
-    room = scratch.take(bounds[-1])
-    outs: Iterable[Any] = map(room.__getitem__, map(slice, bounds, bounds[1:]))
-    if some_absent:
-        outs = [None if length < 0 else out for out, length in zip(outs, lengths, strict=True)]
-    return Adjacent(outs, room)
+def _within_limit(array: StoredArray, lengths: list[int]) -> list[int]:
+    """One byte too many shows that a chunk is too long."""
+    limit = array.chain.limit + 1
+    return lengths if max(lengths) <= limit else [min(length, limit) for length in lengths]
+
+
+def _read_ranges(
+    array: StoredArray, readers: Sequence[Reader], offsets: list[int], lengths: list[int], scratch: Scratch
+) -> Packed | None:
+    """The chunks that are present, end to end; None if a shard is shorter than its index says."""
+    absent = lengths.count(ABSENT)
+    found = outs = Packed(scratch.take(sum(lengths) + absent), lengths)
+    if absent:
+        present = [length != ABSENT for length in lengths]
+        readers, offsets = list(compress(readers, present)), list(compress(offsets, present))
+        outs = Packed(found.whole, list(compress(lengths, present)))
+    return found if not offsets or array.store.read_ranges(readers, offsets, outs) else None
 
 
 def _cut(data: memoryview, starts: list[int], lengths: list[int]) -> list[Buffer | None]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
-from blazarr.codecs.base import Adjacent, DecodeError, Source, Window, cut_short
+from blazarr.buffers import Buffer
+from blazarr.codecs.base import DecodeError, Source, Window, cut_short
 from blazarr.config import Settings
 from blazarr.engine import tuning
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
-from blazarr.storage.base import Buffer, BufferReader, Missing, Reader
+from blazarr.storage.base import BufferReader, Missing, Reader
 
 
 def wrong_length(found: int, expected: int) -> DecodeError:
@@ -116,8 +117,7 @@ class LooseChunks(ChunkSource):
         keys = list(map(array.key_template.__mod__, chunks))
         # Compression seldom makes a chunk much larger.
         room = scratch.take(len(keys) * (array.chain.nbytes + (0 if array.chain.raw else 64)))
-        found, used = array.store.get_many(keys, array.chain.limit, room)
-        return Adjacent(found, room[:used]) if used and used == sum(map(len, filter(None, found))) else found
+        return array.store.get_many(keys, array.chain.limit, room)
 
     def open(self, chunk: Edges) -> Encoded:
         return Encoded(self._array.store.open(self._array.key_template % chunk), self.remote)

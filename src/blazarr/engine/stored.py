@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat
+from collections.abc import Iterable, Sequence
 
 from blazarr.codecs.chain import build_chain
 from blazarr.engine.blocks import Layout
 from blazarr.errors import ChunkNotFoundError, CorruptChunkError
 from blazarr.format import ArrayMetadata
-from blazarr.indexing import Edges
+from blazarr.indexing import Cells, Edges
 from blazarr.storage.path import StorePath
+
+
+def _along(chunks: Sequence[Edges]) -> Iterable[Sequence[int]]:
+    return chunks.along if isinstance(chunks, Cells) else zip(*chunks, strict=True)
 
 
 class StoredArray:
@@ -63,28 +67,23 @@ class StoredArray:
         return slot
 
     def slots(self, chunks: Sequence[Edges]) -> list[int]:
-        # NumPy would cost more to start than these loops, which run in C, take over a batch.
-        slots: Iterable[int] = repeat(0, len(chunks))
-        for within, count in zip(self._along(operator.mod, chunks), self._counts, strict=False):
-            if count > 1:
-                slots = map(operator.add, map(operator.mul, slots, repeat(count)), within)
-        return list(slots)
+        """`slot` of each, worked out axis by axis."""
+        combined = isinstance(chunks, Cells)
+        slots = [0] if combined else [0] * len(chunks)
+        for along, count in zip(_along(chunks), self._counts, strict=False):
+            if count == 1 and (len(along) == 1 or not combined):
+                continue
+            within = [index % count for index in along]
+            pairs = itertools.product(slots, within) if combined else zip(slots, within, strict=True)
+            slots = within if slots == [0] else [slot * count + index for slot, index in pairs]
+        return slots
 
-    def by_shard(self, chunks: Sequence[Edges]) -> dict[Edges, tuple[list[int], list[int]]]:
-        """For each shard that has some of the chunks: their places in the list, and in its index."""
-        groups: dict[Edges, tuple[list[int], list[int]]] = {}
-        shards = zip(*self._along(operator.floordiv, chunks), strict=True) if self._counts else chunks
-        for place, (shard, slot) in enumerate(zip(shards, self.slots(chunks), strict=True)):
-            if (group := groups.get(shard)) is None:
-                group = groups[shard] = [], []
-            group[0].append(place)
-            group[1].append(slot)
-        return groups
-
-    def _along(self, operation: Callable[[int, int], int], chunks: Sequence[Edges]) -> list[Iterator[int]]:
-        """For each axis, `operation` of each chunk's coordinate and the number of chunks across a shard."""
-        columns = zip(*chunks, strict=True)
-        return list(map(map, repeat(operation), columns, map(repeat, self._counts)))
+    def objects_of(self, chunks: Sequence[Edges]) -> Iterable[Edges]:
+        axes = zip(_along(chunks), self._counts, strict=True)
+        along = [[index // count for index in indices] for indices, count in axes]
+        return (
+            itertools.product(*along) if isinstance(chunks, Cells) or not along else zip(*along, strict=True)
+        )
 
     def describe(self, chunk: Edges) -> str:
         url = self.object_url(self.key_template % self.object_of(chunk))

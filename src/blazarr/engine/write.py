@@ -11,6 +11,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
 from blazarr.engine.encode import Encoder
@@ -22,7 +23,7 @@ from blazarr.engine.sources import HeldChunks, LooseChunks, OneChunk
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Edges, Region
-from blazarr.storage.base import Buffer, Conflict, Missing, Reader, Writer
+from blazarr.storage.base import Conflict, Missing, Reader, Writer
 
 
 class Write:

@@ -1,7 +1,7 @@
 """Selections, and how they fall on a grid of cells (shards, chunks or slabs of a chunk)."""
 
 from blazarr.indexing.parts import Edges, Part, Points, Span
-from blazarr.indexing.regions import Region, split
+from blazarr.indexing.regions import Cells, Region, split
 from blazarr.indexing.selection import (
     Selection,
     select,
@@ -12,6 +12,7 @@ from blazarr.indexing.selection import (
 )
 
 __all__ = [
+    "Cells",
     "Edges",
     "Part",
     "Points",

@@ -13,6 +13,14 @@ from numpy.typing import NDArray
 from blazarr.indexing.parts import Edges, Part
 
 
+class Cells(list[Edges]):
+    """All combinations of some coordinates along each axis, in C order."""
+
+    def __init__(self, along: list[Sequence[int]]) -> None:
+        super().__init__(itertools.product(*along))
+        self.along = along
+
+
 class Region:
     """The product of some parts, and the caller's array (one axis a part) that it is read to or written from.
 
@@ -41,7 +49,7 @@ class Region:
         """The grid coordinates of the touched cells."""
         along: list[Sequence[Any]] = [part.cells(edges) for part in self.parts]
         if len(along) == len(edges):
-            return list(itertools.product(*along))
+            return Cells(along)
         if len(along) == 1:
             return list(along[0])
         # Points over several axes give a tuple for each cell, and other axes may lie between theirs.

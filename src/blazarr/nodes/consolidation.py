@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings, current
 from blazarr.engine import update_object
 from blazarr.errors import GroupNotFoundError, MetadataValidationError, ZarrUserWarning
 from blazarr.format import METADATA_LIMIT, Document, GroupMetadata, NodeMetadata, dump_json, parse_node
 from blazarr.nodes.documents import V2_CONSOLIDATED, V3, clock, decode, find, find_children, lineage
-from blazarr.storage.base import Buffer
 from blazarr.storage.path import StorePath
 
 # Each member's documents by file name, by the member's path.

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.engine import map_requests, update_object
 from blazarr.errors import MetadataValidationError
@@ -20,7 +21,6 @@ from blazarr.format import (
 )
 from blazarr.format.group import type_of_node
 from blazarr.nodes.nesting import as_laid_out
-from blazarr.storage.base import Buffer
 from blazarr.storage.path import StorePath
 
 Kind: TypeAlias = Literal["array", "group"]

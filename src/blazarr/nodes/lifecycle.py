@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.engine import forget_cached, update_object
 from blazarr.errors import ContainsArrayError, ContainsGroupError, ReadOnlyError, ZarrUserWarning
 from blazarr.format import GroupMetadata, NodeMetadata, check_node_name, dump_json
 from blazarr.nodes.consolidation import forget_copy, refresh
 from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find, find_all, lineage, marker_of, update_document
-from blazarr.storage.base import Buffer
 from blazarr.storage.path import StorePath
 from blazarr.storage.zip import ZipStore
 

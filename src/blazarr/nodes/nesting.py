@@ -11,11 +11,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.engine import Engine
 from blazarr.errors import MetadataValidationError, StorageError
 from blazarr.format import METADATA_LIMIT, ArrayMetadata, KeyEncoding, NodeMetadata, load_json
-from blazarr.storage.base import Buffer, Missing, Reader, Store, Writer
+from blazarr.storage.base import Missing, Reader, Store, Writer
 from blazarr.storage.locks import KeyLock
 from blazarr.storage.path import StorePath
 

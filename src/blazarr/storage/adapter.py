@@ -8,9 +8,10 @@ from collections.abc import Callable, Hashable
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from blazarr.buffers import Buffer
 from blazarr.errors import StorageError
 from blazarr.storage import remote
-from blazarr.storage.base import Buffer, Conflict, Reader
+from blazarr.storage.base import Conflict, Reader
 from blazarr.storage.locks import KeyLock, WholeObjectStore
 from blazarr.storage.remote import WHOLE, RemoteReader, Span, Stamp
 

@@ -11,19 +11,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
+from blazarr.buffers import NO_ROOM, Buffer, Packed, same_bytes
 from blazarr.config import Settings
 from blazarr.storage.listing import METADATA_NAMES
 
-# Flat and of single bytes, so that `len` is the size.
-Buffer: TypeAlias = bytes | bytearray | memoryview
 # What some keys hold, where None is absence.
 Contents: TypeAlias = Mapping[str, Buffer | None]
-NO_ROOM = memoryview(bytearray())
-
-
-def same_bytes(one: Buffer | None, other: Buffer | None) -> bool:
-    # Memoryviews are compared item by item, many times more slowly.
-    return one is other if one is None or other is None else bytes(one) == bytes(other)
 
 
 class Missing(Exception):
@@ -68,10 +61,6 @@ class Reader(ABC):
         data = self.read(start, start + len(out))
         out[: len(data)] = data
         return len(data)
-
-    def read_scattered(self, starts: Sequence[int], outs: Sequence[memoryview]) -> bool:
-        """Fill each of `outs` from its start on; False if the object ends too soon."""
-        return all(self.read_into(start, out) == len(out) for start, out in zip(starts, outs, strict=True))
 
     def read_tail(self, length: int) -> Buffer:
         """The last `length` bytes, in one request where the store can."""
@@ -198,12 +187,17 @@ class Store(ABC):
 
     def get_many(
         self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM
-    ) -> tuple[list[Buffer | None], int]:
-        """`get` for each key, on the caller's thread; and how many of their bytes lie end to end in `room`.
+    ) -> Sequence[Buffer | None]:
+        """`get` for each key, on the caller's thread.
 
         A store may put objects in `room`, in the order of the keys, none later than at its equal share.
         """
-        return [self.get(key, limit) for key in keys], 0
+        return [self.get(key, limit) for key in keys]
+
+    def read_ranges(self, readers: Sequence[Reader], starts: list[int], outs: Packed) -> bool:
+        """Fill each of `outs` from a reader of this store; False if an object ends too soon."""
+        ranges = zip(readers, starts, outs, strict=True)
+        return all(reader.read_into(start, out) == len(out) for reader, start, out in ranges)
 
     def put(self, key: str, buffers: Sequence[Buffer], settings: Settings) -> None:
         """Replace an object, whatever it held."""

@@ -11,8 +11,8 @@ from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.session import Session
 
+from blazarr.buffers import Buffer
 from blazarr.storage import remote
-from blazarr.storage.base import Buffer
 from blazarr.storage.cloud_client import HISTORY, Answer, Failure, Upload
 from blazarr.storage.cloud_options import ProfileCredentials, endpoint_of, is_on
 from blazarr.storage.listing import join

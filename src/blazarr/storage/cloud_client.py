@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
-from blazarr.storage.base import Buffer
+from blazarr.buffers import Buffer
 from blazarr.storage.cloud_options import arguments_of
 from blazarr.storage.remote import PIECE, WHOLE, Span, Stamp
 

@@ -5,26 +5,22 @@ from __future__ import annotations
 import errno
 import os
 import time
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from itertools import repeat
 
-from blazarr.storage.base import Buffer, Missing, Reader
-from blazarr.storage.chatter import Chatter
+from blazarr.buffers import Buffer
+from blazarr.storage.base import Missing, Reader
 from blazarr.storage.locks import KeyLock
 
 BINARY: int = getattr(os, "O_BINARY", 0)
 READ_FLAGS = os.O_RDONLY | BINARY
 
-_IOV_MAX = 1024
+IOV_MAX = 1024
 # macOS and Windows refuse 2 GiB in one call.
 CALL_BYTES = 1 << 30
 _PORTABLE_PIECE = 1 << 20
 # What ext4 gives as the end of a folder.
 _NO_FILE_SIZE = (1 << 63) - 1
-# Unwanted bytes that are cheaper to read than to step over, and where they go.
-_GAP_BYTES = 8 << 10
-_WASTE = memoryview(bytearray(_GAP_BYTES))
 
 # File times come from a clock that ticks every 10 ms at worst, or in whole seconds (two on FAT).
 _FINE_CLOCK_NS = 20_000_000
@@ -72,8 +68,8 @@ def read(fd: int, start: int, length: int) -> Buffer:
 def write(fd: int, buffers: Sequence[Buffer], path: str) -> None:
     """Write all of `buffers` at the descriptor's position. An error names `path`."""
     try:
-        for first in range(0, len(buffers), _IOV_MAX):
-            group = buffers[first : first + _IOV_MAX]
+        for first in range(0, len(buffers), IOV_MAX):
+            group = buffers[first : first + IOV_MAX]
             total = sum(map(len, group))
             done = writev(fd, group) if total <= CALL_BYTES else 0
             if done < total:
@@ -133,36 +129,13 @@ def identity(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_dev, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _vectors(
-    starts: Sequence[int], outs: Sequence[memoryview]
-) -> tuple[Sequence[int], Iterable[Sequence[memoryview]], int]:
-    """Each call's offset and buffers, and how many unwanted bytes they take along."""
-    offsets: list[int] = []
-    vectors: list[list[memoryview]] = []
-    vector: list[memoryview] = []
-    stop, waste = -_GAP_BYTES - 1, 0
-    for place in sorted(range(len(starts)), key=starts.__getitem__):
-        start, out = starts[place], outs[place]
-        if start == stop and len(vector) < _IOV_MAX:
-            vector.append(out)
-        elif 0 < start - stop <= _GAP_BYTES and len(vector) < _IOV_MAX - 1:
-            vector += _WASTE[: start - stop], out
-            waste += start - stop
-        else:
-            vector = [out]
-            offsets.append(start)
-            vectors.append(vector)
-        stop = start + len(out)
-    return offsets, vectors, waste
-
-
 class FileReader(Reader):
     """An open file, which stays the same version whatever is renamed over it."""
 
-    __slots__ = ("_fd", "_size")
+    __slots__ = ("_size", "fd")
 
     def __init__(self, fd: int, size: int) -> None:
-        self._fd = fd
+        self.fd = fd
         self._size = size
 
     @property
@@ -172,7 +145,7 @@ class FileReader(Reader):
     @property
     def version(self) -> Hashable | None:
         # Inode numbers are reused, so within one tick of the clock two files can look alike.
-        status = os.fstat(self._fd)
+        status = os.fstat(self.fd)
         changed = status.st_ctime_ns
         if time.time_ns() - changed < (_FINE_CLOCK_NS if changed % 1_000_000_000 else _COARSE_CLOCK_NS):
             return None
@@ -183,27 +156,16 @@ class FileReader(Reader):
         if length <= 0:
             return b""
         # The usual case is spelt out, since a call costs a one-element read a noticeable part of its time.
-        data: bytes = pread(self._fd, length, start) if length <= CALL_BYTES else b""
-        return data if len(data) == length else read(self._fd, start, length)
+        data: bytes = pread(self.fd, length, start) if length <= CALL_BYTES else b""
+        return data if len(data) == length else read(self.fd, start, length)
 
     def read_into(self, start: int, out: memoryview) -> int:
         length = len(out)
-        done: int = preadv(self._fd, (out,), start) if length <= CALL_BYTES else 0
-        return done if done == length else done + read_into(self._fd, start + done, out[done:])
-
-    def read_scattered(self, starts: Sequence[int], outs: Sequence[memoryview]) -> bool:
-        """Ranges that lie close together, in whatever order, take one call."""
-        total = sum(map(len, outs))
-        if outs and max(starts) - min(starts) < 16 * (total + len(outs) * _GAP_BYTES):
-            offsets, vectors, waste = _vectors(starts, outs)
-        else:  # next to nothing would merge
-            offsets, vectors, waste = starts, zip(outs), 0
-        with Chatter(len(offsets), total):
-            done = sum(map(preadv, repeat(self._fd), vectors, offsets)) if total <= CALL_BYTES else -1
-        return done == total + waste or super().read_scattered(starts, outs)
+        done: int = preadv(self.fd, (out,), start) if length <= CALL_BYTES else 0
+        return done if done == length else done + read_into(self.fd, start + done, out[done:])
 
     def close(self, *exception: object) -> None:
-        fd, self._fd = self._fd, -1
+        fd, self.fd = self.fd, -1
         if fd >= 0:
             os.close(fd)
 

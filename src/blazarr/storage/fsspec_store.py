@@ -7,11 +7,11 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Self, TypeVar
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import forks, remote
 from blazarr.storage.adapter import Adapter
-from blazarr.storage.base import Buffer
 from blazarr.storage.listing import below, join, stays_inside
 from blazarr.storage.locks import KeyLock
 

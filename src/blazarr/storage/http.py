@@ -20,10 +20,11 @@ from urllib.parse import quote, unquote, urlsplit
 import urllib3
 from urllib3.response import BaseHTTPResponse
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError, StorageError
 from blazarr.storage import remote
-from blazarr.storage.base import Buffer, Reader, Store
+from blazarr.storage.base import Reader, Store
 from blazarr.storage.listing import join
 from blazarr.storage.remote import PIECE, WHOLE, Forbidden, RemoteReader, Span, Stamp
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import errno
-import itertools
 import os
 import re
 import stat
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, lengths_of, same_bytes
 from blazarr.config import Settings
-from blazarr.storage import file_lock, files, linux, local_batch, local_writer, ring
-from blazarr.storage.base import NO_ROOM, Buffer, Contents, Reader, Store, Writer, same_bytes
+from blazarr.storage import file_lock, files, local_batch, local_writer, ranges, ring
+from blazarr.storage.base import Contents, Reader, Store, Writer
 from blazarr.storage.chatter import Chatter
 from blazarr.storage.listing import METADATA_NAMES
 
@@ -81,32 +81,30 @@ class LocalStore(Store):
         return files.open_file(self._folder + key)
 
     def get(self, key: str, limit: int | None = None) -> Buffer | None:
-        return self._get_each((key,), limit, NO_ROOM)[0][0]
+        return self._get_each((key,), limit, NO_ROOM)[0]
 
     def get_many(
         self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM
-    ) -> tuple[list[Buffer | None], int]:
-        # On other filesystems, a ring may hand each request to a kernel thread.
-        many = len(room) >= len(keys) >= ring.LEAST_FILES and linux.is_ext4(self._folder)
-        # It does that for a file that is absent, too, and those come in runs.
-        many = many and os.access(self._folder + keys[0], os.F_OK)
-        lengths = ring.read_files(self._folder, keys, room) if many else None
+    ) -> Sequence[Buffer | None]:
+        folder, lengths = self._folder, None
+        # A ring hands the search for an absent file to a kernel thread, and such files come in runs.
+        if len(room) >= len(keys) >= ring.LEAST_FILES and os.access(folder + keys[0], os.F_OK):
+            lengths = ring.read_files(folder, keys, room)
         if lengths is None:
             with Chatter(len(keys), len(room)):
                 return self._get_each(keys, limit, room)
         share = len(room) // len(keys)
         longest = share if limit is None else min(share, limit)
-        found: list[Buffer | None] = []
-        for key, start, length in zip(keys, itertools.count(0, share), lengths):
-            if 0 <= length <= longest:
-                found.append(room[start : start + length])
-            else:
-                found.append(None if length == -errno.ENOENT else self.get(key, limit))
-        return found, share * len(keys) if lengths.count(longest) == len(keys) and longest == share else 0
+        found = Packed(room, lengths, range(0, share * len(keys), share))
+        if max(lengths) <= longest:
+            return found
+        return [data if n <= longest else self.get(key, limit) for key, data, n in zip(keys, found, lengths)]  # noqa: B905
 
-    def _get_each(
-        self, keys: Sequence[str], limit: int | None, room: memoryview
-    ) -> tuple[list[Buffer | None], int]:
+    def read_ranges(self, readers: Sequence[Reader], starts: list[int], outs: Packed) -> bool:
+        fds = list(map(attrgetter("fd"), readers))
+        return ranges.read(self._folder, fds, starts, outs) or super().read_ranges(readers, starts, outs)
+
+    def _get_each(self, keys: Sequence[str], limit: int | None, room: memoryview) -> Sequence[Buffer | None]:
         folder, flags, preadv = self._folder, files.READ_FLAGS, files.preadv
         found: list[Buffer | None] = []
         used, spare = 0, min(len(room), files.CALL_BYTES)
@@ -132,7 +130,8 @@ class LocalStore(Store):
                 found.append(None)
             finally:
                 os.close(fd)
-        return found, used
+        lengths = lengths_of(found) if used else []
+        return Packed(room, lengths) if used and used == sum(lengths) + lengths.count(ABSENT) else found
 
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
         return local_writer.begin(self._folder + key, settings, head)
@@ -155,7 +154,7 @@ class LocalStore(Store):
     def _hold(self, keys: list[str], expected: Contents) -> bool:
         contents = [expected[key] for key in keys]
         longest = max(map(len, filter(None, contents)), default=1)
-        found, _ = self.get_many(keys, longest, memoryview(bytearray(longest * len(keys))))
+        found = self.get_many(keys, longest, memoryview(bytearray(longest * len(keys))))
         return all(map(same_bytes, found, contents))
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:

@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.storage import file_lock, linux
-from blazarr.storage.base import Buffer
 
 # Past this many locks in the process, each thread takes one at a time, since descriptors are limited.
 _MOST_LOCKS = 128

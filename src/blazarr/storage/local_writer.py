@@ -12,10 +12,11 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import file_lock, files, linux
-from blazarr.storage.base import Buffer, Reader, Writer
+from blazarr.storage.base import Reader, Writer
 from blazarr.storage.locks import KeyLock
 
 WINDOWS = os.name == "nt"

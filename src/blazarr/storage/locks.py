@@ -10,8 +10,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
-from blazarr.storage.base import Buffer, Reader, Store, Writer
+from blazarr.storage.base import Reader, Store, Writer
 
 
 class KeyLock:

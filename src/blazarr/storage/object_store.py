@@ -17,10 +17,11 @@ import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import IO, Any, Self
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import remote
-from blazarr.storage.base import Buffer, Conflict, Missing, Reader, Store, Writer
+from blazarr.storage.base import Conflict, Missing, Reader, Store, Writer
 from blazarr.storage.bucket import Bucket, Failed
 from blazarr.storage.cloud_client import Client, Upload
 from blazarr.storage.cloud_options import store_arguments

@@ -9,8 +9,9 @@ from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from blazarr.buffers import Buffer
 from blazarr.errors import StorageError
-from blazarr.storage.base import Buffer, Conflict, Missing, Reader
+from blazarr.storage.base import Conflict, Missing, Reader
 
 # (start, stop); (0, None) for all of an object; (-n, None) for its last n bytes.
 Span: TypeAlias = tuple[int, int | None]

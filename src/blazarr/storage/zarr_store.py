@@ -14,11 +14,12 @@ from zarr.abc.store import Store as ZarrStore
 from zarr.core.buffer import cpu
 from zarr.core.sync import sync
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import forks
 from blazarr.storage.adapter import Adapter
-from blazarr.storage.base import Buffer, Store
+from blazarr.storage.base import Store
 from blazarr.storage.fsspec_store import FsspecStore, protocol_of
 from blazarr.storage.listing import below, join
 from blazarr.storage.local import LocalStore

@@ -12,9 +12,10 @@ import zlib
 from collections.abc import Hashable
 from typing import IO, Any, NamedTuple
 
+from blazarr.buffers import Buffer
 from blazarr.errors import CorruptChunkError, StorageError
 from blazarr.storage import files
-from blazarr.storage.base import Buffer, Reader
+from blazarr.storage.base import Reader
 from blazarr.storage.listing import stays_inside
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")

@@ -9,10 +9,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from blazarr.buffers import Buffer
 from blazarr.errors import ReadOnlyError
 from blazarr.format import ArrayMetadata
 from blazarr.nodes.creation import new_array_metadata
-from blazarr.storage.base import Buffer, Missing, Reader, Store
+from blazarr.storage.base import Missing, Reader, Store
 from blazarr.storage.path import StorePath
 
 _MAGIC = b"\x93NUMPY"

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.engine import Engine, map_requests, pool, tuning
 from blazarr.engine.encode import Encoder
@@ -21,7 +22,7 @@ from blazarr.engine.sources import ChunkSource, Encoded, LooseChunks
 from blazarr.errors import CorruptChunkError, StorageError
 from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges
-from blazarr.storage.base import Buffer, Missing
+from blazarr.storage.base import Missing
 from blazarr.storage.path import StorePath
 from blazarr.tools.boxes import Box
 from blazarr.tools.contents import chunks_in_shard

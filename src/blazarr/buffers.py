@@ -1,0 +1,69 @@
+"""Bytes as they pass between stores and codecs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from operator import add
+from typing import Any, TypeAlias
+
+# Flat and of single bytes, so that `len` is the size.
+Buffer: TypeAlias = bytes | bytearray | memoryview
+NO_ROOM = memoryview(bytearray())
+ABSENT = -1
+
+
+class Packed(Sequence[Any]):
+    """Chunks that lie in order in one buffer. An absent one has the length `ABSENT`, and reads as None.
+
+    A view of each small chunk would cost a twentieth as much as decoding it, so none is made until asked for.
+    """
+
+    __slots__ = ("lengths", "starts", "whole")
+
+    def __init__(self, whole: memoryview, lengths: list[int], starts: Sequence[int] | None = None) -> None:
+        """Without `starts`, they lie end to end."""
+        self.whole, self.lengths = whole, lengths
+        if starts is None:
+            taken = [max(length, 0) for length in lengths] if ABSENT in lengths else lengths
+            starts = list(accumulate(taken[:-1], initial=0))
+        self.starts = starts
+
+    @classmethod
+    def of(cls, chunks: Sequence[Buffer]) -> Packed:
+        if isinstance(chunks, Packed):
+            return chunks
+        return cls(memoryview(chunks[0] if len(chunks) == 1 else b"".join(chunks)), list(map(len, chunks)))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, key: Any) -> Any:
+        length, start = self.lengths[key], self.starts[key]
+        if isinstance(key, slice):
+            return Packed(self.whole, length, start)
+        return None if length == ABSENT else self.whole[start : start + length]
+
+    def __iter__(self) -> Iterator[Any]:
+        if ABSENT in self.lengths:
+            return map(self.__getitem__, range(len(self)))
+        return map(self.whole.__getitem__, map(slice, self.starts, map(add, self.starts, self.lengths)))
+
+    def span(self) -> memoryview:
+        """From the first chunk to the last, with any gaps. None may be absent."""
+        return self.whole[self.starts[0] : self.starts[-1] + self.lengths[-1]]
+
+    def joined(self) -> Buffer:
+        span = self.span()
+        return span if len(span) == sum(self.lengths) else b"".join(self)
+
+
+def lengths_of(chunks: Sequence[Buffer | None]) -> list[int]:
+    if isinstance(chunks, Packed):
+        return chunks.lengths
+    return [ABSENT if data is None else len(data) for data in chunks]
+
+
+def same_bytes(one: Buffer | None, other: Buffer | None) -> bool:
+    # Memoryviews are compared item by item, many times more slowly.
+    return one is other if one is None or other is None else bytes(one) == bytes(other)
