@@ -26,7 +26,10 @@ ROUTES = {
         "LEAST_SHARE_BYTES": 1,
         "LEAST_RAW_SHARE_BYTES": 1,
     },
-    "skipping": {"WORTH_SKIPPING_BYTES": 1, "WORTH_SKIPPING_RAW_BYTES": 1},
+    "skipping": {
+        "WORTH_SKIPPING_BYTES": 1,
+    },
+    "skipping in batches": {"WORTH_SKIPPING_IN_BATCH_BYTES": 1},
 }
 
 

@@ -12,6 +12,7 @@ from blazarr.buffers import Buffer
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Config: TypeAlias = Mapping[str, Any]
+Ranges: TypeAlias = Sequence[tuple[int, int]]
 T = TypeVar("T")
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -128,6 +129,7 @@ class ByteCodec:
 
     overhead: int | None = None  # bytes added, if that is always the same
     windowed = False  # `window` is implemented, and saves work or memory
+    skips_in_batch = False  # `decode_batch` heeds what is wanted
     wraps = False  # `wrap_window` is implemented
     streams = False  # `encode_stream` does not gather its input
 
@@ -164,8 +166,10 @@ class ByteCodec:
             raise wrong_size(len(decoded), len(out))
         copy_into(out, decoded)
 
-    def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
-        """Decode each chunk to exactly `size` bytes."""
+    def decode_batch(
+        self, encoded: Sequence[Buffer], out: memoryview, verify: bool, wanted: Ranges | None = None
+    ) -> None:
+        """Decode each chunk to `size` bytes. Those outside its `wanted` range may be left undefined."""
         size, position = self.size, 0
         try:
             for position, data in enumerate(encoded):

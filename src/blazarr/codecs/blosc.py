@@ -5,9 +5,11 @@ from __future__ import annotations
 import ctypes
 import struct
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from ctypes import c_int, c_size_t, c_void_p
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numcodecs import blosc
@@ -20,6 +22,7 @@ from blazarr.codecs.base import (
     Config,
     DecodeError,
     Payload,
+    Ranges,
     Source,
     Window,
     copy_into,
@@ -89,17 +92,17 @@ def _table(data: Buffer, header: _Header) -> tuple[int, ...]:
     return struct.unpack_from(f"<{header.blocks}I", data, _HEADER.size)
 
 
-def _find_c_decompress() -> Callable[..., int] | None:
-    """Blosc's own function, where numcodecs exports it. Its wrapper holds the GIL three times as long."""
-    try:
-        function = ctypes.CDLL(blosc.__file__).blosc_decompress_ctx
-    except (OSError, AttributeError):
-        return None
-    function.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+def _c_function(name: str, *argument_types: Any) -> Any:
+    """Blosc's own function, or None if numcodecs hides it. Its wrappers hold the GIL three times as long."""
+    function = None
+    with suppress(OSError, AttributeError):
+        function = getattr(ctypes.CDLL(blosc.__file__), name)
+        function.argtypes = argument_types
     return function
 
 
-_c_decompress = _find_c_decompress()
+_c_decompress = _c_function("blosc_decompress_ctx", c_void_p, c_void_p, c_size_t, c_int)
+_c_get_items = _c_function("blosc_getitem", c_void_p, c_int, c_int, c_void_p)
 
 
 def _address(data: Buffer) -> int:
@@ -119,6 +122,27 @@ def _decompress(data: Buffer, out: memoryview) -> None:
         blosc.decompress(data, out)
     except (RuntimeError, ValueError) as error:
         raise DecodeError(str(error)) from error
+
+
+def _decode_each(encoded: Packed, headers: Iterable[_Header], wanted: Ranges, out: memoryview) -> bool:
+    """Decode at least the wanted bytes of each chunk, whose header is sound. False if one fails."""
+    if not (_c_decompress and _c_get_items):
+        return False
+    source, target, at = _address(encoded.whole), _address(out), 0
+    for start, header, (low, high) in zip(encoded.starts, headers, wanted, strict=True):
+        _, _, flags, typesize, size, blocksize, _ = header
+        if flags & _STORED and size <= _SMALL:  # not worth handing the GIL over
+            out[at : at + size] = encoded.whole[start + _HEADER.size : start + _HEADER.size + size]
+        elif (low < blocksize and high > size - blocksize) or size % typesize:
+            if _c_decompress(source + start, target + at, size, 1) != size:
+                return False
+        else:
+            first = low // typesize
+            items = -(-high // typesize) - first
+            if _c_get_items(source + start, first, items, target + at + first * typesize) != items * typesize:
+                return False
+        at += size
+    return True
 
 
 class _Window(Window):
@@ -207,6 +231,7 @@ class Blosc(ByteCodec):
             raise ValueError(f"shuffle, clevel, blocksize or typesize is out of range in {dict(config)}")
         self._options = (name.encode(), level, shuffle, blocksize, typesize if typesize < 256 else 1)
         self.windowed = self.size > 2 * _SMALL
+        self.skips_in_batch = True
         # Runs of blocks can be joined only if a block of zeros saves more than a run's table costs.
         joinable = level > 0 and (blocksize == 0 or 16 * KIB <= blocksize <= MIB)
         self.streams = payload.exact and joinable and self.size > 4 * MIB
@@ -271,38 +296,35 @@ class Blosc(ByteCodec):
         else:
             _decompress(data, out)
 
-    def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
-        if not (len(encoded) > 1 and self._decode_alike(Packed.of(encoded), out)):
-            super().decode_batch(encoded, out, verify)
+    def decode_batch(
+        self, encoded: Sequence[Buffer], out: memoryview, verify: bool, wanted: Ranges | None = None
+    ) -> None:
+        with suppress(DecodeError, struct.error):  # the plain route says which chunk, and why
+            if (wanted or len(encoded) > 1) and self._decode_together(Packed.of(encoded), out, wanted):
+                return
+        super().decode_batch(encoded, out, verify)
 
-    def _decode_alike(self, encoded: Packed, out: memoryview) -> bool:
-        """Check each kind of header once. False if anything is unusual: the plain route then says what."""
+    def _decode_together(self, encoded: Packed, out: memoryview, wanted: Ranges | None) -> bool:
+        """Check each kind of header once. False if anything is unusual."""
         size, count = self.size, len(encoded)
-        try:
-            leads = map(_LEAD.unpack_from, repeat(encoded.whole), encoded.starts)
-            kinds, stored_sizes, firsts = zip(*leads, strict=True)
-            if list(stored_sizes) != encoded.lengths or len(out) != count * size:
-                return False
-            # Of a kind, only the shortest can have too little room for its table.
-            by_length = sorted(range(count), key=stored_sizes.__getitem__, reverse=True)
-            shortest = dict(zip(map(kinds.__getitem__, by_length), by_length, strict=True))
-            headers = {kind: _parse_header(encoded[at], stored_sizes[at]) for kind, at in shortest.items()}
-            if any(header.size != size for header in headers.values()):
-                return False
-            header = headers[kinds[0]]
-            alike = len(headers) == 1 and not header.flags & _STORED and set(firsts) == {_LEAD.size}
-            if alike and header.blocksize == size <= _SMALL:  # as the blocks of one chunk
-                body, shift = encoded.span(), _LEAD.size - encoded.starts[0]
-                lead = header.pack(len(out), [start + shift for start in encoded.starts], len(body))
-                _decompress(b"".join((lead, body)), out)
-                return True
-        except (DecodeError, struct.error):
+        leads = map(_LEAD.unpack_from, repeat(encoded.whole), encoded.starts)
+        kinds, stored_sizes, first_blocks = zip(*leads, strict=True)
+        if list(stored_sizes) != encoded.lengths or len(out) != count * size:
             return False
-        if _c_decompress is None:
+        # Of a kind, only the shortest can have too little room for its table.
+        by_length = sorted(range(count), key=stored_sizes.__getitem__, reverse=True)
+        shortest = dict(zip(map(kinds.__getitem__, by_length), by_length, strict=True))
+        headers = {kind: _parse_header(encoded[at], stored_sizes[at]) for kind, at in shortest.items()}
+        if any(header.size != size for header in headers.values()):
             return False
-        source, target = _address(encoded.whole), _address(out)
-        sources, targets = map(source.__add__, encoded.starts), range(target, target + count * size, size)
-        return set(map(_c_decompress, sources, targets, repeat(size), repeat(1))) == {size}
+        header = headers[kinds[0]]
+        alike = len(headers) == 1 and not header.flags & _STORED and set(first_blocks) == {_LEAD.size}
+        if alike and header.blocksize == size <= _SMALL:  # as the blocks of one chunk
+            body, shift = encoded.span(), _LEAD.size - encoded.starts[0]
+            lead = header.pack(len(out), [start + shift for start in encoded.starts], len(body))
+            _decompress(b"".join((lead, body)), out)
+            return True
+        return _decode_each(encoded, map(headers.__getitem__, kinds), wanted or [(0, size)] * count, out)
 
     def window(self, source: Source, verify: bool) -> Window:
         return _Window(source, self.size)

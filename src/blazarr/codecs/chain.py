@@ -18,6 +18,7 @@ from blazarr.codecs.base import (
     ArrayCodec,
     ByteCodec,
     DecodedWindow,
+    Ranges,
     Serializer,
     Source,
     Window,
@@ -122,6 +123,7 @@ class Chain:
         self.stored_shape = shape if self.flat else self.shape
         self.stored_dtype = values.dtype if self.flat else self.dtype
         self.windowed = self.flat and self._first.windowed and all(codec.wraps for codec in self._later)
+        self.skips_in_batch = self.flat and self._first.skips_in_batch
         self.streams = self.flat and all(codec.streams for codec in codecs)
 
         self.sharding: Sharding | None = None
@@ -133,9 +135,12 @@ class Chain:
                 inner = self._serializer.inner.shape
                 self.chunks_inside = tuple(inner[order.index(axis)] for axis in range(len(order)))
 
-    def decode_into(self, encoded: Sequence[Buffer], out: Array, verify: bool) -> None:
+    def decode_into(
+        self, encoded: Sequence[Buffer], out: Array, verify: bool, wanted: Ranges | None = None
+    ) -> None:
+        """Where the chain `skips_in_batch`, bytes outside each chunk's `wanted` range may be left alone."""
         if self.flat:
-            self._decode_bytes(encoded, bytes_of(out), verify)
+            self._first.decode_batch(self._undo_later(encoded, verify), bytes_of(out), verify, wanted)
             return
         for position, data in enumerate(self._undo_later(encoded, verify)):
             try:
@@ -145,9 +150,6 @@ class Chain:
                 out[position, ...] = chunk
             except Exception as error:
                 raise as_decode_error(error, position) from error
-
-    def _decode_bytes(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
-        self._first.decode_batch(self._undo_later(encoded, verify) if self._later else encoded, out, verify)
 
     def _undo_later(self, encoded: Sequence[Buffer], verify: bool) -> Sequence[Buffer]:
         for codec in reversed(self._later):
@@ -191,7 +193,7 @@ class Chain:
         """Read parts of one chunk of a flat chain."""
         if not self.windowed:
             decoded = empty(self.nbytes)
-            self._decode_bytes([source.read(0, source.size)], decoded, verify)
+            self._first.decode_batch(self._undo_later([source.read(0, source.size)], verify), decoded, verify)
             return DecodedWindow(decoded)
         if not self._later:
             return self._first.window(source, verify)

@@ -20,6 +20,7 @@ from blazarr.codecs.base import (
     Config,
     DecodeError,
     Payload,
+    Ranges,
     Source,
     StreamWindow,
     Window,
@@ -145,7 +146,9 @@ class Deflate(ByteCodec):
                 pass  # libdeflate gives no cause, and stops after the first member
         return gather(lambda: _inflate(iter([data]), self._gzip), self.size)
 
-    def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
+    def decode_batch(
+        self, encoded: Sequence[Buffer], out: memoryview, verify: bool, wanted: Ranges | None = None
+    ) -> None:
         if not (self._joins and len(encoded) > 1 and self._decode_joined(Packed.of(encoded), out)):
             super().decode_batch(encoded, out, verify)
 

@@ -20,6 +20,7 @@ from blazarr.codecs.base import (
     Config,
     DecodeError,
     Payload,
+    Ranges,
     Source,
     StreamWindow,
     Window,
@@ -246,7 +247,9 @@ class Zstd(ByteCodec):
             raise too_long(self.size)
         _keep(context, _decompressors)
 
-    def decode_batch(self, encoded: Sequence[Buffer], out: memoryview, verify: bool) -> None:
+    def decode_batch(
+        self, encoded: Sequence[Buffer], out: memoryview, verify: bool, wanted: Ranges | None = None
+    ) -> None:
         # The call sets up a context of its own, which one small chunk does not pay for.
         joins = self._joins and (len(encoded) > 1 or self.size > _SMALL)
         if not (joins and self._decode_joined(Packed.of(encoded), out)):

@@ -25,18 +25,27 @@ def decode_chunks(
     block: Block,
     settings: Settings,
     threads: int = 1,
+    reaches: Sequence[tuple[int, int]] | None = None,
 ) -> list[int]:
-    """Decode each chunk into its place in the block. Return the places of the absent, which are undefined."""
+    """Decode each chunk into its place in the block. Return the places of the absent, which are undefined.
+
+    So may be whatever lies outside `reaches`, the offsets of each chunk's first and last wanted element.
+    """
     if array.chain.raw and not source.remote:
         return _read_raw(array, source, chunks, bytes_of(block))
     with Scratch() as scratch:
         encoded = source.fetch(chunks, scratch)
         absent = _absent(encoded)
 
+        def wanted_bytes(chunk: Edges, reach: tuple[int, int]) -> tuple[int, int]:
+            whole = not reach[0] and reach[1] == array.last_inside(chunk)
+            return reach[0], array.chain.nbytes if whole else reach[1] + block.itemsize
+
         def decode(run: slice) -> None:
             present: Any = encoded[run]
             try:
-                array.chain.decode_into(present, block[run], settings.validate_checksums)
+                wanted = reaches and list(map(wanted_bytes, chunks[run], reaches[run]))
+                array.chain.decode_into(present, block[run], settings.validate_checksums, wanted)
             except DecodeError as cause:
                 raise array.damaged(chunks[run][cause.position], cause) from None
 

@@ -92,7 +92,11 @@ class Read:
         inside = math.prod(-(-min(edge, n - at * edge) // chunk) for at, edge, n, chunk in sizes)
         wanted = sum(region.cell_count(self.edges) for region in regions)
         small = inside * self.layout.nbytes <= tuning.WHOLE_SHARD_BYTES
-        return small and 2 * wanted > inside and not any(map(self._skips_enough, regions))
+        return (
+            small
+            and 2 * wanted > inside
+            and not any(self._leaves([r], tuning.WORTH_SKIPPING_BYTES) for r in regions)
+        )
 
     def _any_present(self, shard: ShardChunks, regions: list[Region]) -> bool:
         batches = split(regions, self.edges, tuning.MOST_CHUNKS_IN_BATCH)
@@ -135,16 +139,11 @@ class Read:
 
     def _read_block(self, source: ChunkSource, regions: list[Region]) -> None:
         """Decode each chunk once, and hand out its values."""
-        array, layout, settings, chunks = self.array, self.layout, self.settings, self._chunks(regions)
-        threads = self.effort.threads_in_batch
+        layout, chunks = self.layout, self._chunks(regions)
         with Scratch() as scratch:
             in_place = layout.block_in_place(regions[0]) if len(regions) == 1 else None
             block = layout.new_block(len(chunks), scratch) if in_place is None else in_place
-            if in_place is None and self._skips(regions):
-                reaches = self._reaches(chunks, regions)
-                absent = decode_stretches(array, source, chunks, reaches, block, settings, threads)
-            else:
-                absent = decode_chunks(array, source, chunks, block, settings, threads)
+            absent = self._decode(source, chunks, block, regions if in_place is None else None)
             if len(absent) == len(chunks):
                 return self._read_absent(regions)
             if absent:
@@ -164,6 +163,19 @@ class Read:
                 layout.unload(block, regions[0])
         return None
 
+    def _decode(
+        self, source: ChunkSource, chunks: list[Edges], block: Block, wanted: list[Region] | None
+    ) -> list[int]:
+        array, settings, threads, reaches = self.array, self.settings, self.effort.threads_in_batch, None
+        if wanted and self._skips(wanted):
+            return decode_stretches(
+                array, source, chunks, self._reaches(chunks, wanted), block, settings, threads
+            )
+        in_batch = array.chain.skips_in_batch and not self.observer
+        if wanted and in_batch and self._leaves(wanted, tuning.WORTH_SKIPPING_IN_BATCH_BYTES):
+            reaches = self._reaches(chunks, wanted)
+        return decode_chunks(array, source, chunks, block, settings, threads, reaches)
+
     def _read_absent(self, regions: list[Region]) -> None:
         for region in regions:
             if not self.settings.read_missing_chunks:
@@ -180,12 +192,17 @@ class Read:
         return not self.observer and (self.array.chain.raw or self.array.chain.windowed)
 
     def _skips(self, regions: list[Region]) -> bool:
-        return self._in_parts and len(regions) <= 2 and all(map(self._skips_enough, regions))
+        """Whether to take the chunks one by one, and only a stretch of each."""
+        # A codec that skips within a batch would be spared only the fetching.
+        enough = tuning.WORTH_SKIPPING_BYTES * (8 if self.array.chain.skips_in_batch else 1)
+        return self._in_parts and self._leaves(regions, enough)
 
-    def _skips_enough(self, region: Region) -> bool:
+    def _leaves(self, regions: list[Region], enough: int) -> bool:
+        return len(regions) <= 2 and all(self._leaves_enough(region, enough) for region in regions)
+
+    def _leaves_enough(self, region: Region, enough: int) -> bool:
         """Whether much of each chunk lies before or after all that the region wants of it."""
         layout, raw = self.layout, self.array.chain.raw
-        enough = tuning.WORTH_SKIPPING_RAW_BYTES if raw else tuning.WORTH_SKIPPING_BYTES
         if layout.nbytes < enough:
             return False
         spanned = 0

@@ -30,9 +30,9 @@ RAW_SLAB_BYTES = 4 << 20
 # Those that are written from where they lie take no memory either.
 UNCOPIED_BYTES = 32 << 20
 AHEAD_OF_TURN_BYTES = 64 << 20
-# Taking chunks one by one pays when it leaves this much of each alone.
-WORTH_SKIPPING_BYTES = 64 << 10
-WORTH_SKIPPING_RAW_BYTES = 192 << 10
+# How much of each chunk must go unwanted for it to pay to take chunks one by one, or to skip within a batch.
+WORTH_SKIPPING_BYTES = 192 << 10
+WORTH_SKIPPING_IN_BATCH_BYTES = 32 << 10
 # Shards that all threads together may hold open for their batches.
 OPEN_SHARDS = 128
 # Small objects that are stored between two looks for Ctrl-C.
