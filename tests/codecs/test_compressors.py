@@ -14,7 +14,7 @@ import pytest
 from blazarr.codecs import blosc, deflate
 from blazarr.codecs.base import DecodeError
 from blazarr.errors import MetadataValidationError
-from tests.support.chains import MIB, chain_of, decode, encode, flip, noise, skippable_frame, zstd_frame
+from tests.support.chains import MIB, chain_of, crew, decode, encode, flip, noise, skippable_frame, zstd_frame
 
 COMPRESSORS = [
     numcodecs.Zstd(1),
@@ -194,7 +194,7 @@ def test_threads_share_a_chain(name, size):
 def _round_trips():
     for name in ("zstd", "blosc", "gzip"):
         chain, values = chain_of(["bytes", name], (3 * MIB,)), np.resize(noise(1000), 3 * MIB)
-        stored = b"".join(map(bytes, chain.encode_stream([values.tobytes()], 2)))
+        stored = b"".join(map(bytes, chain.encode_stream([values.tobytes()], crew(2))))
         np.testing.assert_array_equal(decode(chain, stored), values)
 
 

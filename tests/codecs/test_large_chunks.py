@@ -18,6 +18,7 @@ from tests.support.chains import (
     MIB,
     MemorySource,
     chain_of,
+    crew,
     decode,
     encode,
     flip,
@@ -70,7 +71,7 @@ def stream(chain, data, threads):
             reused[: len(piece)] = piece
             yield memoryview(reused)[: len(piece)]
 
-    return b"".join(bytes(piece) for piece in chain.encode_stream(pieces(), threads))
+    return b"".join(bytes(piece) for piece in chain.encode_stream(pieces(), crew(threads)))
 
 
 @pytest.mark.parametrize("name", CODECS)

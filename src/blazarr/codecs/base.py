@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from blazarr.buffers import Buffer
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Config: TypeAlias = Mapping[str, Any]
 Ranges: TypeAlias = Sequence[tuple[int, int]]
-T = TypeVar("T")
 
 KIB, MIB = 1 << 10, 1 << 20
 # The most that a chunk of strings or other variable-length items may hold before compression.
@@ -39,6 +37,15 @@ class Payload(NamedTuple):
     exact: bool = True  # otherwise `size` is an upper bound
     dtype: np.dtype[Any] = _UINT8  # of the values that they are, or were before shuffling
     shape: tuple[int, ...] = (-1,)
+
+
+class Crew(NamedTuple):
+    """The threads that may encode one large chunk."""
+
+    # How many a codec may start of its own.
+    threads: int
+    # Calls a function on each task, here and on any of the caller's threads that fall idle.
+    share: Callable[[Iterable[Any], Callable[[Any], object]], None]
 
 
 class Source:
@@ -184,7 +191,7 @@ class ByteCodec:
         """Open an earlier stage's window through this one, which leaves the bytes as they are."""
         raise NotImplementedError
 
-    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+    def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         whole = bytearray()
         for piece in pieces:
             whole += piece
@@ -288,23 +295,6 @@ def regroup(pieces: Iterable[Buffer], size: int) -> Iterator[memoryview]:
                 group, filled = empty(size), 0
     if filled:
         yield group[:filled]
-
-
-def map_ahead(function: Callable[[memoryview], T], items: Iterable[memoryview], threads: int) -> Iterator[T]:
-    """`map` on several threads, drawing only as many items ahead as keep them busy."""
-    if threads < 2:
-        yield from map(function, items)
-        return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    with ThreadPoolExecutor(threads, "blazarr-encode") as pool:
-        running: deque[Future[T]] = deque()
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
 
 
 def stream_threads(threads: int, size: int) -> int:

@@ -20,6 +20,7 @@ from blazarr.codecs.base import (
     MIB,
     ByteCodec,
     Config,
+    Crew,
     DecodeError,
     Payload,
     Ranges,
@@ -28,7 +29,6 @@ from blazarr.codecs.base import (
     copy_into,
     empty,
     integer,
-    map_ahead,
     regroup,
     too_long,
     wrong_size,
@@ -241,14 +241,16 @@ class Blosc(ByteCodec):
         encoded: bytes = blosc.compress(data, *self._options)
         return encoded
 
-    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+    def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         """Compress runs of blocks side by side. The table comes first, so all are held until the end."""
         if not self.streams:
-            yield from super().encode_stream(pieces, threads)
+            yield from super().encode_stream(pieces, crew)
             return
         model = self._model = self._model or _Header._make(_HEADER.unpack_from(self.encode(bytes(2 * _RUN))))
         groups = regroup(pieces, max(1, _RUN // model.blocksize) * model.blocksize)
-        runs = list(map_ahead(self.encode, groups, threads))
+        numbered: list[tuple[int, Buffer]] = []
+        crew.share(enumerate(groups), lambda group: numbered.append((group[0], self.encode(group[1]))))
+        runs = [run for _, run in sorted(numbered)]
         starts: list[int] = []
         bodies, total = [], 0
         if sum(map(len, runs)) < self.size:

@@ -17,6 +17,7 @@ from blazarr.codecs.base import (
     Array,
     ArrayCodec,
     ByteCodec,
+    Crew,
     DecodedWindow,
     Ranges,
     Serializer,
@@ -69,7 +70,7 @@ class _Unchanged(ByteCodec):
     def decode(self, data: Buffer, verify: bool) -> Buffer:
         return data
 
-    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+    def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         return iter(pieces)
 
 
@@ -202,9 +203,9 @@ class Chain:
             opener = partial(codec.wrap_window, opener, verify=verify)
         return opener(source)
 
-    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+    def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         """Encode one chunk of a flat chain. A piece, given or yielded, lasts until the next is drawn."""
-        stream = self._first.encode_stream(pieces, threads)
+        stream = self._first.encode_stream(pieces, crew)
         for codec in self._later:
-            stream = codec.encode_stream(stream, threads)
+            stream = codec.encode_stream(stream, crew)
         return stream

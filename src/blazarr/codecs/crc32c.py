@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from google_crc32c import extend
 
 from blazarr.buffers import Buffer
-from blazarr.codecs.base import STEP, ByteCodec, DecodeError, Payload, Source, Window, wrong_size
+from blazarr.codecs.base import STEP, ByteCodec, Crew, DecodeError, Payload, Source, Window, wrong_size
 
 _TOO_SHORT = "it is too short to hold its crc32c checksum"
 
@@ -89,7 +89,7 @@ class Crc32c(ByteCodec):
     def encode(self, data: Buffer) -> Buffer:
         return b"".join((data, extend(0, data).to_bytes(4, "little")))
 
-    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+    def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         crc = 0
         for piece in pieces:
             crc = extend(crc, piece)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import operator
 import struct
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import deflate
 
@@ -18,6 +19,7 @@ from blazarr.codecs.base import (
     STEP,
     ByteCodec,
     Config,
+    Crew,
     DecodeError,
     Payload,
     Ranges,
@@ -26,7 +28,6 @@ from blazarr.codecs.base import (
     Window,
     gather,
     integer,
-    map_ahead,
     regroup,
     stream_threads,
 )
@@ -35,6 +36,8 @@ try:
     from isal import isal_zlib as _streaming
 except ImportError:  # it has no wheels for some processors
     _streaming = zlib  # type: ignore[misc,unused-ignore]
+
+T = TypeVar("T")
 
 _StreamError: Any = _streaming.error
 # Decodes any number of gzip members without taking the GIL between them.
@@ -70,6 +73,23 @@ def _inflate(blocks: Iterator[Buffer], gzip: bool) -> Iterator[Buffer]:
             data += more
         if not (gzip and data.startswith(_GZIP_MAGIC)):
             return
+
+
+def _map_ahead(function: Callable[[memoryview], T], items: Iterable[memoryview], threads: int) -> Iterator[T]:
+    """`map` on several threads, drawing only as many items ahead as keep them busy."""
+    if threads < 2:
+        yield from map(function, items)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads, "blazarr-encode") as pool:
+        running: deque[Future[T]] = deque()
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 class _Window(StreamWindow):
@@ -112,10 +132,10 @@ class Deflate(ByteCodec):
     def encode(self, data: Buffer) -> Buffer:
         return self._compress(data, self._level)
 
-    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+    def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         """Runs of blocks that each end on a byte boundary can be made side by side, and form one stream."""
         if not self.streams:
-            yield from super().encode_stream(pieces, threads)
+            yield from super().encode_stream(pieces, crew)
             return
         update, checksum = (_streaming.crc32, 0) if self._gzip else (_streaming.adler32, 1)
 
@@ -124,8 +144,8 @@ class Deflate(ByteCodec):
             return group, stream.compress(group) + stream.flush(zlib.Z_SYNC_FLUSH)
 
         yield _GZIP_HEADER if self._gzip else _ZLIB_HEADER
-        for group, blocks in map_ahead(
-            compress, regroup(pieces, MIB // 2), stream_threads(threads, self.size)
+        for group, blocks in _map_ahead(
+            compress, regroup(pieces, MIB // 2), stream_threads(crew.threads, self.size)
         ):
             checksum = update(group, checksum)
             yield blocks

@@ -18,6 +18,7 @@ from blazarr.codecs.base import (
     STEP,
     ByteCodec,
     Config,
+    Crew,
     DecodeError,
     Payload,
     Ranges,
@@ -207,16 +208,16 @@ class Zstd(ByteCodec):
         _keep(context, self._idle)
         return [memoryview(frames[position]) for position in range(count)]
 
-    def encode_stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+    def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         if not self.streams:
-            yield from super().encode_stream(pieces, threads)
+            yield from super().encode_stream(pieces, crew)
             return
         for_level = zstandard.ZstdCompressionParameters.from_level
         options = {"source_size": self.size, "write_checksum": self._checksum, "write_content_size": True}
-        if threads > 1:
+        if crew.threads > 1:
             # The default job is four windows long, and several are buffered.
             job_size = max(768 * KIB, 1 << for_level(self._level, **options).window_log - 2)
-            options |= {"threads": stream_threads(threads, self.size), "job_size": job_size}
+            options |= {"threads": stream_threads(crew.threads, self.size), "job_size": job_size}
         context = zstandard.ZstdCompressor(compression_params=for_level(self._level, **options))
         stream = context.compressobj(self.size)
         for piece in pieces:

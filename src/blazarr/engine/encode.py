@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import itertools
 import operator
 import threading
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from blazarr.buffers import Buffer
-from blazarr.codecs.base import DecodeError, bytes_of
+from blazarr.codecs.base import Crew, DecodeError, bytes_of
 from blazarr.config import Settings
 from blazarr.engine import pool, tuning
 from blazarr.engine.blocks import Block
@@ -33,7 +34,8 @@ class Encoder:
         self.keeps_empty = settings.write_empty_chunks or array.keeps_empty_chunks
         # Whether chunks go through `stream` and not `batch`.
         self.streams = array.chain.streams and effort.in_slabs
-        self._threads_each = max(effort.threads // effort.chunk_count, 1)
+        threads_each = max(effort.threads // effort.chunk_count, 1)
+        self._crew = Crew(threads_each, functools.partial(pool.run, width=effort.threads))
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing: contextlib.AbstractContextManager[Any] = (
             threading.Semaphore(effort.threads) if array.store.remote else contextlib.nullcontext()
@@ -107,7 +109,7 @@ class Encoder:
             blank = np.full(min(blanks, tuning.SLAB_BYTES // values.itemsize + 1), self.layout.fill)
             before = (blank[: blanks - start] for start in range(0, blanks, len(blank) or 1))
             slabs = itertools.chain(before, [values], slabs)
-        return self.array.chain.encode_stream(map(bytes_of, slabs), self._threads_each)
+        return self.array.chain.encode_stream(map(bytes_of, slabs), self._crew)
 
     def _slabs(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Iterator[Block]:
         """The chunk's new values in stored order, as flat arrays."""

@@ -97,7 +97,7 @@ class Effort:
             self.per_batch = max(chunk_count, 1)
         elif self.threads > 1:
             # Several batches a thread even out the load, as long as each is worth its plan.
-            batches = min(max(shares // (8 * self.threads), 2), 6) * self.threads
+            batches = min(max(shares // (24 * self.threads), 1), 6) * self.threads
             self.per_batch = min(self.per_batch, -(-chunk_count // batches))
         self.width = self.threads
         if array.store.remote:
