@@ -109,7 +109,8 @@ class Read:
             task, width = self._read_request, effort.width
         else:
             most, task, width = effort.per_batch, self._read_batch, effort.threads
-        pool.run(split(regions, self.edges, most), functools.partial(task, source), width, abandon=abandon)
+        batches = split(regions, self.edges, most, compact=self.array.sharding is not None)
+        pool.run(batches, functools.partial(task, source), width, abandon=abandon)
 
     def _read_request(self, source: ChunkSource, regions: list[Region]) -> None:
         chunks = self._chunks(regions)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from blazarr.buffers import Buffer
+from blazarr.buffers import Buffer, Packed
 from blazarr.engine import pool, tuning
 from blazarr.engine.encode import Encoder
 from blazarr.engine.scratch import Scratch
@@ -22,6 +22,21 @@ from blazarr.storage.base import Writer
 def head_length(array: StoredArray) -> int:
     """How many of an object's first bytes are known only at the end."""
     return array.sharding.index_nbytes if array.sharding and array.sharding.index_at_start else 0
+
+
+def _loads(stretches: Iterable[tuple[int, int, int]], most: int) -> Iterator[tuple[list[int], list[int]]]:
+    """The starts and lengths of some stretches, cut and grouped into loads of `most` bytes."""
+    starts, lengths, room = [], [], most
+    for start, stop, _ in stretches:
+        while start < stop:
+            starts.append(start)
+            lengths.append(length := min(stop - start, room))
+            start, room = start + length, room - length
+            if not room:
+                yield starts, lengths
+                starts, lengths, room = [], [], most
+    if starts:
+        yield starts, lengths
 
 
 class ShardWriter:
@@ -53,14 +68,13 @@ class ShardWriter:
         step = tuning.REMOTE_SLAB_BYTES if old.remote else tuning.SLAB_BYTES
         with Scratch() as scratch:
             room = scratch.take(step)
-            for start, stop, _ in stretches:
-                for at in range(start, stop, step):
-                    pool.check()
-                    piece = room[: min(step, stop - at)]
-                    if old.reader.read_into(at, piece) != len(piece):
-                        raise old.too_short()
-                    self.writer.append([piece])
-                self._end += stop - start
+            for starts, sizes in _loads(stretches, step):
+                pool.check()
+                pieces = Packed(room, sizes)
+                if not self._array.store.read_ranges([old.reader] * len(starts), starts, pieces):
+                    raise old.too_short()
+                self.writer.append([pieces.span()])
+                self._end += sum(sizes)
 
     def write(self, region: Region, encoder: Encoder, old: ShardChunks | None, effort: tuning.Effort) -> None:
         """Encode the region's chunks on many threads. Appending in order makes the bytes repeatable."""

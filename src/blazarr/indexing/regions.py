@@ -132,10 +132,12 @@ class Region:
                 yield Region((head, *tail), self.array)
 
 
-def split(regions: Sequence[Region], edges: Edges, most: int) -> Iterator[list[Region]]:
+def split(
+    regions: Sequence[Region], edges: Edges, most: int, *, compact: bool = False
+) -> Iterator[list[Region]]:
     """Batches that touch about `most` cells each. No cell is in two batches, however the regions overlap."""
     if len(regions) == 1:
-        for box in regions[0].boxes(edges, most, compact=True):
+        for box in regions[0].boxes(edges, most, compact=compact):
             yield [box]
         return
     tile, capacity = _tile(regions, edges, most)
