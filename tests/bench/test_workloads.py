@@ -109,7 +109,8 @@ def test_gil_samples_outside_the_timed_call_do_not_count():
         "serve (s.py:1);run (t.py:2);open (b.py:3) 100\n"
         "serve (s.py:1);run (t.py:2);timed (m.py:3);peak_rss (m.py:4) 200\n"
     )
-    assert gil.count_samples(stacks) == (35, 335)
+    assert gil.count_samples(stacks, 0) == 35
+    assert gil.count_samples(stacks + "cut_short (b.py:5) 300\n", 35) == 70
 
 
 def test_proxy_relays_bytes_and_delays_each_request():

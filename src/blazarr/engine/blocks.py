@@ -52,6 +52,7 @@ class Layout:
         # From (cells along each axis..., stored axes...) to (cells, within a cell) for each axis in turn.
         self._interleave = [each for axis, at in enumerate(self._stored_at) for each in (axis, ndim + at)]
         self._separate = [self._interleave.index(axis) for axis in range(2 * ndim)]
+        self._long_axes = [axis for axis in range(ndim) if edges[axis] > 1]
         self._slabs: dict[int, Layout] = {}
 
     def slab(self, nbytes: int) -> Layout:
@@ -72,8 +73,12 @@ class Layout:
 
     def block_in_place(self, region: Region) -> Block | None:
         """The caller's own memory as a block, where it is laid out as one."""
-        if region.array.dtype != self.dtype:
+        strides = region.array.strides
+        if len(strides) != len(self.edges) or region.array.dtype != self.dtype:
             return None
+        for axis in self._long_axes:
+            if strides[axis] != self.strides[axis]:
+                return None
         where: list[Any] = []
         shape = []
         for part in region.parts:

@@ -37,6 +37,7 @@ class Read:
         self.computing: contextlib.AbstractContextManager[Any] = (
             threading.Semaphore(self.effort.threads) if array.store.remote else contextlib.nullcontext()
         )
+        self._wants_all = all(region.fills(self.edges) for region in regions)
         # Told of each chunk, with its values or None. Chunks are then decoded whole.
         self.observer: Callable[[Edges, Block | None], None] | None = None
 
@@ -144,7 +145,9 @@ class Read:
         with Scratch() as scratch:
             in_place = layout.block_in_place(regions[0]) if len(regions) == 1 else None
             block = layout.new_block(len(chunks), scratch) if in_place is None else in_place
-            absent = self._decode(source, chunks, block, regions if in_place is None else None)
+            absent = self._decode(
+                source, chunks, block, None if self._wants_all or in_place is not None else regions
+            )
             if len(absent) == len(chunks):
                 return self._read_absent(regions)
             if absent:

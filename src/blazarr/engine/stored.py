@@ -68,6 +68,8 @@ class StoredArray:
 
     def slots(self, chunks: Sequence[Edges]) -> list[int]:
         """`slot` of each, worked out axis by axis."""
+        if len(chunks) == 1:
+            return [self.slot(chunks[0])]
         combined = isinstance(chunks, Cells)
         slots = [0] if combined else [0] * len(chunks)
         for along, count in zip(_along(chunks), self._counts, strict=False):

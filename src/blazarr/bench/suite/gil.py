@@ -16,7 +16,7 @@ from blazarr.bench.harness import Trial
 from blazarr.bench.process import BenchError, Failure
 
 _RATE = 500
-_CPU_SECONDS = 2.0  # a share of 5% is then about 50 samples
+_CPU_SECONDS = 4.0  # a share of 5% is then about 100 samples
 _TIMED = re.compile(r";timed \([^;]*\);(?!reset_peak|peak_rss)")
 
 
@@ -46,7 +46,7 @@ def sample_gil(trial: Trial) -> None:
             assert spy.stdout
             try:
                 output, cpu = spy.stdout.readline(), 0.0  # it speaks once it has attached
-                wanted = _CPU_SECONDS / (8 if trial.lab.options.quick else 1)
+                wanted = _CPU_SECONDS / (16 if trial.lab.options.quick else 1)
                 deadline = time.monotonic() + 10 * wanted
                 while cpu < wanted and time.monotonic() < deadline and spy.poll() is None:
                     cpu += trial.run(None)["cpu"]
@@ -56,16 +56,21 @@ def sample_gil(trial: Trial) -> None:
         errors = re.search(r"Errors: (\d+)", output)
         if not errors or not cpu:
             raise Failure(f"py-spy did not record: {output}")
-        timed, read = count_samples(stacks.read_text(errors="replace"))
-    # A sample fails when the stack changes as it is read, so its thread was holding the GIL.
-    held = timed + round(int(errors[1]) * timed / max(1, read))
+        held = count_samples(stacks.read_text(errors="replace"), int(errors[1]))
     trial.found |= {"gil_share": held / _RATE / cpu, "gil_samples": held}
 
 
-def count_samples(stacks: str) -> tuple[int, int]:
-    """Those inside the timed call or on other threads, and all, which adds opening and bookkeeping."""
-    counts = [
-        (stack, int(count)) for stack, _, count in (line.rpartition(" ") for line in stacks.splitlines())
-    ]
-    timed = sum(count for stack, count in counts if "serve (" not in stack or _TIMED.search(stack))
-    return timed, sum(count for _, count in counts)
+def count_samples(stacks: str, failed: int) -> int:
+    """Those inside the timed call or on other threads, but not those of opening and bookkeeping.
+
+    A stack that changes as it is read fails or comes cut short. Such samples are shared out like the others.
+    """
+    timed = untimed = 0
+    for stack, _, count in (line.rpartition(" ") for line in stacks.splitlines()):
+        if "_bootstrap (" in stack or _TIMED.search(stack):
+            timed += int(count)
+        elif "serve (" in stack:
+            untimed += int(count)
+        else:
+            failed += int(count)
+    return timed + round(failed * timed / max(1, timed + untimed))
