@@ -203,3 +203,16 @@ def test_a_shard_that_is_cut_while_it_is_read_is_named(store, tmp_path, monkeypa
     )
     with pytest.raises(CorruptChunkError, match="c/2"):
         array[::3]
+
+
+def test_shards_are_read_one_by_one_when_descriptors_run_out(tmp_path):
+    resource = pytest.importorskip("resource")
+    array = blazarr.create_array(tmp_path, data=np.arange(1, 401), chunks=(2,), shards=(4,))
+
+    def read():
+        with open(os.devnull) as lowest_free:
+            limit = lowest_free.fileno() + 10
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+        assert array[::4].tolist() == list(range(1, 401, 4))
+
+    fork(read)()

@@ -49,7 +49,8 @@ class Read:
         if not self.array.store.remote and self.effort.per_batch > 1:
             shards = sum([region.cell_count(self.array.object_shape) for region in self.regions])
             fitting = self.effort.per_batch * shards // self.effort.chunk_count
-            most = max(min(fitting, shards, tuning.OPEN_SHARDS // (2 * self.effort.threads)), 1)
+            batches_at_once = 1 if fitting >= shards else 2 * self.effort.threads
+            most = max(min(fitting, shards, tuning.OPEN_SHARDS // batches_at_once), 1)
         task = self._read_shard if most == 1 else self._read_shards
         pool.run(split(self.regions, self.array.object_shape, most), task, self.effort.width, abandon=True)
 
@@ -70,7 +71,7 @@ class Read:
         key = array.key_template % regions[0].cells(array.object_shape)[0]
         whole, version = store.remote and self._wants_most_of_shard(regions), None
         if store.remote and not whole:
-            version, _ = remembered_index(array, key, settings)
+            version, _ = remembered_index(array, array.object_url(key), settings)
         for failures in range(_TRIES_IN_PARTS + 1):
             try:
                 with store.open(key, version) as reader:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import compress
-from operator import getitem
+import errno
+from collections.abc import Collection, Hashable, Sequence
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,9 @@ from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Edges
 from blazarr.storage.base import BufferReader, Conflict, Missing, Reader
+from blazarr.storage.chatter import Chatter
 
-_NOTHING = np.broadcast_to(ABSENT, INDEX_LIMIT).data
+_EMPTY_INDEX = np.broadcast_to(ABSENT, (INDEX_LIMIT, 2))
 
 
 def merge_ranges(
@@ -69,7 +70,7 @@ class ShardChunks(ChunkSource):
         """Read the index, unless that of this very version is remembered. Raises `Missing`."""
         sharding, verify, url = array.sharding, settings.validate_checksums, array.object_url(key)
         assert sharding is not None
-        version, index = remembered_index(array, key, settings)
+        version, index = remembered_index(array, url, settings)
         if index is None or version != reader.version:
             length = sharding.index_nbytes
             data = reader.read(0, length) if sharding.index_at_start else reader.read_tail(length)
@@ -133,27 +134,32 @@ class SeveralShards(ChunkSource):
         self._array, self._settings = array, settings
         self._readers: list[Reader] = []
         self._shards: dict[Edges, ShardChunks] = {}
-        # Each shard's reader, and the columns of its index in a form that is quick to look up.
-        self._entries: dict[Edges, tuple[Any, Any, Any]] = {}
 
-    def load(self, cells: Iterable[Edges]) -> None:
+    def load(self, cells: Collection[Edges]) -> None:
+        """Raises `Conflict` if the shards are better read one by one."""
         array = self._array
-        for cell in cells:
-            key = array.key_template % cell
-            try:
-                self._readers.append(reader := array.store.open(key))
-                shard = self._shards[cell] = ShardChunks.load(array, key, reader, self._settings)
-                self._entries[cell] = reader, shard.index[:, 0].data, shard.index[:, 1].data
-            except Missing:
-                self._entries[cell] = None, _NOTHING, _NOTHING
+        with Chatter(len(cells), 0):
+            for cell in cells:
+                key = array.key_template % cell
+                try:
+                    self._readers.append(reader := array.store.open(key))
+                    self._shards[cell] = ShardChunks.load(array, key, reader, self._settings)
+                except Missing:
+                    pass
+                except OSError as error:
+                    if error.errno != errno.EMFILE:
+                        raise
+                    raise Conflict(key) from None
 
     def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
-        cells, slots = self._array.objects_of(chunks), self._array.slots(chunks)
-        readers, all_offsets, all_lengths = zip(*map(self._entries.__getitem__, cells), strict=True)
-        offsets, lengths = list(map(getitem, all_offsets, slots)), list(map(getitem, all_lengths, slots))
-        found = _read_ranges(self._array, readers, offsets, _within_limit(self._array, lengths), scratch)
+        array, slots = self._array, self._array.slots(chunks)
+        shards = list(map(self._shards.get, array.objects_of(chunks)))
+        readers: list[Any] = [shard and shard.reader for shard in shards]
+        indexes = [shard.index if shard else _EMPTY_INDEX for shard in shards]
+        offsets, lengths = (list(map(np.ndarray.item, indexes, slots, repeat(column))) for column in (0, 1))
+        found = _read_ranges(array, readers, offsets, _within_limit(array, lengths), scratch)
         if found is None:
-            raise Conflict(self._array.url)  # reading the shards one by one names the short one
+            raise Conflict(array.url)  # reading the shards one by one names the short one
         return found
 
     def open(self, chunk: Edges) -> Encoded:
@@ -162,8 +168,9 @@ class SeveralShards(ChunkSource):
         return shard.open(chunk)
 
     def close(self) -> None:
-        while self._readers:
-            self._readers.pop().close()
+        with Chatter(len(self._readers), 0):
+            while self._readers:
+                self._readers.pop().close()
 
 
 def _within_limit(array: StoredArray, lengths: list[int]) -> list[int]:
@@ -190,10 +197,10 @@ def _cut(data: memoryview, starts: list[int], lengths: list[int]) -> list[Buffer
 
 
 def remembered_index(
-    array: StoredArray, key: str, settings: Settings
+    array: StoredArray, url: str, settings: Settings
 ) -> tuple[Hashable | None, NDArray[np.int64] | None]:
     """The version of a shard that was last read, and its index."""
-    return caches.indexes.get(array.object_url(key), _index_name(array, settings)) or (None, None)
+    return caches.indexes.get(url, _index_name(array, settings)) or (None, None)
 
 
 def _index_name(array: StoredArray, settings: Settings) -> tuple[object, ...]:
