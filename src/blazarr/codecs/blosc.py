@@ -217,6 +217,8 @@ class _Window(Window):
 
 
 class Blosc(ByteCodec):
+    quick = skips_in_batch = True
+
     def __init__(self, config: Config, payload: Payload) -> None:
         super().__init__(payload)
         if payload.exact and payload.size > blosc.MAX_BUFFERSIZE:
@@ -231,7 +233,6 @@ class Blosc(ByteCodec):
             raise ValueError(f"shuffle, clevel, blocksize or typesize is out of range in {dict(config)}")
         self._options = (name.encode(), level, shuffle, blocksize, typesize if typesize < 256 else 1)
         self.windowed = self.size > 2 * _SMALL
-        self.skips_in_batch = True
         # Runs of blocks can be joined only if a block of zeros saves more than a run's table costs.
         joinable = level > 0 and (blocksize == 0 or 16 * KIB <= blocksize <= MIB)
         self.streams = payload.exact and joinable and self.size > 4 * MIB

@@ -99,7 +99,7 @@ class Region:
             yield Region(parts, self.array)
 
     def boxes(self, edges: Edges, most: int, *, compact: bool = False) -> Iterator[Region]:
-        """Regions of at most `most` cells each, long in the last axes and made as they are needed.
+        """Regions of up to about `most` cells each, long in the last axes and made as they are needed.
 
         `compact` ones are long only in the very last, so that they lie together in Morton order too.
         """
@@ -118,7 +118,7 @@ class Region:
                 most, whole = most // side, False
             elif count <= most:
                 pieces.append((part,))
-                most //= count
+                most = (most + count // 2) // count
             else:
                 cuts = -(-count // most)
                 pieces.append(part.split(edges, -(-count // cuts)))
