@@ -11,7 +11,7 @@ import numcodecs
 import numpy as np
 import pytest
 
-from blazarr.codecs import blosc, deflate
+from blazarr.codecs import blosc, blosc_format, deflate
 from blazarr.codecs.base import DecodeError
 from blazarr.errors import MetadataValidationError
 from tests.support.chains import MIB, chain_of, crew, decode, encode, flip, noise, skippable_frame, zstd_frame
@@ -136,7 +136,7 @@ def test_sizes_that_add_up_are_still_wrong(codec):
 @pytest.mark.parametrize("codec", COMPRESSORS[2:6], ids=repr)
 @pytest.mark.parametrize("size", [1000, 100_000])
 def test_without_the_libraries_own_entry_points(codec, size, monkeypatch):
-    monkeypatch.setattr(blosc, "_c_decompress", None)
+    monkeypatch.setattr(blosc_format, "_c_decompress", None)
     monkeypatch.setattr(deflate, "_MemberReader", None)
     chain, values = chain_of(["bytes", spec(codec)], (size,)), noise((4, size))
     encoded = [codec.encode(chunk) for chunk in values]
@@ -157,14 +157,41 @@ def test_want_of_memory_is_not_damage(monkeypatch):
 def test_small_blosc_chunks_decode_in_one_call(cname, shuffle, size, monkeypatch):
     values = noise((8, size), "<u4") // 20
     encoded = [numcodecs.Blosc(cname, 5, shuffle).encode(chunk) for chunk in values]
-    calls, decompress = [], blosc._decompress
-    monkeypatch.setattr(blosc, "_decompress", lambda *args: calls.append(decompress(*args)))
+    calls, decompress = [], blosc.decompress
+    monkeypatch.setattr(blosc, "decompress", lambda *args: calls.append(decompress(*args)))
     chain = chain_of(["bytes", "blosc"], (size,), "<u4")
     np.testing.assert_array_equal(chain.decode_values(encoded, True), values)
     assert len(calls) == 1 or any(data[2] & 2 for data in encoded)
 
     encoded[5] = numcodecs.Blosc(cname, 5, (shuffle + 1) % 3).encode(values[5])
     np.testing.assert_array_equal(chain.decode_values(encoded, True), values)
+
+
+@pytest.mark.parametrize("typesize", [1, 2, 3, 8])
+@pytest.mark.parametrize("shuffle", [0, 1, 2])
+def test_a_batch_of_blosc_chunks_gives_the_wanted_ranges(shuffle, typesize):
+    dice, values = np.random.default_rng(typesize), noise((12, 5004))
+    values[3] = dice.integers(0, 1 << 16, 5004)  # which is stored as it is
+    encoded = [numcodecs.blosc.compress(chunk, b"zstd", 1, shuffle, 1024, typesize) for chunk in values]
+    wanted = [
+        (0, 1),
+        (10_007, 10_008),
+        (0, 10_008),
+        *np.sort(dice.choice(10_008, (9, 2), replace=False)).tolist(),
+    ]
+    out = np.full_like(values, 0xFFFF)
+    chain_of(["bytes", "blosc"], (5004,)).decode_into(encoded, out, True, wanted)
+    for found, expected, (low, high) in zip(out, values, wanted, strict=True):
+        assert found.tobytes()[low:high] == expected.tobytes()[low:high]
+    assert (out[0, 8:] == 0xFFFF).all() and (out[1, :-8] == 0xFFFF).all()
+
+
+def test_a_damaged_blosc_block_among_the_wanted_is_named():
+    encoded = [numcodecs.blosc.compress(chunk, b"zstd", 1, 1, 1024) for chunk in noise((3, 5000))]
+    encoded[1] = flip(encoded[1], 19)  # the offset of its first block
+    with pytest.raises(DecodeError) as caught:
+        chain_of(["bytes", "blosc"], (5000,)).decode_into(encoded, noise((3, 5000)), True, [(0, 9)] * 3)
+    assert caught.value.position == 1
 
 
 @pytest.mark.parametrize("name", ["blosc", "numcodecs.lz4"])

@@ -1,12 +1,15 @@
 import pytest
 
 from blazarr.engine import tuning
+from blazarr.storage import ring
 
 # Sizes under which small arrays take the routes that are meant for large ones.
 ROUTES = {
     "default": {},
     "small batches on threads": {
         "BATCH_BYTES": 256,
+        "QUICK_BATCH_BYTES": 256,
+        "OBJECTS_AT_ONCE": 3,
         "RAW_SLAB_BYTES": 256,
         "LEAST_SHARE_BYTES": 1,
         "LEAST_RAW_SHARE_BYTES": 1,
@@ -14,6 +17,7 @@ ROUTES = {
     },
     "slabs": {
         "BATCH_BYTES": 1,
+        "QUICK_BATCH_BYTES": 1,
         "SLAB_BYTES": 48,
         "RAW_SLAB_BYTES": 48,
         "REMOTE_SLAB_BYTES": 64,
@@ -29,11 +33,11 @@ ROUTES = {
     "skipping": {
         "WORTH_SKIPPING_BYTES": 1,
     },
-    "skipping in batches": {"WORTH_SKIPPING_IN_BATCH_BYTES": 1},
+    "shortcuts within batches": {"WORTH_SKIPPING_IN_BATCH_BYTES": 1, "LEAST_FILES": 2, "LEAST_RANGES": 2},
 }
 
 
 @pytest.fixture(params=ROUTES)
 def route(request, monkeypatch):
     for name, value in ROUTES[request.param].items():
-        monkeypatch.setattr(tuning, name, value)
+        monkeypatch.setattr(ring if hasattr(ring, name) else tuning, name, value)

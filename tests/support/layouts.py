@@ -16,6 +16,7 @@ COMPRESSORS = [
             "configuration": {"cname": "lz4", "clevel": 5, "shuffle": "shuffle", "blocksize": 128},
         }
     ],
+    [{"name": "blosc", "configuration": {"cname": "zstd", "clevel": 1, "blocksize": 128}}],
     [{"name": "crc32c"}],
 ]
 

@@ -12,14 +12,14 @@ from typing import Any
 
 from blazarr.codecs.base import DecodeError, Window, bytes_of
 from blazarr.config import Settings
-from blazarr.engine import pool, tuning
+from blazarr.engine import pool, skipping, tuning
 from blazarr.engine.blocks import Block, Layout
 from blazarr.engine.decode import decode_chunks, decode_stretches
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory, remembered_index
 from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_window
 from blazarr.engine.stored import StoredArray
-from blazarr.indexing import Edges, Region, Span, split
+from blazarr.indexing import Edges, Region, split
 from blazarr.storage.base import Conflict, Missing
 
 # An object that keeps being replaced during a read in parts is then fetched by a single request.
@@ -94,11 +94,10 @@ class Read:
         inside = math.prod(-(-min(edge, n - at * edge) // chunk) for at, edge, n, chunk in sizes)
         wanted = sum(region.cell_count(self.edges) for region in regions)
         small = inside * self.layout.nbytes <= tuning.WHOLE_SHARD_BYTES
-        return (
-            small
-            and 2 * wanted > inside
-            and not any(self._leaves([r], tuning.WORTH_SKIPPING_BYTES) for r in regions)
-        )
+        return small and 2 * wanted > inside and not self._wants_raw_stretches(regions)
+
+    def _wants_raw_stretches(self, regions: list[Region]) -> bool:
+        return self.array.chain.raw and skipping.pays_one_by_one(self.array, regions)
 
     def _any_present(self, shard: ShardChunks, regions: list[Region]) -> bool:
         batches = split(regions, self.edges, tuning.MOST_CHUNKS_IN_BATCH)
@@ -117,7 +116,7 @@ class Read:
     def _read_request(self, source: ChunkSource, regions: list[Region]) -> None:
         chunks = self._chunks(regions)
         large = self.layout.nbytes > tuning.REQUEST_BYTES
-        if len(chunks) == 1 and self._in_parts and (large or (self.array.chain.raw and self._skips(regions))):
+        if len(chunks) == 1 and self._in_parts and (large or self._wants_raw_stretches(regions)):
             for _ in range(_TRIES_IN_PARTS):
                 try:
                     return self._read_slabs(source, regions)
@@ -146,9 +145,7 @@ class Read:
         with Scratch() as scratch:
             in_place = layout.block_in_place(regions[0]) if len(regions) == 1 else None
             block = layout.new_block(len(chunks), scratch) if in_place is None else in_place
-            absent = self._decode(
-                source, chunks, block, None if self._wants_all or in_place is not None else regions
-            )
+            absent = self._decode(source, chunks, regions, block)
             if len(absent) == len(chunks):
                 return self._read_absent(regions)
             if absent:
@@ -169,16 +166,16 @@ class Read:
         return None
 
     def _decode(
-        self, source: ChunkSource, chunks: list[Edges], block: Block, wanted: list[Region] | None
+        self, source: ChunkSource, chunks: list[Edges], regions: list[Region], block: Block
     ) -> list[int]:
+        """Put in the block at least what the regions want. Returns the places of the absent chunks."""
         array, settings, threads, reaches = self.array, self.settings, self.effort.threads_in_batch, None
-        if wanted and self._skips(wanted):
-            return decode_stretches(
-                array, source, chunks, self._reaches(chunks, wanted), block, settings, threads
-            )
-        in_batch = array.chain.skips_in_batch and not self.observer
-        if wanted and in_batch and self._leaves(wanted, tuning.WORTH_SKIPPING_IN_BATCH_BYTES):
-            reaches = self._reaches(chunks, wanted)
+        if not (self._wants_all or self.observer):
+            if skipping.pays_one_by_one(array, regions):
+                reaches = skipping.reaches(array, chunks, regions)
+                return decode_stretches(array, source, chunks, reaches, block, settings, threads)
+            if skipping.pays_in_batch(array, regions):
+                reaches = skipping.reaches(array, chunks, regions)
         return decode_chunks(array, source, chunks, block, settings, threads, reaches)
 
     def _read_absent(self, regions: list[Region]) -> None:
@@ -195,43 +192,6 @@ class Read:
     @property
     def _in_parts(self) -> bool:
         return not self.observer and (self.array.chain.raw or self.array.chain.windowed)
-
-    def _skips(self, regions: list[Region]) -> bool:
-        """Whether to take the chunks one by one, and only a stretch of each."""
-        # A codec that skips within a batch would be spared only the fetching.
-        enough = tuning.WORTH_SKIPPING_BYTES * (8 if self.array.chain.skips_in_batch else 1)
-        return self._in_parts and self._leaves(regions, enough)
-
-    def _leaves(self, regions: list[Region], enough: int) -> bool:
-        return len(regions) <= 2 and all(self._leaves_enough(region, enough) for region in regions)
-
-    def _leaves_enough(self, region: Region, enough: int) -> bool:
-        """Whether much of each chunk lies before or after all that the region wants of it."""
-        layout, raw = self.layout, self.array.chain.raw
-        if layout.nbytes < enough:
-            return False
-        spanned = 0
-        for part in region.parts:
-            cells = part.cell_count(self.edges)
-            if isinstance(part, Span):
-                steps = (part.count - cells) * part.step
-                if not raw and part.last + 1 == self.array.shape[part.axis]:
-                    steps += -(part.last + 1) % self.edges[part.axis]  # a full read checks the padding too
-                spanned += steps * layout.strides[part.axis] // cells
-            elif part.count > cells:
-                spanned += sum((self.edges[axis] - 1) * layout.strides[axis] for axis in part.axes)
-        return layout.nbytes - spanned >= max(enough, layout.nbytes // 3)
-
-    def _reaches(self, chunks: list[Edges], regions: list[Region]) -> list[tuple[int, int]]:
-        """The offsets of the first and the last wanted element of each chunk."""
-        if len(regions) == 1:
-            return regions[0].reaches(self.edges, self.layout.strides)
-        found: dict[Edges, tuple[int, ...]] = dict.fromkeys(chunks, ())
-        for region in regions:
-            reaches = region.reaches(self.edges, self.layout.strides)
-            for chunk, reach in zip(region.cells(self.edges), reaches, strict=True):
-                found[chunk] += reach
-        return [(min(offsets), max(offsets)) for offsets in found.values()]
 
     def _read_slabs(self, source: ChunkSource, regions: list[Region]) -> None:
         """Read only the wanted stretches of one chunk, never holding more than a slab of it."""

@@ -1,0 +1,124 @@
+"""Blosc 1: a 16-byte header, a table of block offsets, and blocks that decode independently."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from ctypes import c_int, c_size_t, c_void_p
+from typing import Any, NamedTuple
+
+import numpy as np
+from numcodecs import blosc
+
+from blazarr.buffers import Buffer, Packed
+from blazarr.codecs.base import KIB, MIB, DecodeError, Ranges
+
+# Blosc's own thread pool is global, takes a lock, and does not survive a fork.
+blosc.use_threads = False
+
+HEADER = struct.Struct("<BBBBIII")
+# The header less its last word; that word, the stored size; and the offset of the first block.
+LEAD = struct.Struct("<12sII")
+STORED, _UNSPLIT = 0x02, 0x10
+SMALL = 64 * KIB  # up to this size, the chunks of a batch go through the library in one call
+RUN = MIB  # decoded bytes for each call on a large chunk
+
+
+class Header(NamedTuple):
+    version: int
+    codec_version: int
+    flags: int
+    typesize: int
+    size: int
+    blocksize: int
+    stored_size: int
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.size // self.blocksize)
+
+    def pack(self, size: int, starts: Sequence[int], body_size: int) -> bytes:
+        """The header and table for `size` bytes of such blocks, which begin at `starts` within the body."""
+        flags, blocksize, lead = self.flags, self.blocksize, HEADER.size + 4 * len(starts)
+        if size < blocksize:  # a chunk's short last block, which is never split, now stands alone
+            flags, blocksize = flags | _UNSPLIT, size
+        header = HEADER.pack(*self[:2], flags, self.typesize, size, blocksize, lead + body_size)
+        return header + struct.pack(f"<{len(starts)}I", *[lead + start for start in starts])
+
+
+def parse_header(data: Buffer, stored_size: int) -> Header:
+    """The library trusts the lengths in a header, and would read past a chunk that is cut short."""
+    if len(data) < HEADER.size:
+        raise DecodeError(f"{len(data)} bytes are too few for a Blosc header")
+    header = Header._make(HEADER.unpack_from(data))
+    version, _, flags, typesize, size, blocksize, declared = header
+    if version != 2:
+        raise DecodeError(f"it is not Blosc 1 data (the header's format version is {version})")
+    if declared > stored_size:
+        raise DecodeError(f"the Blosc header declares {declared} stored bytes, but there are {stored_size}")
+    if flags & STORED:
+        sound = declared == HEADER.size + size
+    else:
+        sound = 0 < blocksize <= size and HEADER.size + 8 * header.blocks <= declared
+    if not (sound and typesize):
+        raise DecodeError("the sizes in the Blosc header contradict each other")
+    return header
+
+
+def table(data: Buffer, header: Header) -> tuple[int, ...]:
+    return struct.unpack_from(f"<{header.blocks}I", data, HEADER.size)
+
+
+def _c_function(name: str, *argument_types: Any) -> Any:
+    """Blosc's own function, or None if numcodecs hides it. Its wrappers hold the GIL three times as long."""
+    function = None
+    with suppress(OSError, AttributeError):
+        function = getattr(ctypes.CDLL(blosc.__file__), name)
+        function.argtypes = argument_types
+    return function
+
+
+_c_decompress = _c_function("blosc_decompress_ctx", c_void_p, c_void_p, c_size_t, c_int)
+_c_get_items = _c_function("blosc_getitem", c_void_p, c_int, c_int, c_void_p)
+
+
+def _address(data: Buffer) -> int:
+    """Where the bytes are, for as long as the caller holds `data`."""
+    if memoryview(data).readonly:
+        return int(np.frombuffer(data, np.uint8).ctypes.data)
+    return ctypes.addressof(ctypes.c_char.from_buffer(data))
+
+
+def decompress(data: Buffer, out: memoryview) -> None:
+    """`data` has a sound header, which declares as many bytes as `out` has."""
+    if _c_decompress is not None and len(out):
+        if (result := _c_decompress(_address(data), _address(out), len(out), 1)) != len(out):
+            raise DecodeError(f"error during blosc decompression: {result}")
+        return
+    try:
+        blosc.decompress(data, out)
+    except (RuntimeError, ValueError) as error:
+        raise DecodeError(str(error)) from error
+
+
+def decode_each(encoded: Packed, headers: Iterable[Header], wanted: Ranges, out: memoryview) -> bool:
+    """Decode at least the wanted bytes of each chunk, whose header is sound. False if one fails."""
+    if not (_c_decompress and _c_get_items):
+        return False
+    source, target, at = _address(encoded.whole), _address(out), 0
+    for start, header, (low, high) in zip(encoded.starts, headers, wanted, strict=True):
+        _, _, flags, typesize, size, blocksize, _ = header
+        if flags & STORED and size <= SMALL:  # not worth handing the GIL over
+            out[at : at + size] = encoded.whole[start + HEADER.size : start + HEADER.size + size]
+        elif (low < blocksize and high > size - blocksize) or size % typesize:
+            if _c_decompress(source + start, target + at, size, 1) != size:
+                return False
+        else:
+            first = low // typesize
+            items = -(-high // typesize) - first
+            if _c_get_items(source + start, first, items, target + at + first * typesize) != items * typesize:
+                return False
+        at += size
+    return True
