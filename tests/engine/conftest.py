@@ -13,7 +13,6 @@ ROUTES = {
         "RAW_SLAB_BYTES": 256,
         "LEAST_SHARE_BYTES": 1,
         "LEAST_RAW_SHARE_BYTES": 1,
-        "OPEN_SHARDS": 24,
     },
     "slabs": {
         "BATCH_BYTES": 1,

@@ -1,5 +1,6 @@
 """The shortcuts that read many files, or many ranges of one, by few calls."""
 
+import contextlib
 import errno
 import os
 import random
@@ -210,9 +211,11 @@ def test_shards_are_read_one_by_one_when_descriptors_run_out(tmp_path):
     array = blazarr.create_array(tmp_path, data=np.arange(1, 401), chunks=(2,), shards=(4,))
 
     def read():
-        with open(os.devnull) as lowest_free:
-            limit = lowest_free.fileno() + 10
-        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        with contextlib.suppress(OSError):
+            while True:
+                last = os.open(os.devnull, os.O_RDONLY)
+        os.close(last)
         assert array[::4].tolist() == list(range(1, 401, 4))
 
     fork(read)()

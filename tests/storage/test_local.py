@@ -9,9 +9,8 @@ import pytest
 
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage import LocalStore, file_lock, files, local_batch, local_writer
+from blazarr.storage import LocalStore, files, local_writer
 from blazarr.storage.base import Missing
-from tests.guarantees.helpers import until
 from tests.support.processes import fork, output_of, python
 
 fcntl = pytest.importorskip("fcntl")
@@ -50,81 +49,16 @@ def test_folders_and_paths_through_files_are_absent(store):
 
 
 @pytest.mark.parametrize("settings", [SETTINGS, Settings(durable=True), Settings(file_locks=False)])
-def test_an_update_needs_the_very_bytes_that_were_seen(store, tmp_path, settings):
-    def swap(before, after):
-        return not store.put_many({"k": after}, settings, {"k": before})
-
-    assert not swap(b"", b"1")
-    assert swap(None, b"12")
+def test_a_swap_needs_the_very_bytes_that_were_seen(store, tmp_path, settings):
+    assert not store.swap("k", b"", b"1", settings)
+    assert store.swap("k", None, b"12", settings)
     for stale in (None, b"", b"1", b"13", b"123"):
-        assert not swap(stale, b"x")
-        assert not swap(stale, None)
-    assert swap(memoryview(b"12"), b"3")
+        assert not store.swap("k", stale, b"x", settings)
+        assert not store.swap("k", stale, None, settings)
+    assert store.swap("k", memoryview(b"12"), b"3", settings)
     assert (names(tmp_path), store.get("k")) == (["k"], b"3")
-    assert swap(b"3", None)
+    assert store.swap("k", b"3", None, settings)
     assert names(tmp_path) == []
-
-
-def batch(value):
-    return {f"c/{number // 10}/{number}": b"%d %s" % (number, value) for number in range(30)}
-
-
-def contents(folder):
-    return {name: (folder / name).read_bytes() for name in names(folder)}
-
-
-@pytest.mark.parametrize("theirs", [None, b"", b"13 odd", b"13 older"])
-def test_a_batch_leaves_alone_only_what_has_changed(store, tmp_path, theirs):
-    assert store.put_many(batch(b"old"), SETTINGS, dict.fromkeys(batch(b""))) == []
-    store.put_many({"c/1/13": theirs}, SETTINGS)
-    assert store.put_many(batch(b"new"), SETTINGS, batch(b"old")) == ["c/1/13"]
-    assert contents(tmp_path) == {
-        k: v for k, v in (batch(b"new") | {"c/1/13": theirs}).items() if v is not None
-    }
-
-
-def test_a_batch_holds_no_other_lock_while_it_waits_for_one(store, tmp_path):
-    store.put_many(batch(b"old"), SETTINGS)
-    with ThreadPoolExecutor(1) as pool, store.begin("c/1/13", SETTINGS) as rival:
-        rival.append([b"theirs"])
-        outcome = pool.submit(store.put_many, batch(b"new"), SETTINGS, batch(b"old"))
-        until(lambda: store.get("c/1/12") == b"12 new")
-        store.put("c/2/20", [b"theirs"], SETTINGS)
-        assert store.get("c/1/13") == b"13 old"
-        rival.commit()
-        assert outcome.result() == ["c/1/13", "c/2/20"]
-    assert contents(tmp_path) == batch(b"new") | {"c/1/13": b"theirs", "c/2/20": b"theirs"}
-
-
-def test_a_batch_does_not_build_on_what_a_dead_writer_left(store, tmp_path):
-    store.put_many(batch(b"old"), SETTINGS)
-    (tmp_path / "c/1/.13.partial").write_bytes(b"longer than what follows")
-    store.put_many(batch(b"new"), SETTINGS)
-    assert contents(tmp_path) == batch(b"new")
-
-
-def test_a_batch_does_not_write_to_a_file_that_was_renamed_before_it_was_locked(store, tmp_path, monkeypatch):
-    lock_all, inodes = file_lock.lock_all, []
-
-    def overtaken(fds, partials):
-        store.put("c/1/13", [b""], SETTINGS)
-        inodes.append(os.open(tmp_path / "c/1/13", os.O_RDONLY))
-        (tmp_path / "c/1/.13.partial").touch()
-        return lock_all(fds, partials)
-
-    monkeypatch.setattr(file_lock, "lock_all", overtaken)
-    store.put_many(batch(b"new"), SETTINGS)
-    with open(inodes[0], "rb") as theirs:
-        assert theirs.read() == b""
-    assert contents(tmp_path) == batch(b"new")
-
-
-def test_a_batch_keeps_to_a_few_descriptors(store, tmp_path, monkeypatch):
-    lock_all, counts = file_lock.lock_all, []
-    monkeypatch.setattr(local_batch, "_MOST_LOCKS", 7)
-    monkeypatch.setattr(file_lock, "lock_all", lambda *both: counts.append(len(both[0])) or lock_all(*both))
-    store.put_many(batch(b"new"), SETTINGS, dict.fromkeys(batch(b"")))
-    assert (counts, contents(tmp_path)) == ([7, 7, 7, 7, 2], batch(b"new"))
 
 
 def test_deleting_an_absent_object_makes_no_folder(store, tmp_path):

@@ -20,6 +20,7 @@ from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory, 
 from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_window
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region, split
+from blazarr.storage import descriptors
 from blazarr.storage.base import Conflict, Missing
 
 # An object that keeps being replaced during a read in parts is then fetched by a single request.
@@ -50,7 +51,7 @@ class Read:
             shards = sum([region.cell_count(self.array.object_shape) for region in self.regions])
             fitting = self.effort.per_batch * shards // self.effort.chunk_count
             batches_at_once = 1 if fitting >= shards else 2 * self.effort.threads
-            most = max(min(fitting, shards, tuning.OPEN_SHARDS // batches_at_once), 1)
+            most = max(min(fitting, shards, descriptors.spare() // batches_at_once), 1)
         task = self._read_shard if most == 1 else self._read_shards
         pool.run(split(self.regions, self.array.object_shape, most), task, self.effort.width, abandon=True)
 

@@ -20,6 +20,7 @@ from blazarr.engine.sources import ChunkSource, Encoded
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Edges
+from blazarr.storage import descriptors
 from blazarr.storage.base import BufferReader, Conflict, Missing, Reader
 from blazarr.storage.chatter import Chatter
 
@@ -138,6 +139,8 @@ class SeveralShards(ChunkSource):
     def load(self, cells: Collection[Edges]) -> None:
         """Raises `Conflict` if the shards are better read one by one."""
         array = self._array
+        if descriptors.claim(len(cells)) < len(cells):
+            raise Conflict(array.url)
         with Chatter(len(cells), 0):
             for cell in cells:
                 key = array.key_template % cell
@@ -171,6 +174,7 @@ class SeveralShards(ChunkSource):
         with Chatter(len(self._readers), 0):
             while self._readers:
                 self._readers.pop().close()
+        descriptors.give_back()
 
 
 def _within_limit(array: StoredArray, lengths: list[int]) -> list[int]:

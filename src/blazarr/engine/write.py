@@ -23,7 +23,7 @@ from blazarr.engine.sources import HeldChunks, LooseChunks, OneChunk
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Edges, Region
-from blazarr.storage.base import Conflict, Missing, Reader, Writer
+from blazarr.storage.base import Conflict, Contents, Missing, Reader, Writer
 
 
 class Write:
@@ -77,12 +77,26 @@ class Write:
                 seen = dict(zip(keys, old, strict=True))
                 pairs = zip(keys, new, strict=True)
                 changes = [(key, data) for key, data in pairs if data is not None or seen[key] is not None]
-            left: list[str] = []
-            for start in range(0, len(changes), tuning.OBJECTS_AT_ONCE):
+            return self._store_all(changes, seen)
+
+    def _store_all(self, changes: list[tuple[str, Buffer | None]], seen: Contents | None) -> list[str]:
+        """Returns the keys that no longer held what was `seen`, and were left alone."""
+        store, settings, stale = self.store, self.settings, []
+        for start in range(0, len(changes), tuning.OBJECTS_AT_ONCE):
+            pool.check()
+            some = dict(changes[start : start + tuning.OBJECTS_AT_ONCE])
+            for key in store.put_together(some, settings, seen):
+                del some[key]
+            for key, data in some.items():
                 pool.check()
-                some = dict(changes[start : start + tuning.OBJECTS_AT_ONCE])
-                left += self.store.put_many(some, self.settings, seen)
-            return left
+                if seen is not None:
+                    if not store.swap(key, seen[key], data, settings):
+                        stale.append(key)
+                elif data is None:
+                    store.delete(key, settings)
+                else:
+                    store.put(key, [data], settings)
+        return stale
 
     def _write_object(self, key: str, region: Region) -> None:
         edges = self.array.object_shape

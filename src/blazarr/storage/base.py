@@ -205,22 +205,12 @@ class Store(ABC):
             writer.append(buffers)
             writer.commit()
 
-    def put_many(self, objects: Contents, settings: Settings, expected: Contents | None = None) -> list[str]:
-        """Replace or delete each object, on the caller's thread.
-
-        With `expected`, which is not for remote stores, an object that holds anything else is left alone.
-        Returns the keys of those.
-        """
-        if expected is not None:
-            return [key for key in objects if not self._swap(key, expected[key], objects[key], settings)]
-        for key, data in objects.items():
-            if data is None:
-                self.delete(key, settings)
-            else:
-                self.put(key, [data], settings)
+    def put_together(self, objects: Contents, settings: Settings, expected: Contents | None) -> list[str]:
+        """A shortcut for `put`, or with `expected` for `swap`. Never waits; returns the keys that it did."""
         return []
 
-    def _swap(self, key: str, before: Buffer | None, after: Buffer | None, settings: Settings) -> bool:
+    def swap(self, key: str, before: Buffer | None, after: Buffer | None, settings: Settings) -> bool:
+        """Replace an object if it still holds `before`, where None is absence. Not for remote stores."""
         with self.begin(key, settings) as writer:
             try:
                 with writer.previous() as reader:

@@ -11,7 +11,8 @@
 7. Unlock; unregister and close under the mutex.
 8. Hold the mutex across `fork`, and close the registered descriptors in the child.
 
-Steps 5 and 6 are in `local_writer` and `local_batch`.
+Steps 5 and 6 are in `local_writer` and `local_batch`. Descriptors pass in lists, which are filled and emptied
+within single calls to C, where Ctrl-C cannot come between.
 """
 
 from __future__ import annotations
@@ -73,25 +74,26 @@ def partial_of(path: str) -> str:
     return f"{folder}/.{name}.partial"
 
 
-def create(path: str, flags: int) -> int:
-    """Step 1."""
-    while True:
+def create(fds: list[int], paths: Sequence[str], flags: int = CREATE) -> None:
+    """Step 1, for each path. `fds` begins empty."""
+    while len(fds) < len(paths):
         try:
             with _mutex[threading.get_ident() % _MUTEX_PARTS]:
-                fd = os.open(path, flags, 0o666)
-                registered.add(fd)
-                return fd
+                try:
+                    fds.extend(map(os.open, paths[len(fds) :], repeat(flags), repeat(0o666)))
+                finally:
+                    registered.update(fds)
         except FileNotFoundError:
-            files.make_folder(path.rpartition("/")[0])
+            files.make_folder(paths[len(fds)].rpartition("/")[0])
         except NotADirectoryError as error:
             cause = "a file is where a folder must be"
-            raise NotADirectoryError(error.errno, cause, path.rpartition("/")[0]) from None
+            raise NotADirectoryError(error.errno, cause, paths[len(fds)].rpartition("/")[0]) from None
 
 
-def close(*fds: int) -> None:
+def close(fds: list[int]) -> None:
     with _mutex[threading.get_ident() % _MUTEX_PARTS]:
         registered.difference_update(fds)
-        _call_all(map(os.close, fds))
+        _call_all(map(os.close, map(list.pop, repeat(fds, len(fds)))))
 
 
 def _call_all(calls: Iterator[None]) -> None:
@@ -106,8 +108,10 @@ def _call_all(calls: Iterator[None]) -> None:
 def acquire(partial: str, *, wait: bool = True) -> int:
     """The locked, empty file. Without `wait`, raise `BlockingIOError` if another writer has it."""
     while True:
-        fd = create(partial, CREATE)
+        fds: list[int] = []
         try:
+            create(fds, [partial])
+            [fd] = fds
             try:  # Step 2.
                 fcntl.flock(fd, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:
@@ -120,15 +124,15 @@ def acquire(partial: str, *, wait: bool = True) -> int:
             if size is not None:
                 os.unlink(partial)  # Step 4.
         except BaseException:
-            abandon(fd, partial)
+            abandon(fds, [partial])
             raise
-        release(fd)
+        release(fds)
 
 
 def lock_all(fds: Sequence[int], partials: Sequence[str]) -> bool:
     """Steps 2 to 4 without waiting or starting again: whether all files are locked, current and empty."""
     list(map(fcntl.flock, fds, repeat(fcntl.LOCK_EX | fcntl.LOCK_NB)))
-    named, opened = list(map(os.lstat, partials[: len(fds)])), list(map(os.fstat, fds))
+    named, opened = list(map(os.lstat, partials)), list(map(os.fstat, fds))
     return list(map(_INODE, named)) == list(map(_INODE, opened)) and not any(map(_SIZE, opened))
 
 
@@ -154,7 +158,7 @@ def _size_if_current(fd: int, partial: str) -> int | None:
     return opened.st_size if named.st_ino == opened.st_ino else None
 
 
-def release(*fds: int) -> None:
+def release(fds: list[int]) -> None:
     """Step 7."""
     try:
         # Closing alone would not do: a child between fork and exec shares the lock.
@@ -162,19 +166,27 @@ def release(*fds: int) -> None:
     except OSError:
         pass
     finally:
-        close(*fds)
+        close(fds)
 
 
-def abandon(fd: int, partial: str) -> None:
-    """Release, and unlink the partial file if it is still this writer's."""
+def abandon(fds: list[int], partials: Sequence[str], renamed: int = 0) -> None:
+    """Release, and unlink the partial files after the first `renamed` that are still this writer's."""
     try:
+        _unlink_current(fds[renamed:], partials[renamed:])
+    except KeyboardInterrupt:
+        _unlink_current(fds[renamed:], partials[renamed:])
+        raise
+    finally:
+        release(fds)
+
+
+def _unlink_current(fds: Sequence[int], partials: Sequence[str]) -> None:
+    for fd, partial in zip(fds, partials, strict=False):
         with suppress(OSError):
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # After an interrupted commit, the name may be the next writer's.
             if _size_if_current(fd, partial) is not None:
                 os.unlink(partial)
-    finally:
-        release(fd)
 
 
 def is_held(partial: str) -> bool:

@@ -91,7 +91,8 @@ def make_folder(folder: str) -> None:
         if (parent := os.path.dirname(folder)) == folder:
             raise
         make_folder(parent)
-        make_folder(folder)
+        with suppress(FileExistsError):
+            os.mkdir(folder)
     except FileExistsError:
         os.makedirs(folder, exist_ok=True)  # which refuses a link that leads nowhere
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
+_LONGEST_SHARE = 128 << 10
 # Ours, and zarr-python's.
 _TEMPORARY = re.compile(r"(\..+|.*\.[0-9a-f]{32})\.partial")
 
@@ -136,26 +137,23 @@ class LocalStore(Store):
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
         return local_writer.begin(self._folder + key, settings, head)
 
-    def put_many(self, objects: Contents, settings: Settings, expected: Contents | None = None) -> list[str]:
-        left: dict[str, Any] = dict(objects)
+    def put_together(self, objects: Contents, settings: Settings, expected: Contents | None) -> list[str]:
         keys = [key for key, data in objects.items() if local_batch.takes(data, settings)]
+        paths, done = [self._folder + key for key in keys], 0
+        contents: list[Any] = [objects[key] for key in keys]
 
         def unchanged(count: int) -> bool:
-            return expected is None or self._hold(keys[:count], expected)
+            return expected is None or self._hold(keys[done : done + count], expected)
 
-        while keys and (
-            count := local_batch.replace([self._folder + k for k in keys], [left[k] for k in keys], unchanged)
-        ):
-            for key in keys[:count]:
-                del left[key]
-            del keys[:count]
-        return super().put_many(left, settings, expected)
+        while done < len(keys) and (count := local_batch.replace(paths[done:], contents[done:], unchanged)):
+            done += count
+        return keys[:done]
 
     def _hold(self, keys: list[str], expected: Contents) -> bool:
         contents = [expected[key] for key in keys]
         longest = max(map(len, filter(None, contents)), default=1)
-        found = self.get_many(keys, longest, memoryview(bytearray(longest * len(keys))))
-        return all(map(same_bytes, found, contents))
+        room = bytearray(min(longest, _LONGEST_SHARE) * len(keys))
+        return all(map(same_bytes, self.get_many(keys, longest, memoryview(room)), contents))
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         for key, entry in _files_below(self._folder + prefix):

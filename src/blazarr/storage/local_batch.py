@@ -11,10 +11,7 @@ from collections.abc import Callable, Sequence
 
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
-from blazarr.storage import file_lock, linux
-
-# Past this many locks in the process, each thread takes one at a time, since descriptors are limited.
-_MOST_LOCKS = 128
+from blazarr.storage import descriptors, file_lock, linux
 
 
 def takes(data: Buffer | None, settings: Settings) -> bool:
@@ -25,26 +22,23 @@ def takes(data: Buffer | None, settings: Settings) -> bool:
 
 def replace(paths: Sequence[str], objects: Sequence[Buffer], may_replace: Callable[[int], bool]) -> int:
     """Replace the first few files, and count them. `may_replace` is asked once that many are locked."""
-    partials = list(map(file_lock.partial_of, paths))
     fds: list[int] = []
     renamed: list[None] = []
+    partials = list(map(file_lock.partial_of, paths[: descriptors.claim(len(paths))]))
     try:
         try:
-            for partial in partials:
-                fds.append(file_lock.create(partial, file_lock.CREATE))
-                if len(file_lock.registered) >= _MOST_LOCKS:
-                    break
+            file_lock.create(fds, partials)
             if not (file_lock.lock_all(fds, partials) and may_replace(len(fds))):
                 return 0
             if list(map(os.write, fds, objects)) != list(map(len, objects[: len(fds)])):
                 return 0
         except OSError:
             return 0
-        renamed.extend(map(os.replace, partials[: len(fds)], paths))
+        renamed.extend(map(os.replace, partials, paths))
         return len(renamed)
     finally:
         try:
-            file_lock.release(*fds[: len(renamed)])
-        finally:
-            for fd, partial in zip(fds[len(renamed) :], partials[len(renamed) :], strict=False):
-                file_lock.abandon(fd, partial)
+            file_lock.abandon(fds, partials, len(renamed))
+        finally:  # again, for whatever Ctrl-C or an error has left
+            file_lock.abandon(fds, partials, len(renamed))
+            descriptors.give_back()

@@ -33,10 +33,10 @@ def begin(path: str, settings: Settings, head: int = 0) -> FileWriter:
 class FileWriter(Writer):
     """The lock is taken at the first call that needs it."""
 
+    _fd = -1
     _reserves: bool | None = None
 
     def __init__(self, path: str, settings: Settings, head: int) -> None:
-        self._fd = -1
         self._path, self._settings, self._head = path, settings, head
         folder, _, self._name = path.rpartition("/")
         self._folder = folder + "/"
@@ -129,12 +129,18 @@ class FlockWriter(FileWriter):
 
     def _release(self) -> None:
         fd, self._fd = self._fd, -1
-        file_lock.release(fd)
+        file_lock.release([fd])
 
     def abort(self) -> None:
         if self._fd >= 0 and self._registry is file_lock.registered:
             fd, self._fd = self._fd, -1
-            file_lock.abandon(fd, self._partial)
+            file_lock.abandon([fd], [self._partial])
+
+
+def _create_new(path: str) -> int:
+    fds: list[int] = []
+    file_lock.create(fds, [path], file_lock.CREATE | os.O_EXCL)
+    return fds[0]
 
 
 class PortableWriter(FileWriter):
@@ -156,12 +162,12 @@ class PortableWriter(FileWriter):
         if WINDOWS and self._settings.file_locks:
             self._take_guard(wait)
         self._temporary = f"{self._folder}.{self._name}.{os.urandom(16).hex()}.partial"
-        self._fd = file_lock.create(self._temporary, file_lock.CREATE | os.O_EXCL)
+        self._fd = _create_new(self._temporary)
 
     def _take_guard(self, wait: bool) -> None:
         while self._guard < 0:
             try:
-                self._guard = file_lock.create(self._partial, file_lock.CREATE | os.O_EXCL)
+                self._guard = _create_new(self._partial)
             except FileExistsError:
                 try:
                     os.unlink(self._partial)
@@ -175,7 +181,7 @@ class PortableWriter(FileWriter):
     def _close_temporary(self) -> None:
         fd, self._fd = self._fd, -1
         if fd >= 0:
-            file_lock.close(fd)
+            file_lock.close([fd])
 
     def _rename(self) -> None:
         self._close_temporary()
@@ -194,7 +200,7 @@ class PortableWriter(FileWriter):
         guard, self._guard = self._guard, -1
         try:
             if guard >= 0:
-                file_lock.close(guard)
+                file_lock.close([guard])
                 with suppress(OSError):
                     os.unlink(self._partial)
         finally:

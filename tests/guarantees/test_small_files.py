@@ -1,0 +1,144 @@
+"""Many small files that are locked, written and renamed together."""
+
+import itertools
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.config import Settings
+from blazarr.engine import pool
+from blazarr.storage import LocalStore, descriptors, file_lock, local_batch
+from tests.guarantees.helpers import exit_code, files, fork, open_descriptors, posix_only, strays, until
+
+pytestmark = posix_only
+SETTINGS = Settings()
+
+
+def batch(value):
+    return {f"c/{number // 10}/{number}": b"%d %s" % (number, value) for number in range(30)}
+
+
+def contents(folder):
+    return {name: (folder / name).read_bytes() for name in files(folder)}
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = LocalStore(tmp_path)
+    assert store.put_together(batch(b"old"), SETTINGS, dict.fromkeys(batch(b""))) == list(batch(b""))
+    return store
+
+
+@pytest.fixture
+def array(tmp_path):
+    return blazarr.create_array(
+        tmp_path, data=np.ones((30, 2), "u1"), chunks=(1, 2), config={"max_workers": 1}
+    )
+
+
+@pytest.mark.parametrize("theirs", [None, b"", b"13 odd", b"13 older"])
+def test_nothing_is_replaced_if_one_has_changed(store, tmp_path, theirs):
+    assert store.swap("c/1/13", b"13 old", theirs, SETTINGS)
+    before = contents(tmp_path)
+    assert store.put_together(batch(b"new"), SETTINGS, batch(b"old")) == []
+    assert contents(tmp_path) == before
+
+
+def test_what_a_dead_writer_left_is_not_built_on(array, tmp_path):
+    (tmp_path / "c/13/.0.partial").write_bytes(bytes(100))
+    array[:] = 2
+    assert (tmp_path / "c/13/0").read_bytes() == (tmp_path / "c/14/0").read_bytes()
+    assert (array[:] == 2).all() and strays(tmp_path) == []
+
+
+def test_a_file_that_was_renamed_before_it_was_locked_is_not_written_to(store, tmp_path, monkeypatch):
+    lock_all = file_lock.lock_all
+
+    def overtaken(fds, partials):
+        store.put("c/1/13", [b""], SETTINGS)
+        (tmp_path / "c/1/.13.partial").touch()
+        return lock_all(fds, partials)
+
+    monkeypatch.setattr(file_lock, "lock_all", overtaken)
+    assert store.put_together(batch(b"new"), SETTINGS, None) == []
+    assert store.get("c/1/13") == b""
+
+
+def test_no_other_lock_is_held_while_one_is_waited_for(array, tmp_path):
+    with ThreadPoolExecutor(1) as threads, array.store.begin("c/13/0", SETTINGS) as rival:
+        rival.lock()
+        outcome = threads.submit(array.__setitem__, np.s_[:, 0], 2)
+        until(lambda: array[12, 0] == 2)
+        array[20, 1] = 3
+        assert array[13, 0] == 1
+        rival.abort()
+        outcome.result()
+    assert array[:].tolist() == [[2, 3 if row == 20 else 1] for row in range(30)]
+
+
+def test_a_cancelled_write_that_was_waiting_stores_no_further_chunk(array):
+    token = pool.Cancellation()
+
+    def write():
+        with token:
+            array[:] = 2
+
+    with ThreadPoolExecutor(1) as threads, array.store.begin("c/13/0", SETTINGS) as rival:
+        rival.lock()
+        outcome = threads.submit(write)
+        until(lambda: array[12, 0] == 2)
+        token.cancel()
+        rival.abort()
+        assert isinstance(outcome.exception(), pool.Cancelled)
+    assert (array[14:] == 1).all()
+
+
+@pytest.mark.parametrize("expected", ["old", "other"])
+def test_ctrl_c_at_each_call_in_turn_leaves_no_lock(store, tmp_path, expected):
+    objects, before = dict(itertools.islice(batch(b"old").items(), 3)), open_descriptors()
+    watched = {file_lock.__file__, local_batch.__file__}
+    for number in itertools.count():
+        countdown = itertools.count(number, -1)
+
+        def interrupt(frame, event, _):
+            # Python looks for signals as a function begins, and after a call to C.
+            due = event in ("call", "c_return") and frame.f_code.co_filename in watched
+            if due and next(countdown) == 0:  # noqa: B023
+                raise KeyboardInterrupt
+
+        sys.setprofile(interrupt)
+        try:
+            store.put_together(objects, SETTINGS, batch(expected.encode()))
+        except KeyboardInterrupt:
+            assert not file_lock.registered and open_descriptors() <= before
+            assert strays(tmp_path) == []
+        else:
+            break
+        finally:
+            sys.setprofile(None)
+    assert number > 20 and contents(tmp_path) == batch(b"old")
+
+
+def test_many_threads_keep_within_a_low_limit_of_descriptors(tmp_path):
+    resource = pytest.importorskip("resource")
+    values = np.arange(1 << 20, dtype="u4")
+    options = {"data": values, "chunks": (1 << 10,), "config": {"max_workers": 4}}
+    loose = blazarr.create_array(tmp_path / "loose", **options)
+    sharded = blazarr.create_array(tmp_path / "sharded", shards=(1 << 13,), **options)
+
+    def work(_):
+        loose[::2] = values[::2]
+        np.testing.assert_array_equal(sharded[:: 1 << 12], values[:: 1 << 12])
+
+    def limited():
+        limit = len(os.listdir("/dev/fd")) + 48
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(work, range(4)))
+        assert descriptors.spare() == limit // 8
+
+    assert exit_code(fork(limited)) == 0
