@@ -25,7 +25,9 @@ from blazarr.format.fill import Fill, boxed, cast_fill, parse_fill
 from blazarr.format.keys import KeyEncoding
 
 AXIS_LIMIT = 32
+SHARDING = "sharding_indexed"
 
+_SHUFFLE_NAMES = ("NONE", "BYTE", "BIT")
 _V3_FIELDS = (
     "attributes",
     "chunk_grid",
@@ -74,8 +76,10 @@ class ArrayMetadata:
 
     def __init__(self, documents: Mapping[str, Document], where: str = "the array") -> None:
         self.zarr_format: Literal[2, 3] = 3 if "zarr.json" in documents else 2
+        # The name of the document that makes the node exist.
+        self.marker = "zarr.json" if self.zarr_format == 3 else ".zarray"
         with naming(where):
-            self._document = dict(documents["zarr.json" if self.zarr_format == 3 else ".zarray"])
+            self._document = dict(documents[self.marker])
             check_format(self._document, self.zarr_format)
             self.shape = _lengths(self._required("shape"), "shape")
             if self.zarr_format == 3:
@@ -113,7 +117,7 @@ class ArrayMetadata:
         if grid != "regular":
             raise ValueError(f"the chunk grid {brief(grid)} is not supported; only 'regular' is")
         check_understood(configuration, ("chunk_shape",), "chunk_grid")
-        inner = self.codecs[0].configuration["chunk_shape"] if self.codecs[0].name == _SHARDING else []
+        inner = self.codecs[0].configuration["chunk_shape"] if self.codecs[0].name == SHARDING else []
         self.chunk_shape = _chunk_shape(stored, len(self.shape), inner)
         if _repaired(self.chunk_shape, stored):
             document["chunk_grid"] = {"name": grid, "configuration": {"chunk_shape": list(self.chunk_shape)}}
@@ -138,10 +142,9 @@ class ArrayMetadata:
         self.key_encoding = KeyEncoding.from_json(
             {"name": "v2", "configuration": {"separator": document.get("dimension_separator")}}
         )
-        order = document.get("order") or "C"
-        if order not in ("C", "F"):
-            raise ValueError(f"order must be 'C' or 'F', not {brief(order)}")
-        self.order = "F" if order == "F" else "C"
+        self.order = document.get("order") or "C"
+        if self.order not in ("C", "F"):
+            raise ValueError(f"order must be 'C' or 'F', not {brief(self.order)}")
 
         filters = [parse_numcodec(item, self.dtype) for item in as_list(document.get("filters"), "filters")]
         compressor = document.get("compressor")
@@ -163,7 +166,7 @@ class ArrayMetadata:
             self.fill = parse_fill(None if fill_value == {} else fill_value, self.dtype)
 
         codecs = [CodecSpec("v2_filters", {"filters": filters}) if filters else CodecSpec("bytes", {})]
-        if order == "F" and ndim > 1:
+        if self.order == "F" and ndim > 1:
             codecs.insert(0, CodecSpec("transpose", {"order": list(reversed(range(ndim)))}))
         if compressor:
             settings = {name: value for name, value in compressor.items() if name != "id"}
@@ -195,8 +198,7 @@ class ArrayMetadata:
         lengths = to_json(tuple(shape), "shape")
         if len(lengths) != self.ndim:
             raise ValueError(f"the new shape {tuple(lengths)} must have {self.ndim} dimensions")
-        name = "zarr.json" if self.zarr_format == 3 else ".zarray"
-        return ArrayMetadata(self.documents() | {name: self._document | {"shape": lengths}})
+        return ArrayMetadata(self.documents() | {self.marker: self._document | {"shape": lengths}})
 
     def with_attributes(self, attributes: Mapping[str, Any] | None) -> ArrayMetadata:
         if self.zarr_format == 3:
@@ -211,10 +213,6 @@ class ArrayMetadata:
 
     def __repr__(self) -> str:
         return f"ArrayMetadata({self.to_dict()})"
-
-
-_SHARDING = "sharding_indexed"
-_SHUFFLE_NAMES = ("NONE", "BYTE", "BIT")
 
 
 def _lengths(value: Any, what: str) -> tuple[int, ...]:
@@ -242,7 +240,7 @@ def _repaired(chunk_shape: tuple[int, ...], stored: Any) -> bool:
 
 def _codec(value: Any) -> CodecSpec:
     name, configuration = as_extension(value, "the codec")
-    if name == _SHARDING:
+    if name == SHARDING:
         inner = _lengths(configuration.get("chunk_shape"), f"chunk_shape of {name}")
         configuration = configuration | {"chunk_shape": list(inner)}
     return CodecSpec(name, configuration)

@@ -50,17 +50,18 @@ class GroupMetadata:
 
     def __init__(self, documents: Documents, where: str = "the group") -> None:
         self.zarr_format: Literal[2, 3] = 3 if "zarr.json" in documents else 2
+        self.marker = "zarr.json" if self.zarr_format == 3 else ".zgroup"
         self._where = where
         self._consolidated: Consolidated | None = None
         self._zmetadata = documents.get(".zmetadata") if self.zarr_format == 2 else None
         with naming(where):
-            self._document = documents["zarr.json" if self.zarr_format == 3 else ".zgroup"]
+            self._document = documents[self.marker]
             check_format(self._document, self.zarr_format)
             if self.zarr_format == 3:
                 check_understood(self._document, _V3_FIELDS, "the group")
-            attributes = (
-                self._document.get("attributes") if self.zarr_format == 3 else documents.get(".zattrs")
-            )
+                attributes = self._document.get("attributes")
+            else:
+                attributes = documents.get(".zattrs")
             self.attributes: Mapping[str, Any] = as_object(attributes, "attributes")
 
     @classmethod
@@ -121,17 +122,14 @@ class GroupMetadata:
     def with_consolidated(self, members: Mapping[str, NodeMetadata | Documents] | None) -> GroupMetadata:
         """Replace the consolidated copy. A member may be given as its files, which need not be parsable."""
         bare = _without_copy(self._document)
-        own = (
-            {"zarr.json": bare}
-            if self.zarr_format == 3
-            else {".zgroup": bare, ".zattrs": dict(self.attributes)}
-        )
+        own = {self.marker: bare}
+        if self.zarr_format == 2:
+            own[".zattrs"] = dict(self.attributes)
         if members is None:
             return self._with(own)
-        given = members.members if isinstance(members, Consolidated) else members
         files = {
-            path: node if isinstance(node := given[path], Mapping) else node.documents()
-            for path in sorted(given, key=lambda path: path.split("/"))
+            path: node if isinstance(node := members[path], Mapping) else node.documents()
+            for path in sorted(members, key=lambda path: path.split("/"))
         }
         if self.zarr_format == 3:
             copies = {path: _v3_copy(node["zarr.json"]) for path, node in files.items()}

@@ -16,7 +16,7 @@ from blazarr.codecs.registry import Kind, kind_of
 from blazarr.codecs.specs import check_filters, to_specs, to_v2_configs
 from blazarr.config import Settings, current
 from blazarr.format import ArrayMetadata, CodecSpec, KeyEncoding, dtypes, dump_json, to_json
-from blazarr.format.array import default_serializer, parse_numcodec
+from blazarr.format.array import SHARDING, default_serializer, parse_numcodec
 from blazarr.format.documents import Document, brief
 from blazarr.format.dtypes import DType
 from blazarr.format.fill import cast_fill, default_fill, spell_fill
@@ -245,7 +245,7 @@ class _Draft:
             "index_codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
             "index_location": getattr(location, "value", location),
         }
-        sharding = CodecSpec("sharding_indexed", configuration)
+        sharding = CodecSpec(SHARDING, configuration)
         return parse_block_shape(shards, self.shape, "shards", chunks), sharding
 
     def v3(self, chunk_shape: Shape, codecs: list[CodecSpec]) -> ArrayMetadata:

@@ -12,7 +12,6 @@ from blazarr.engine import map_requests, update_object
 from blazarr.errors import MetadataValidationError
 from blazarr.format import (
     METADATA_LIMIT,
-    ArrayMetadata,
     Document,
     NodeMetadata,
     dump_json,
@@ -62,13 +61,6 @@ class Stored(NamedTuple):
 
     def parse(self) -> NodeMetadata:
         return as_laid_out(self.at, parse_node(self.documents(), str(self.at)))
-
-
-def marker_of(metadata: NodeMetadata) -> str:
-    """The name of the document that makes the node exist."""
-    if metadata.zarr_format == 3:
-        return V3
-    return V2_ARRAY if isinstance(metadata, ArrayMetadata) else V2_GROUP
 
 
 def decode(at: StorePath, name: str, data: Buffer) -> Document:

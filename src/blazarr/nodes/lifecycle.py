@@ -12,7 +12,7 @@ from blazarr.engine import forget_cached, update_object
 from blazarr.errors import ContainsArrayError, ContainsGroupError, ReadOnlyError, ZarrUserWarning
 from blazarr.format import GroupMetadata, NodeMetadata, check_node_name, dump_json
 from blazarr.nodes.consolidation import forget_copy, refresh
-from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find, find_all, lineage, marker_of, update_document
+from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find, find_all, lineage, update_document
 from blazarr.storage.path import StorePath
 from blazarr.storage.zip import ZipStore
 
@@ -118,14 +118,14 @@ def _objects_below(at: StorePath) -> Iterator[str]:
 
 
 def store_documents(at: StorePath, metadata: NodeMetadata, settings: Settings) -> None:
-    """Whatever is there. The one that makes the node exist goes last."""
+    """Replace whatever is there. The document that makes the node exist goes last."""
     documents = metadata.documents()
-    for name in sorted(documents, key=marker_of(metadata).__eq__):
+    for name in sorted(documents, key=lambda name: name == metadata.marker):
         at.store.put(at.key(name), [dump_json(documents[name])], settings)
 
 
 def _store_if_absent(at: StorePath, metadata: NodeMetadata, settings: Settings, *, repeatable: bool) -> bool:
-    documents, marker = metadata.documents(), marker_of(metadata)
+    documents, marker = metadata.documents(), metadata.marker
     stored = False
 
     def change(present: Buffer | None) -> Buffer | None:

@@ -15,7 +15,7 @@ from blazarr.format import ArrayMetadata, Document, NodeMetadata, dump_json
 from blazarr.format.documents import to_attributes
 from blazarr.nodes.attributes import Attributes, Edit
 from blazarr.nodes.consolidation import refresh
-from blazarr.nodes.documents import V2_ATTRIBUTES, V3, marker_of, update_document
+from blazarr.nodes.documents import V2_ATTRIBUTES, V3, update_document
 from blazarr.nodes.lifecycle import check_writable
 from blazarr.storage.path import StorePath
 
@@ -91,7 +91,7 @@ class Node(ABC):
 
         def change_v2(document: Document | None) -> Document:
             nonlocal attributes
-            if document is None and at.store.get(at.key(marker_of(self.metadata))) is None:
+            if document is None and at.store.get(at.key(self.metadata.marker)) is None:
                 raise self._gone()
             attributes = edit(document or {})
             return attributes

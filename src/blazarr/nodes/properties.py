@@ -10,6 +10,7 @@ from blazarr.codecs.sharding import nested_specs
 from blazarr.codecs.specs import describe
 from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata, CodecSpec
+from blazarr.format.array import SHARDING
 from blazarr.nodes.display import size_text
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class Codecs(NamedTuple):
 def chunk_codecs(metadata: ArrayMetadata) -> list[CodecSpec]:
     """What one chunk passes through, inside its shard if it has one."""
     specs = list(metadata.codecs)
-    if len(specs) == 1 and specs[0].name == "sharding_indexed":
+    if len(specs) == 1 and specs[0].name == SHARDING:
         return nested_specs(specs[0].configuration, "codecs")
     return specs
 

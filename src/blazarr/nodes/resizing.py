@@ -14,7 +14,7 @@ from blazarr.engine import forget_cached
 from blazarr.format import ArrayMetadata, Document, parse_node
 from blazarr.indexing import select_basic
 from blazarr.nodes.consolidation import refresh
-from blazarr.nodes.documents import marker_of, update_document
+from blazarr.nodes.documents import update_document
 from blazarr.nodes.layout import Shape, parse_shape
 from blazarr.nodes.lifecycle import check_writable
 from blazarr.nodes.nesting import as_laid_out, engine_for
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def stored_metadata(array: Array, document: Document | None) -> ArrayMetadata:
     """What the array's main document, freshly read, says. v2 attributes are the handle's."""
-    documents = array.metadata.documents() | {marker_of(array.metadata): document or {}}
+    documents = array.metadata.documents() | {array.metadata.marker: document or {}}
     stored = document and parse_node(documents, str(array.store_path))
     if not isinstance(stored, ArrayMetadata) or stored.dtype != array.dtype:
         raise array._gone()
@@ -39,7 +39,7 @@ def change_shape(
 
     The handle takes the result. The caller refreshes consolidated copies.
     """
-    at, marker, result = array.store_path, marker_of(array.metadata), array.metadata
+    marker, result = array.metadata.marker, array.metadata
 
     def change(document: Document | None) -> Document | None:
         nonlocal result
@@ -48,7 +48,7 @@ def change_shape(
         return None if result.shape == stored.shape else result.documents()[marker]
 
     with array._changing_metadata() as settings:
-        update_document(at, marker, settings, change, repeatable=repeatable)
+        update_document(array.store_path, marker, settings, change, repeatable=repeatable)
         array._adopt(result)
     return result
 

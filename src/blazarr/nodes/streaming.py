@@ -25,7 +25,7 @@ from blazarr.errors import StorageError
 from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges, Region, Span
 from blazarr.nodes.consolidation import refresh
-from blazarr.nodes.documents import decode, marker_of
+from blazarr.nodes.documents import decode
 from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.resizing import change_shape, stored_metadata
 from blazarr.storage.base import Missing
@@ -126,7 +126,7 @@ class _Publisher:
             refresh(self._at, self._stored.zarr_format, self._settings)
 
     def _check(self) -> None:
-        marker = marker_of(self._stored)
+        marker = self._stored.marker
         data = self._at.store.get(self._at.key(marker))
         self._require_unchanged(
             stored_metadata(self._array, decode(self._at, marker, data) if data else None)

@@ -13,7 +13,7 @@ from blazarr.codecs.sharding import nested_specs
 from blazarr.codecs.specs import to_spec, to_specs, to_v2_config
 from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata, CodecSpec, GroupMetadata, NodeMetadata, check_node_name
-from blazarr.format.array import default_serializer, parse_numcodec
+from blazarr.format.array import SHARDING, default_serializer, parse_numcodec
 from blazarr.format.dimensions import dimension_names
 from blazarr.indexing import Edges
 from blazarr.nodes.creation import legacy_array_metadata, new_array_metadata
@@ -22,7 +22,6 @@ from blazarr.tools.conventions import labels_for_v2, labels_for_v3
 from blazarr.tools.hierarchy import Found, is_npy
 
 KEEP = "keep"
-_SHARDING = "sharding_indexed"
 
 
 class Changes(NamedTuple):
@@ -121,7 +120,7 @@ def _lengths_for(array: ArrayMetadata, given: Any, present: Edges) -> Any:
 def inner_codecs(metadata: ArrayMetadata) -> list[CodecSpec]:
     """What a chunk passes through inside all its shards."""
     specs = list(metadata.codecs)
-    while sharding := next((spec for spec in specs if spec.name == _SHARDING), None):
+    while sharding := next((spec for spec in specs if spec.name == SHARDING), None):
         specs = nested_specs(sharding.configuration, "codecs")
     return specs
 
@@ -170,7 +169,7 @@ def _laid_out(source: ArrayMetadata, chunks: Edges, shards: Edges | None, compre
         codecs = [spec.to_dict() for spec in specs]
         if shards is not None:
             sharding = to_spec(ShardingCodec(chunk_shape=chunks), dtype).to_dict()
-            if source.codecs[0].name == _SHARDING:
+            if source.codecs[0].name == SHARDING:
                 sharding["configuration"] |= source.codecs[0].configuration
             sharding["configuration"] |= {"chunk_shape": list(chunks), "codecs": codecs}
             codecs = [sharding]

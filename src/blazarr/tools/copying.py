@@ -13,7 +13,6 @@ from typing import Any
 from blazarr.config import Settings
 from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata, NodeMetadata
-from blazarr.nodes.documents import marker_of
 from blazarr.nodes.nesting import engine_for
 from blazarr.storage.path import StorePath
 from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
@@ -145,7 +144,7 @@ def _witness(root: Found) -> StorePath:
     """An object that shows whether another process sees the source."""
     if isinstance(root.at.store, NpyStore):
         return root.at.store.file
-    return root.at / marker_of(root.metadata)
+    return root.at / root.metadata.marker
 
 
 def _digest(

@@ -19,7 +19,7 @@ from blazarr.errors import BaseZarrError, CorruptChunkError
 from blazarr.format import ArrayMetadata, GroupMetadata
 from blazarr.indexing import Edges
 from blazarr.nodes.consolidation import name_of_copy
-from blazarr.nodes.documents import find_all, marker_of
+from blazarr.nodes.documents import find_all
 from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.properties import grid_shape
 from blazarr.storage import LocalStore, StorePath
@@ -64,12 +64,8 @@ def verify(
                 continue
             check = _ArrayCheck(node, settings, progress or no_progress)
         except BaseZarrError as error:
-            metadata = node.metadata
-            name = (
-                marker_of(metadata)
-                if isinstance(metadata, ArrayMetadata)
-                else name_of_copy(metadata.zarr_format)
-            )
+            is_group = isinstance(node.metadata, GroupMetadata)
+            name = name_of_copy(node.metadata.zarr_format) if is_group else node.metadata.marker
             damaged[join(node.path, name)] = str(error)
             continue
         check.run()
@@ -106,7 +102,7 @@ def _check_consolidated(node: Found, group: GroupMetadata, settings: Settings) -
     stored = find_all([node.at / path for path in entries], settings, group.zarr_format)
     cause = "it is absent, though the consolidated metadata lists it"
     members = {path: entries[path] for path, found in zip(entries, stored, strict=True) if not found}
-    return {join(node.path, f"{path}/{marker_of(member)}"): cause for path, member in members.items()}
+    return {join(node.path, f"{path}/{member.marker}"): cause for path, member in members.items()}
 
 
 class _ArrayCheck:
