@@ -17,11 +17,12 @@ from blazarr.indexing import select
 from blazarr.nodes import properties, resizing
 from blazarr.nodes.creation import legacy_array_metadata
 from blazarr.nodes.display import Report, node_html, printable, size_text
+from blazarr.nodes.documents import find
 from blazarr.nodes.filling import BLOCK_BYTES, aligned_block, create_filled
 from blazarr.nodes.lifecycle import Creation, Policy
 from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.node import Node
-from blazarr.nodes.opening import array_config, load_array
+from blazarr.nodes.opening import array_config, not_found, parse_as
 from blazarr.nodes.selections import Selections
 from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
@@ -90,7 +91,9 @@ class Array(Node, Selections):
     def open(cls, store: Any, zarr_format: int | None = 3, *, config: Any = None) -> Self:
         """Open an existing array of one format, writable unless the store is read-only."""
         at, config = resolve(store, mode=None), array_config(config)
-        return cls(at, load_array(at, config.resolve(), zarr_format), config)
+        if (stored := find(at, config.resolve(), zarr_format)) is None:
+            raise not_found(at, "array", zarr_format)
+        return cls(at, parse_as(stored, ArrayMetadata), config)
 
     @classmethod
     def open_auto(cls, store: Any, *, config: Any = None) -> Self:

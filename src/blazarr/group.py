@@ -147,16 +147,16 @@ class Group(Node):
         return sum(1 for _ in self._members.walk(max_depth))
 
     def array_keys(self) -> Iterator[str]:
-        return (path for path, member in self._members.walk(0) if member.below is None)
+        return (path for path, member in self._members.walk(0) if not member.is_group)
 
     def group_keys(self) -> Iterator[str]:
-        return (path for path, member in self._members.walk(0) if member.below is not None)
+        return (path for path, member in self._members.walk(0) if member.is_group)
 
     def arrays(self) -> Iterator[tuple[str, Array]]:
-        return ((path, self._handle(m)) for path, m in self._members.walk(0) if m.below is None)
+        return ((path, self._handle(m)) for path, m in self._members.walk(0) if not m.is_group)
 
     def groups(self) -> Iterator[tuple[str, Group]]:
-        return ((path, self._handle(m)) for path, m in self._members.walk(0) if m.below is not None)
+        return ((path, self._handle(m)) for path, m in self._members.walk(0) if m.is_group)
 
     def array_values(self) -> Iterator[Array]:
         return (array for _, array in self.arrays())
@@ -215,10 +215,8 @@ class Group(Node):
                 node = self._handle(self._members.from_stored(stored))
         if not isinstance(node, Array):
             raise TypeError(f"{node.store_path} is a group, not an array")
-        if node.shape != parse_shape(shape):
-            raise TypeError(
-                f"Incompatible shape: {node.store_path} has {node.shape}, not {parse_shape(shape)}"
-            )
+        if node.shape != (shape := parse_shape(shape)):
+            raise TypeError(f"Incompatible shape: {node.store_path} has {node.shape}, not {shape}")
         wanted = parse_dtype(dtype)
         if not np.can_cast(node.dtype, wanted, "equiv" if exact else "safe"):
             raise TypeError(f"Incompatible dtype: {node.store_path} has {node.dtype}, not {wanted}")
@@ -288,11 +286,10 @@ class Group(Node):
 
     def info_complete(self) -> Report:
         """`info`, with counts of the members at every depth."""
-        are_arrays = [member.below is None for _, member in self._members.walk(None)]
-        total, arrays = len(are_arrays), sum(are_arrays)
-        return Report(
-            self._summary() | {"No. members": total, "No. arrays": arrays, "No. groups": total - arrays}
-        )
+        are_groups = [member.is_group for _, member in self._members.walk(None)]
+        total, groups = len(are_groups), sum(are_groups)
+        counts = {"No. members": total, "No. arrays": total - groups, "No. groups": groups}
+        return Report(self._summary() | counts)
 
     def __repr__(self) -> str:
         return f"<Group {printable(str(self.store_path))}>"

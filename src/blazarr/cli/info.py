@@ -11,7 +11,7 @@ import click
 
 from blazarr.bench.units import number_text, shape_text, size_text
 from blazarr.cli.terminal import say
-from blazarr.nodes.display import Report, Tree
+from blazarr.nodes.display import Report, Tree, shortened
 from blazarr.tools import info
 
 _LONGEST_ATTRIBUTES = 300
@@ -26,12 +26,7 @@ def command(path: str, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(_strict(found), indent=2))
         return
-    is_group = found["node_type"] == "group"
-    shown = (
-        Tree(f"{found['url']} (Zarr v{found['zarr_format']})", _members(found))
-        if is_group
-        else _report(found)
-    )
+    shown = _tree(found) if found["node_type"] == "group" else _report(found)
     for line in repr(shown).split("\n"):
         say(line)
 
@@ -43,6 +38,10 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_strict, value))
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _tree(group: dict[str, Any]) -> Tree:
+    return Tree(f"{group['url']} (Zarr v{group['zarr_format']})", _members(group))
 
 
 def _members(group: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -62,11 +61,7 @@ def _codec_text(codec: dict[str, Any]) -> str:
 
 
 def _report(array: dict[str, Any]) -> Report:
-    stored, ratio, attributes = (
-        array["stored_bytes"],
-        array["compression_ratio"],
-        json.dumps(array["attributes"], ensure_ascii=False),
-    )
+    stored, ratio = array["stored_bytes"], array["compression_ratio"]
     rows = {
         "Array": array["url"],
         "Zarr format": array["zarr_format"],
@@ -81,6 +76,6 @@ def _report(array: dict[str, Any]) -> Report:
         "Stored size": "unknown: the store cannot be listed" if stored is None else size_text(stored),
         "Stored objects": array["stored_objects"],
         "Compression ratio": ratio and number_text(ratio),
-        "Attributes": attributes[:_LONGEST_ATTRIBUTES] + "…" * (len(attributes) > _LONGEST_ATTRIBUTES),
+        "Attributes": shortened(json.dumps(array["attributes"], ensure_ascii=False), _LONGEST_ATTRIBUTES),
     }
     return Report({label: value for label, value in rows.items() if value not in (None, "{}", [])})

@@ -112,7 +112,7 @@ class _GroupSource(AbstractDataStore):  # type: ignore[misc]
         self._members = list(group._members.walk(0))
 
     def groups(self) -> list[tuple[str, Group]]:
-        return [(name, self._group._handle(m)) for name, m in self._members if m.below is not None]
+        return [(name, self._group._handle(m)) for name, m in self._members if m.is_group]
 
     def get_attrs(self) -> dict[str, Any]:
         return without_netcdf(self._group.attrs.asdict())
@@ -120,7 +120,7 @@ class _GroupSource(AbstractDataStore):  # type: ignore[misc]
     def get_variables(self) -> dict[str, Any]:
         variables = {}
         for name, member in self._members:
-            if member.below is None:
+            if not member.is_group:
                 try:
                     variables[name] = _variable(self._group._handle(member), self._fill_masks)
                 except (BaseZarrError, KeyError):

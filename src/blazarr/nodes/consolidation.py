@@ -110,8 +110,10 @@ def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool =
             entries.update(_read_entries(at, root, zarr_format, settings, deep=deep))
         return _encode(group, entries)
 
-    *above, _ = lineage(at)
-    for root in [*above, at] if zarr_format == 2 and not deep else above:
+    roots = lineage(at)
+    if zarr_format != 2 or deep:
+        roots.pop()  # The node's own copy matters only in v2, when its documents were edited in place.
+    for root in roots:
         if _may_hold_copy(root, zarr_format):
             _update(root, zarr_format, settings, partial(change, root))
 

@@ -118,8 +118,12 @@ def _each(codecs: Any) -> list[Any]:
     return list(codecs) if several else [codecs]
 
 
-def _compressors(given: Any) -> Any:
-    return CodecSpec("zstd", {"level": 0, "checksum": False}) if is_auto(given) else given
+def _filters(given: Any) -> list[Any]:
+    return [] if is_auto(given) else _each(given)
+
+
+def _compressors(given: Any) -> list[Any]:
+    return [CodecSpec("zstd", {"level": 0, "checksum": False})] if is_auto(given) else _each(given)
 
 
 def parse_dtype(dtype: Any) -> DType:
@@ -221,9 +225,9 @@ class _Draft:
         if serializer is None or is_auto(serializer):
             serializer = default_serializer(self.dtype)
         slots: list[tuple[Kind, str, Any]] = [
-            *(("filter", "filters", codec) for codec in _each(None if is_auto(filters) else filters)),
+            *(("filter", "filters", codec) for codec in _filters(filters)),
             ("serializer", "serializer", serializer),
-            *(("compressor", "compressors", codec) for codec in _each(_compressors(compressors))),
+            *(("compressor", "compressors", codec) for codec in _compressors(compressors)),
         ]
         specs = to_specs([codec for _, _, codec in slots], self.dtype)
         for spec, (kind, argument, _) in zip(specs, slots, strict=True):
@@ -273,7 +277,7 @@ class _Draft:
 
     def v2(self, chunk_shape: Shape, filters: Any, compressors: Any) -> ArrayMetadata:
         _refuse(2, dimension_names=self.dimension_names)
-        filters, compressors = _each(None if is_auto(filters) else filters), _each(_compressors(compressors))
+        filters, compressors = _filters(filters), _compressors(compressors)
         if len(compressors) > 1:
             raise TypeError(f"with zarr_format 2 an array has one compressor, not {len(compressors)}")
         configs = to_json(to_v2_configs(filters + compressors, self.dtype), "a codec")

@@ -12,6 +12,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
+
+
 def _html(text: str) -> str:
     import html
 
@@ -64,9 +68,6 @@ class Tree:
 def node_html(title: str, body: Report | Tree, attributes: Mapping[str, Any]) -> str:
     page = f"<b>{_html(printable(title))}</b>{body._repr_html_()}"
     if attributes:
-        texts = {name: repr(value) for name, value in attributes.items()}
-        cut = {
-            name: text[:_LONGEST_VALUE] + "…" * (len(text) > _LONGEST_VALUE) for name, text in texts.items()
-        }
+        cut = {name: shortened(repr(value), _LONGEST_VALUE) for name, value in attributes.items()}
         page += f"<details><summary>Attributes ({len(cut)})</summary>{Report(cut)._repr_html_()}</details>"
     return f"<div>{page}</div>"

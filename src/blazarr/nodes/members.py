@@ -21,10 +21,15 @@ class Member(NamedTuple):
     # The members of a group; None for an array.
     below: Members | None = None
 
+    @property
+    def is_group(self) -> bool:
+        """An unreadable member counts as an array."""
+        return self.below is not None
+
     def describe(self) -> str:
         if isinstance(self.metadata, ArrayMetadata):
             return f"{self.metadata.shape} {self.metadata.dtype}"
-        return "" if isinstance(self.metadata, GroupMetadata) else "(unreadable metadata)"
+        return "" if self.is_group else "(unreadable metadata)"
 
 
 class Members(NamedTuple):

@@ -16,7 +16,7 @@ from blazarr.errors import (
     ZarrUserWarning,
 )
 from blazarr.format import ArrayMetadata, GroupMetadata
-from blazarr.nodes.documents import Stored, find
+from blazarr.nodes.documents import Stored
 from blazarr.storage.path import StorePath
 
 Mode = Literal["r", "r+", "a", "w", "w-"]
@@ -58,13 +58,6 @@ def parse_as(stored: Stored, kind: type[M]) -> M:
     if kind is GroupMetadata:
         raise ContainsArrayError(f"{stored.at} is an array, not a group: use open_array")
     raise NodeTypeValidationError(f"{stored.at} is a group, not an array: use open_group")
-
-
-def load_array(at: StorePath, settings: Settings, zarr_format: int | None) -> ArrayMetadata:
-    stored = find(at, settings, zarr_format)
-    if stored is None:
-        raise not_found(at, "array", zarr_format)
-    return parse_as(stored, ArrayMetadata)
 
 
 def check_keywords(caller: str, keywords: Iterable[str], *takers: Callable[..., Any]) -> None:

@@ -123,14 +123,14 @@ class Selections:
     def _set(self, selector: Selector, key: Any, fields: Fields, value: Any) -> None:
         engine, settings = self._engine, self._config.resolve()
         selection, names = self._select(engine, selector, key, fields)
-        if names is None and selector in (select_coordinates, _select_points) and len(selection.shape) > 1:
+        if names is not None:
+            engine.write_fields(selection, names, value, settings)
+            return
+        if selector in (select_coordinates, _select_points) and len(selection.shape) > 1:
             # zarr-python takes the values of points flat, whatever the shape of their coordinates.
             values = engine.coerce(value)
             value = values.reshape(selection.shape) if values.shape == selection.merged else values
-        if names is None:
-            engine.write(selection, value, settings)
-        else:
-            engine.write_fields(selection, names, value, settings)
+        engine.write(selection, value, settings)
 
     @staticmethod
     def _select(engine: Engine, selector: Selector, key: Any, fields: Fields) -> tuple[Selection, Any]:

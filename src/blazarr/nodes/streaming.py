@@ -128,9 +128,8 @@ class _Publisher:
     def _check(self) -> None:
         marker = self._stored.marker
         data = self._at.store.get(self._at.key(marker))
-        self._require_unchanged(
-            stored_metadata(self._array, decode(self._at, marker, data) if data else None)
-        )
+        document = decode(self._at, marker, data) if data else None
+        self._require_unchanged(stored_metadata(self._array, document))
 
     def _require_unchanged(self, stored: ArrayMetadata) -> None:
         if stored.with_attributes({}) != self._stored.with_attributes({}):
@@ -178,10 +177,8 @@ class ArrayWriter:
             shape, axis, stored = publisher.shape, publisher.axis, publisher.engine.array
             self._frame_shape = shape[publisher.leading :]
             self._frames_in_row = math.prod(shape[axis + 1 : publisher.leading])
-            row_bytes, thickness = (
-                math.prod(shape[axis + 1 :], start=stored.dtype.itemsize),
-                stored.chunk_shape[axis],
-            )
+            row_bytes = math.prod(shape[axis + 1 :]) * stored.dtype.itemsize
+            thickness = stored.chunk_shape[axis]
             self._capacity = thickness * max(_LEAST_BUFFER_BYTES // (thickness * row_bytes), 1)
             frames = (min(self._capacity, shape[axis]) if axis else self._capacity) * self._frames_in_row
             spare = max(_SPARE_BYTES * self._frames_in_row // row_bytes, frames // 4, 1)
@@ -220,6 +217,7 @@ class ArrayWriter:
                 self._held, values = self._held + len(taken), values[len(taken) :]
                 if self._held == wanted:
                     self._hand_over(wanted, flush=False)
+                    # One statement, so that Ctrl-C cannot leave the buffers and the position at odds.
                     self._buffer, self._spare, self._row, self._held = (
                         self._spare,
                         self._buffer,
@@ -305,6 +303,7 @@ class ArrayWriter:
         self._pending = outcome
 
     def _require_open(self) -> None:
+        """Also called before the lock is taken, since a forked child may have inherited it held."""
         if self._closed or self._pid != os.getpid():
             state = "is closed" if self._closed else "belongs to the process that opened it"
             raise ValueError(f"the writer of {self._where} {state}")
