@@ -31,10 +31,10 @@ def decoded(monkeypatch):
     """Counts the chunks that are decoded, by their shape. Shard indexes are left out."""
     counts, original = collections.Counter(), Chain.decode_into
 
-    def counting(chain, encoded, out, verify):
+    def counting(chain, encoded, *arguments):
         if chain.dtype != np.int64:
             counts[chain.shape] += len(encoded)
-        original(chain, encoded, out, verify)
+        original(chain, encoded, *arguments)
 
     monkeypatch.setattr(Chain, "decode_into", counting)
     return counts
