@@ -21,9 +21,12 @@ class Box(NamedTuple):
         return cls((0,) * len(shape), tuple(shape))
 
     @classmethod
+    def at(cls, low: Edges, shape: Edges) -> Box:
+        return cls(low, tuple(map(int.__add__, low, shape)))
+
+    @classmethod
     def of_cell(cls, cell: Sequence[int], edges: Edges) -> Box:
-        low = tuple(map(int.__mul__, cell, edges))
-        return cls(low, tuple(map(int.__add__, low, edges)))
+        return cls.at(tuple(map(int.__mul__, cell, edges)), edges)
 
     @property
     def shape(self) -> Edges:
@@ -68,9 +71,13 @@ class Box(NamedTuple):
     def cells(self, edges: Edges) -> Iterator[Edges]:
         return itertools.product(*map(range, *self.in_cells(edges)))
 
+    def piece(self, cell: Sequence[int], edges: Edges) -> Box:
+        """Its part in one cell."""
+        return self.clipped(Box.of_cell(cell, edges))
+
     def pieces(self, edges: Edges) -> Iterator[Box]:
         """Its part in each cell, in C order."""
-        return (self.clipped(Box.of_cell(cell, edges)) for cell in self.cells(edges))
+        return (self.piece(cell, edges) for cell in self.cells(edges))
 
     def elements_before(self, piece: Box) -> int:
         """How many elements the earlier of its `pieces` hold."""

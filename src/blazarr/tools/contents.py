@@ -81,7 +81,7 @@ class Contents:
             yield self.whole
             return
         for cell in self.cells():
-            box = Box.of_cell(cell, stored.object_shape).clipped(self.whole)
+            box = self.whole.piece(cell, stored.object_shape)
             if not large:
                 yield box
                 continue
@@ -92,7 +92,7 @@ class Contents:
                 yield box
                 continue
             for chunk in present.tolist():
-                if (part := Box.of_cell(chunk, stored.chunk_shape).clipped(box)).size:
+                if (part := box.piece(chunk, stored.chunk_shape)).size:
                     yield part
 
     def itemsize(self, settings: Settings) -> int:
@@ -102,7 +102,7 @@ class Contents:
             return max(stored.dtype.itemsize, 1)
         lengths = [0.0]
         for cell in [cell for _, cell in self._largest] or [self.whole.low][: self.count]:
-            corner = Box.of_cell(cell, stored.object_shape).clipped(self.whole)
+            corner = self.whole.piece(cell, stored.object_shape)
             first = next(corner.pieces(stored.chunk_shape))
             values = np.ravel(self.engine.read(first.selection(stored.shape), settings))
             lengths.append(sum(len(str(value).encode(errors="replace")) for value in values) / len(values))

@@ -18,6 +18,7 @@ from blazarr.format.dimensions import dimension_names
 from blazarr.indexing import Edges
 from blazarr.nodes.creation import legacy_array_metadata, new_array_metadata
 from blazarr.nodes.layout import guess_chunks, parse_block_shape
+from blazarr.nodes.properties import chunk_codecs
 from blazarr.tools.conventions import labels_for_v2, labels_for_v3
 from blazarr.tools.hierarchy import Found, is_npy
 
@@ -244,12 +245,7 @@ def same_chunks(source: Engine, target: Engine) -> bool:
     old, new = source.array.chain, target.array.chain
     if (old.shape, old.order, old.stored_dtype) != (new.shape, new.order, new.stored_dtype):
         return False
-    first, second = (
-        nested_specs(engine.metadata.codecs[0].configuration, "codecs")
-        if engine.array.sharding
-        else list(engine.metadata.codecs)
-        for engine in (source, target)
-    )
+    first, second = chunk_codecs(source.metadata), chunk_codecs(target.metadata)
     if first == second:
         return True
     is_text = source.array.dtype.hasobject and not any(spec.name == "transpose" for spec in first + second)

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from blazarr.config import Settings
@@ -73,7 +73,7 @@ def copy(
     if isinstance(compressor, str) and not is_kept(compressor):
         compressor = parse_compressor(compressor)
     settings = plain_settings()
-    nodes = readable_nodes(source, settings, source_options)
+    nodes = _readable_nodes(source, settings, source_options)
     target = locate(destination, "a", destination_options)
     if str(target).lower().endswith(".npy"):
         raise ValueError(f"cannot copy to {target}: a copy is Zarr, and .npy files are only read")
@@ -81,35 +81,30 @@ def copy(
         raise ValueError(f"cannot copy to {target}: zip files are written only on this machine")
     refuse_overlap(nodes[0].at, target)
     target = from_outermost_group(target, settings)
-    temporary = (
-        None if temp_dir is None else locate(temp_dir, "r+", options_for(temp_dir, destination_options))
-    )
-    if temporary is not None and (lies_in(temporary, nodes[0].at) or lies_in(temporary, target)):
-        raise ValueError(f"the temporary folder {temporary} must be outside the source and the destination")
+    if temp_dir is not None:
+        temp_dir = locate(temp_dir, "r+", options_for(temp_dir, destination_options))
+        if lies_in(temp_dir, nodes[0].at) or lies_in(temp_dir, target):
+            raise ValueError(
+                f"the temporary folder {temp_dir} must be outside the source and the destination"
+            )
     skipped = non_members(nodes)
     converted = convert_all(nodes, Changes(chunks, shards, compressor, zarr_format))
 
     with runner_for(scheduler, target, settings) as runner:
-        copies = [
-            (
-                node.path,
-                ArrayCopy(
-                    engine_for(node.at, old), Engine(target / node.path, new), settings, limit, runner.threads
-                ),
-            )
-            for node in nodes
-            if isinstance(old := node.metadata, ArrayMetadata)
-            and isinstance(new := converted[node.path], ArrayMetadata)
-        ]
-        digest = _digest(nodes, converted, [each for _, each in copies])
+        copies: dict[str, ArrayCopy] = {}
+        for path, at, old in nodes:
+            if isinstance(old, ArrayMetadata) and isinstance(new := converted[path], ArrayMetadata):
+                engines = engine_for(at, old), Engine(target / path, new)
+                copies[path] = ArrayCopy(*engines, settings, limit, runner.threads)
+        digest = _digest(nodes, converted, copies.values())
         place = Destination(target, digest, settings, overwrite=overwrite, resume=resume)
-        stage, witness = place.stage(temporary), _witness(nodes[0])
-        runner.require_shared([witness])
+        stage = place.stage(temp_dir)
+        runner.require_shared(_witness(nodes[0]))
         place.begin(nodes, converted, stage)
-        runner.require_shared([target / PLAN_KEY])
+        runner.require_shared(target / PLAN_KEY)
         tally = _Tally(runner, settings, progress or no_progress)
         try:
-            for number, (path, each) in enumerate(copies):
+            for number, (path, each) in enumerate(copies.items()):
                 marks = None if place.transactional else target / f"{WORK_FOLDER}/done/{number}"
                 tally.copy_array(path, each, stage / f"{digest[:16]}-{number}", marks)
         except BaseException:
@@ -129,7 +124,7 @@ def copy(
     }
 
 
-def readable_nodes(source: Any, settings: Settings, options: Mapping[str, Any] | None) -> list[Found]:
+def _readable_nodes(source: Any, settings: Settings, options: Mapping[str, Any] | None) -> list[Found]:
     nodes = []
     for node in walk(source, settings, options):
         if isinstance(node, Unreadable):
@@ -148,7 +143,7 @@ def _witness(root: Found) -> StorePath:
 
 
 def _digest(
-    nodes: Sequence[Found], converted: Mapping[str, NodeMetadata], copies: Sequence[ArrayCopy]
+    nodes: Sequence[Found], converted: Mapping[str, NodeMetadata], copies: Iterable[ArrayCopy]
 ) -> str:
     """Equal for two runs only if they make the same copy of the same data."""
     path = local_path(nodes[0].at)
@@ -182,7 +177,7 @@ class _Tally:
             else:
                 staged, self.staged = True, self.staged + 1
                 stage.store.put(stage.key("probe"), [b""], self._settings)
-                self._runner.require_shared([stage / "probe"])
+                self._runner.require_shared(stage / "probe")
                 self._run(f"{each.verb} /{path}", each, Marks(each.staged_at / "done", self._settings))
             del each  # and with it the memory of its blocks
         if staged:

@@ -115,9 +115,9 @@ class Destination:
         """The folder for temporary files. A zip file would have to hold on to them."""
         if temp_dir is None and (self.transactional or isinstance(self.at.store, ZipStore)):
             temp_dir = StorePath(tempfile.gettempdir())
-        return (
-            self.at / f"{WORK_FOLDER}/stage" if temp_dir is None else temp_dir / f"blazarr-copy-{self._token}"
-        )
+        if temp_dir is None:
+            return self.at / f"{WORK_FOLDER}/stage"
+        return temp_dir / f"blazarr-copy-{self._token}"
 
     def begin(self, source: Sequence[Found], nodes: Mapping[str, NodeMetadata], stage: StorePath) -> None:
         at, store, settings = self.at, self.at.store, self._settings
@@ -146,15 +146,17 @@ class Destination:
     def finish(self, nodes: Mapping[str, NodeMetadata]) -> None:
         """`nodes` has each member before its group."""
         at, settings = self.at, self._settings
-        if not self.transactional:
+        if self.transactional:  # `begin` wrote its documents.
+            self._announce()
+            return
+        if self.resumed:
             # Opening the unfinished copy in mode "a" creates a group, perhaps of the other format.
-            for name in _MARKERS if self.resumed else ():
+            for name in _MARKERS:
                 at.store.delete(at.key(name), settings)
-            self._write_documents(nodes)
+        self._write_documents(nodes)
         self._announce()
-        if not self.transactional:
-            at.store.delete_below(at.key(f"{WORK_FOLDER}/done"), settings)
-            at.store.delete_below(at.key(WORK_FOLDER), settings)
+        at.store.delete_below(at.key(f"{WORK_FOLDER}/done"), settings)
+        at.store.delete_below(at.key(WORK_FOLDER), settings)
         if isinstance(at.store, ZipStore):
             at.store.flush()
 
@@ -199,12 +201,10 @@ class Destination:
         def write(path: str) -> None:
             store_documents(self.at / path, nodes[path], self._settings)
 
-        groups = [path for path in nodes if isinstance(nodes[path], GroupMetadata)]
-        if self.transactional:
-            list(map(write, nodes))
-            return
-        map_requests(self.at.store, write, nodes.keys() - groups, self._settings)
-        for path in groups:
+        # A group's document must wait for its members', and a transactional store needs parents first.
+        in_turn = [path for path in nodes if self.transactional or isinstance(nodes[path], GroupMetadata)]
+        map_requests(self.at.store, write, nodes.keys() - in_turn, self._settings)
+        for path in in_turn:
             write(path)
 
     def _announce(self) -> None:

@@ -31,7 +31,7 @@ PLAN_KEY = f"{WORK_FOLDER}/plan.json"
 
 _NPY = re.compile(r"(?:([^?]*)/)?([^/?]+\.npy)(\?.*)?", re.IGNORECASE)
 _QUOTED = re.compile("(https?|file)://", re.IGNORECASE)
-_HOME = re.compile("^(file|zip)://")
+_LOCAL_SCHEME = re.compile("^(file|zip)://")
 
 
 class Found(NamedTuple):
@@ -57,7 +57,7 @@ def locate(place: Any, mode: str, storage_options: Mapping[str, Any] | None) -> 
 
 def local_path(at: StorePath) -> str | None:
     """The path of a place on this machine's file system; inside a zip file, as if that were a folder."""
-    path, count = _HOME.subn("", str(at))
+    path, count = _LOCAL_SCHEME.subn("", str(at))
     return path or "/" if count else None
 
 

@@ -59,14 +59,14 @@ def _array(node: Found) -> dict[str, Any]:
         whole = Box.whole(metadata.shape)
         for cell, _, nbytes in objects:
             count, size = count + 1, size + nbytes
-            covered += Box.of_cell(cell, metadata.chunk_shape).clipped(whole).size
+            covered += whole.piece(cell, metadata.chunk_shape).size
         ratio = covered * itemsize / size if size and itemsize else None
     return {
         "node_type": "array",
         "url": str(node.at),
         "zarr_format": metadata.zarr_format,
         "shape": list(metadata.shape),
-        "dtype": {"T": "string"}.get(metadata.dtype.kind, str(metadata.dtype)),
+        "dtype": "string" if metadata.dtype.kind == "T" else str(metadata.dtype),
         "chunks": list(engine.chunks),
         "shards": None if engine.shards is None else list(engine.shards),
         "dimension_names": None if names is None else list(names),

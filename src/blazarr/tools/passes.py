@@ -124,19 +124,9 @@ class ArrayCopy:
         count, nbytes = contents.count, old.object_nbytes
         before, after = self._source.metadata, self._target.metadata
         if new.sharding and (before.chunk_shape, before.codecs) != (after.chunk_shape, after.codecs):
-            shards: dict[Edges, dict[Edges, None]] = {}
-            for box in contents.boxes(self._settings):
-                for cell, piece in zip(
-                    box.cells(old.object_shape), box.pieces(old.object_shape), strict=True
-                ):
-                    for shard in piece.cells(new.object_shape):
-                        shards.setdefault(shard, {})[cell] = None
-            method, items, count, nbytes = (
-                transfer.pack_shards,
-                ((shard, list(cells)) for shard, cells in shards.items()),
-                len(shards),
-                new.object_nbytes,
-            )
+            shards = _sources_by_shard(contents.boxes(self._settings), old.object_shape, new.object_shape)
+            items = ((shard, list(cells)) for shard, cells in shards.items())
+            method, count, nbytes = transfer.pack_shards, len(shards), new.object_nbytes
         elif old.sharding and not new.sharding:
             method = transfer.unpack_shards
         step = min(max(_TASK_BYTES // max(nbytes, 1), 1), _TASK_OBJECTS)
@@ -146,10 +136,21 @@ class ArrayCopy:
         return Pass("copying", tasks, math.ceil(count / step), lanes)
 
 
+def _sources_by_shard(boxes: Iterable[Box], old: Edges, new: Edges) -> dict[Edges, dict[Edges, None]]:
+    """For each cell of the new grid that the boxes touch, the cells of the old one that feed it, in order."""
+    shards: dict[Edges, dict[Edges, None]] = {}
+    for box in boxes:
+        for cell in box.cells(old):
+            for shard in box.piece(cell, old).cells(new):
+                shards.setdefault(shard, {})[cell] = None
+    return shards
+
+
 def _covering(boxes: Iterable[Box], edges: Edges) -> dict[Edges, Box]:
     """For each cell of a grid that the boxes touch, the least box around what they hold of it."""
     found: dict[Edges, Box] = {}
     for box in boxes:
-        for cell, piece in zip(box.cells(edges), box.pieces(edges), strict=True):
+        for cell in box.cells(edges):
+            piece = box.piece(cell, edges)
             found[cell] = found[cell].joined(piece) if cell in found else piece
     return found

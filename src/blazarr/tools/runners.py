@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import uuid
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from typing import Any
 from weakref import WeakValueDictionary
@@ -27,8 +27,8 @@ class Threads:
     def __init__(self, settings: Settings) -> None:
         self.threads = pool.thread_count(settings)
 
-    def require_shared(self, objects: Sequence[StorePath]) -> None:
-        """Make sure that the tasks see the same storage as the caller, by some objects in it."""
+    def require_shared(self, at: StorePath) -> None:
+        """Make sure that the tasks see the same storage as the caller, by an object in it."""
 
     def run(self, tasks: Tasks, lanes: int) -> Generator[str, None, None]:
         """Yield the name of each task that has finished. None still runs when this ends."""
@@ -57,10 +57,9 @@ class Cluster(Threads):
         client.wait_for_workers(1, timeout=_WORKER_SECONDS)
         self.threads = max(client.nthreads().values())
 
-    def require_shared(self, objects: Sequence[StorePath]) -> None:
-        for at in objects:
-            if not all(self._client.run(_exists, at).values()):
-                raise StorageError(f"not every dask worker can see {at}; they need storage that they share")
+    def require_shared(self, at: StorePath) -> None:
+        if not all(self._client.run(_exists, at).values()):
+            raise StorageError(f"not every dask worker can see {at}; they need storage that they share")
 
     def run(self, tasks: Tasks, lanes: int) -> Generator[str, None, None]:
         import distributed

@@ -29,6 +29,8 @@ from blazarr.tools.contents import chunks_in_shard
 from blazarr.tools.staging import Stage, Values
 
 Place = tuple[StorePath, ArrayMetadata]
+# A batch of small chunks with their bytes, or one large chunk to read in parts.
+Fetched = tuple[Sequence[Edges], Sequence[Buffer | None] | Encoded]
 
 
 class Transfer:
@@ -148,10 +150,8 @@ class Transfer:
                     f"{old.object_url(old.key_template % cell)} vanished during the copy"
                 ) from None
 
-    def _encoded(
-        self, cells: Sequence[Edges], wanted: Box
-    ) -> Iterator[tuple[Sequence[Edges], Sequence[Buffer | None] | Encoded]]:
-        """The wanted chunks of some source objects: small ones in batches, a large one to read in parts."""
+    def _encoded(self, cells: Sequence[Edges], wanted: Box) -> Iterator[Fetched]:
+        """The wanted chunks of some source objects."""
         old = self._source.array
         if old.sharding is None:
             yield from self._fetch(LooseChunks(old), cells)
@@ -164,9 +164,7 @@ class Transfer:
                 chunks = chunks_in_shard(old, shard, cell)
                 yield from self._fetch(shard, chunks[((chunks >= low) & (chunks < high)).all(axis=1)])
 
-    def _fetch(
-        self, source: ChunkSource, chunks: Any
-    ) -> Iterator[tuple[Sequence[Edges], Sequence[Buffer | None] | Encoded]]:
+    def _fetch(self, source: ChunkSource, chunks: Any) -> Iterator[Fetched]:
         old = self._source.array
         nbytes = tuning.REMOTE_SLAB_BYTES if old.store.remote else tuning.SLAB_BYTES
         step = 1 if old.dtype.hasobject else min(nbytes // old.chain.nbytes, tuning.MOST_CHUNKS_IN_BATCH)
@@ -184,12 +182,9 @@ class Transfer:
             with Scratch() as scratch:
                 if source.remote and old.sharding is None:
                     keys = [old.key_template % chunk for chunk in batch]
-                    found: Sequence[Buffer | None] = map_requests(
-                        old.store, old.store.get, keys, self._settings
-                    )
+                    yield batch, map_requests(old.store, old.store.get, keys, self._settings)
                 else:
-                    found = source.fetch(batch, scratch)
-                yield batch, found
+                    yield batch, source.fetch(batch, scratch)
 
     def _store_encoded(self, cell: Edges, encoded: Encoded) -> None:
         new = self._target.array

@@ -26,7 +26,7 @@ def box_around(centre: Edges, shape: Edges, unit: Edges, whole: Edges) -> Box:
     """A box of that shape inside `whole`, near the centre, that starts on the grid of `unit`."""
     axes = zip(centre, shape, unit, whole, strict=True)
     low = tuple(max(min(at - span // 2, length - span), 0) // step * step for at, span, step, length in axes)
-    return Box(low, tuple(map(int.__add__, low, shape))).clipped(Box.whole(whole))
+    return Box.at(low, shape).clipped(Box.whole(whole))
 
 
 def read_sample(source: Engine, box: Box, settings: Settings, deadline: float) -> Values:
@@ -75,7 +75,7 @@ class Trial:
         for read, rounds in zip(self._reads, self._rounds, strict=True):
             span = tuple(map(min, read, sample))
             lows = self._random.integers(np.subtract(sample, span) + 1, size=(_READS_IN_ROUND + 1, len(span)))
-            boxes = [Box(tuple(low), tuple(map(int.__add__, low, span))) for low in lows.tolist()]
+            boxes = [Box.at(tuple(low), span) for low in lows.tolist()]
             spent, touched, deadline = 0.0, 0, time.perf_counter() + seconds / len(self._reads)
             self.engine.get(boxes.pop().slices, self._settings)
             for box in boxes:

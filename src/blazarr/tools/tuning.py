@@ -183,14 +183,14 @@ class _Search:
         largest = 0, whole.low
         for cell, _, size in objects:
             count, nbytes, largest = count + 1, nbytes + size, max(largest, (size, cell))
-            covered += Box.of_cell(cell, edges).clipped(whole).size
+            covered += whole.piece(cell, edges).size
             if count % 256 == 0 and time.perf_counter() > self.deadline(_LISTED):
                 return
         if not count:
             raise ValueError(f"{self._node.at} has no stored chunks, so there is nothing to take a sample of")
         self._stored, self._stored_share = (nbytes, count), covered / whole.size
         if covered < whole.size:
-            box = Box.of_cell(largest[1], edges).clipped(whole)
+            box = whole.piece(largest[1], edges)
             self._centre = tuple((low + high) // 2 for low, high in zip(*box, strict=True))
 
     def _try_present(self, items: int) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,10 +20,10 @@ from blazarr.indexing import Edges
 from blazarr.nodes.consolidation import name_of_copy
 from blazarr.nodes.documents import find_all
 from blazarr.nodes.nesting import engine_for
-from blazarr.nodes.properties import grid_shape
 from blazarr.storage import LocalStore, StorePath
 from blazarr.storage.base import Missing
 from blazarr.storage.listing import join
+from blazarr.tools.boxes import Box
 from blazarr.tools.contents import chunks_in_shard
 from blazarr.tools.hierarchy import (
     WORK_FOLDER,
@@ -111,9 +110,9 @@ class _ArrayCheck:
         self._engine = engine_for(node.at, node.metadata)
         self._node, self._array, self._settings, self._progress = node, self._engine.array, settings, progress
         self._template = node.metadata.key_encoding.template(node.metadata.ndim)
-        chain = self._array.chain
         self._in_slabs = is_read_in_slabs(self._engine)
-        self._per_batch = min(max(tuning.BATCH_BYTES // max(chain.nbytes, 1), 1), tuning.MOST_CHUNKS_IN_BATCH)
+        fitting = tuning.BATCH_BYTES // max(self._array.chain.nbytes, 1)
+        self._per_batch = min(max(fitting, 1), tuning.MOST_CHUNKS_IN_BATCH)
         self._threads = pool.thread_count(settings)
         self.damaged: dict[str, str] = {}
         # How many objects each task found: appending is safe between threads, and adding is not.
@@ -126,8 +125,8 @@ class _ArrayCheck:
             total = sum(1 for _ in objects)
             cells = (cell for cell, _, _ in self._engine.stored_objects())
         else:
-            counts = grid_shape(array.shape, array.object_shape)
-            total, cells = math.prod(counts), itertools.product(*map(range, counts))
+            whole = Box.whole(array.shape)
+            total, cells = whole.in_cells(array.object_shape).size, whole.cells(array.object_shape)
         width, most = self._threads, 1 if array.sharding else self._per_batch
         if array.store.remote:
             held = min(max(array.object_nbytes, 1), max(array.chain.nbytes, tuning.REQUEST_BYTES))
