@@ -18,7 +18,7 @@ from blazarr.bench.report.sections import sections
 from blazarr.bench.results import Row, new_run, save_run
 from blazarr.bench.worker.libraries import LIBRARIES
 from blazarr.cli import LazyGroup
-from blazarr.cli.options import POSITIVE, Command, output_option, seconds_option
+from blazarr.cli.options import POSITIVE, Command, check_outputs, html_option, json_option, seconds_option
 from blazarr.cli.terminal import exiting_on_signals, progress_bar, say, show_table
 
 _EXPERIMENTS = ("suite", "memory", "shards", "points", "write", "report")
@@ -63,8 +63,8 @@ def common_options(function: Command) -> Command:
         seconds_option("--timeout", 600, "The time limit of one run."),
         click.option("--cold", is_flag=True, help="Evict the files from the page cache before each run."),
         click.option("--quick", is_flag=True, help="Small sizes and one repeat, to see that it all works."),
-        output_option("json", "Save the results."),
-        output_option("html", "Write a self-contained page with charts."),
+        json_option,
+        html_option,
     )
     for option in reversed(options):
         function = option(function)
@@ -99,12 +99,6 @@ def conduct(
     worked = any(row["status"] == "ok" and row["library"] != "limit" for row in rows)
     if any("blazarr" in row["library"] for row in failed) or (failed and not worked):
         raise click.ClickException(f"{len(failed)} of {len(rows)} measurements failed")
-
-
-def check_outputs(*files: Path | None) -> None:
-    paths = [file.resolve() for file in files if file]
-    if len(set(paths)) < len(paths):
-        raise click.UsageError("two outputs are the same file")
 
 
 def warn(text: str) -> None:

@@ -10,13 +10,13 @@ from blazarr.bench.report.page import save_page
 from blazarr.bench.report.sections import find_chart, sections
 from blazarr.bench.report.svg import draw
 from blazarr.bench.results import load_runs
-from blazarr.cli.bench import check_outputs, show
-from blazarr.cli.options import output_option
+from blazarr.cli.bench import show
+from blazarr.cli.options import check_outputs, html_option, output_option
 
 
 @click.command("report")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@output_option("html", "Write a self-contained page with charts.")
+@html_option
 @output_option("svg", "Save one chart as a file of its own.")
 @click.option("--chart", metavar="TEXT", help="For --svg: the first chart with this in its title.")
 def command(

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from blazarr.bench.units import number_text, shape_text, size_text
+from blazarr.cli.options import json_flag
 from blazarr.cli.terminal import say
 from blazarr.nodes.display import Report, Tree, shortened
 from blazarr.tools import info
@@ -19,7 +20,7 @@ _LONGEST_ATTRIBUTES = 300
 
 @click.command("info")
 @click.argument("path")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@json_flag
 def command(path: str, as_json: bool) -> None:
     """Describe an array, or show a group's tree."""
     found = info(path)

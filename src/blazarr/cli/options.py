@@ -37,3 +37,14 @@ def output_option(flag: str, help: str) -> Callable[[Command], Command]:
 
     kind = click.Path(dir_okay=False, writable=True, path_type=Path)
     return click.option(f"--{flag}", f"{flag}_file", type=kind, callback=check, help=help)
+
+
+json_option = output_option("json", "Save the results.")
+html_option = output_option("html", "Write a self-contained page with charts.")
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def check_outputs(*files: Path | None) -> None:
+    paths = [file.resolve() for file in files if file]
+    if len(set(paths)) < len(paths):
+        raise click.UsageError("two outputs are the same file")

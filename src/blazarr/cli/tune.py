@@ -10,8 +10,7 @@ from blazarr.bench import tune as view
 from blazarr.bench.report.model import Section
 from blazarr.bench.report.page import save_page
 from blazarr.bench.results import save_run
-from blazarr.cli.bench import check_outputs
-from blazarr.cli.options import output_option, seconds_option
+from blazarr.cli.options import check_outputs, html_option, json_option, seconds_option
 from blazarr.cli.terminal import exiting_on_signals, progress_bar, say, show_table
 from blazarr.tools import tune
 from blazarr.tools.options import parse_lengths
@@ -39,8 +38,8 @@ def _read(text: str) -> tuple[int, ...]:
     "--store-prefix", metavar="DIR|URL", help="The storage to tune for. Default: the temporary folder."
 )
 @seconds_option("--budget", 30, "The most time to take.")
-@output_option("json", "Save the results.")
-@output_option("html", "Write a self-contained page with charts.")
+@json_option
+@html_option
 def command(
     path: str,
     reads: list[tuple[int, ...]],

@@ -6,13 +6,14 @@ import json
 
 import click
 
+from blazarr.cli.options import json_flag
 from blazarr.cli.terminal import progress_bar, say
 from blazarr.tools import verify
 
 
 @click.command("verify")
 @click.argument("path")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@json_flag
 def command(path: str, as_json: bool) -> None:
     """Decode everything stored, and name what is damaged or left over."""
     with progress_bar() as progress:
