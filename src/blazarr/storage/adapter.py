@@ -60,9 +60,8 @@ class Adapter(WholeObjectStore):
         except Exception as error:
             cause = remote.scrub(f"{type(error).__name__}: {error}", self._secrets)
             forbidden = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
-            failure = (remote.Forbidden if forbidden else StorageError)(
-                f"cannot {action} {self.url(key)}: {cause}"
-            )
+            kind = remote.Forbidden if forbidden else StorageError
+            failure = kind(f"cannot {action} {self.url(key)}: {cause}")
             if not self._secrets and "://" not in repr(error):
                 raise failure from error
         raise failure
@@ -74,12 +73,12 @@ class Adapter(WholeObjectStore):
         """Held only while the object is being replaced, which need not be atomic."""
         return KeyLock((self._lock_name(key), _Changes))
 
-    def _changes(self, key: str) -> _Changes:
+    def _changes_to(self, key: str) -> _Changes:
         return _changes.setdefault((self._lock_name(key), os.getpid()), _Changes())
 
     def _set(self, key: str, data: bytes | None) -> None:
         with self._changing(key):
-            self._changes(key).count += 1
+            self._changes_to(key).count += 1
             self._attempt("write" if data is not None else "delete", key, lambda: self._write(key, data))
 
     def _discard(self, key: str) -> None:
@@ -108,7 +107,7 @@ class _AdapterReader(RemoteReader):
         if self._since is None:
             # Writers wait for the first answer, so a read in one request never has to start again.
             with store._changing(self.key):
-                changes = store._changes(self.key)
+                changes = store._changes_to(self.key)
                 self._since = self._since or (changes, changes.count)
                 return self._ask(call)
         changes, count = self._since

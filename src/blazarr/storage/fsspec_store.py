@@ -27,6 +27,11 @@ def protocol_of(fs: Any) -> str:
     return str(fs.protocol if isinstance(fs.protocol, str) else fs.protocol[0])
 
 
+def _under(root: str, key: str) -> str:
+    """A filesystem's own root, such as "/" or "memory://", already ends in a slash."""
+    return root + key if root.endswith("/") else join(root, key)
+
+
 def _for_threads(value: Any) -> Any:
     """A filesystem or its options, without the `asynchronous=True` that zarr-python asks for."""
     if hasattr(value, "sync_fs"):
@@ -104,10 +109,10 @@ class FsspecStore(Adapter):
         return self._fs
 
     def url(self, key: str = "") -> str:
-        return self._name + key if self._name.endswith("/") else join(self._name, key)
+        return _under(self._name, key)
 
     def _file(self, key: str) -> str:
-        return self.path + key if self.path.endswith("/") else join(self.path, key)
+        return _under(self.path, key)
 
     def _lock_name(self, key: str) -> Hashable:
         return self._protocol, self._file(key)

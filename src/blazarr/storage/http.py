@@ -165,7 +165,7 @@ class _HTTPReader(RemoteReader):
         self, store: HTTPStore, key: str, version: Hashable | None, limit: int | None = None
     ) -> None:
         super().__init__(key, version, limit)
-        self._store, self._where = store, store.url(key)
+        self._store = store
         # All of the object, where the server sent that for a range.
         self._copy: IO[bytes] | None = None
         self._copying = threading.RLock()
@@ -209,7 +209,7 @@ class _HTTPReader(RemoteReader):
         else:
             cause += f" ({store._attempts} attempts)"
         # Out here, so that the error does not carry the URL with its query as its context.
-        raise StorageError(f"cannot read {self._where}: {cause}")
+        raise self._error(cause)
 
     def _receive(
         self, response: BaseHTTPResponse, asked: Span, wanted: Span, out: memoryview | None
@@ -232,45 +232,44 @@ class _HTTPReader(RemoteReader):
                 time.sleep(min(int(pause), _LONGEST_RETRY_AFTER))
             raise _Again(answer)
         hint = f". {remote.FORBIDDEN_HINT}" if status == 403 else ""
-        raise (Forbidden if status in (401, 403) else StorageError)(
-            f"cannot read {self._where}: {answer}{hint}"
-        )
+        raise self._error(answer + hint, Forbidden if status in (401, 403) else StorageError)
 
     def _receive_range(self, response: BaseHTTPResponse, span: Span, out: memoryview | None) -> Buffer:
         found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
         # A range of an encoded object is a range of the encoding.
-        usable = found and not _encoding(response)
-        if found and usable:
-            first, last, size = map(int, found.groups())
-            usable = (first, last + 1) == slice(*span).indices(size)[:2]
-        if not usable:
-            if span == WHOLE:
-                raise StorageError(f"cannot read {self._where}: the server sent a part when asked for all")
-            raise _OtherWay
+        if not found or _encoding(response):
+            raise self._wrong_part(span)
+        first, last, size = map(int, found.groups())
+        if (first, last + 1) != slice(*span).indices(size)[:2]:
+            raise self._wrong_part(span)
         self._pin(_stamp(response, size))
         data = response.read() if out is None else remote.fill(out, response.stream(PIECE))
         if len(data) != last + 1 - first:
             raise _Again(f"the server sent {len(data)} bytes of {last + 1 - first}")
         return data
 
+    def _wrong_part(self, span: Span) -> Exception:
+        return self._error("the server sent a part when asked for all") if span == WHOLE else _OtherWay()
+
+    def _error(self, cause: str, kind: type[StorageError] = StorageError) -> StorageError:
+        return kind(f"cannot read {self._store.url(self.key)}: {cause}")
+
     def _receive_whole(self, response: BaseHTTPResponse, span: Span) -> Buffer:
         encoding, length = _encoding(response), getattr(response, "length_remaining", None)
         if encoding and not set(encoding.split(",")) <= set(response.CONTENT_DECODERS):
-            raise StorageError(
-                f"cannot read {self._where}: its Content-Encoding {encoding!r} is not supported"
-            )
-        plain = not encoding and length is not None
-        if span == WHOLE and plain and (self._limit is None or (length or 0) <= self._limit):
-            self._pin(_stamp(response, length or 0))
+            raise self._error(f"its Content-Encoding {encoding!r} is not supported")
+        most = math.inf if self._limit is None else self._limit
+        if span == WHOLE and not encoding and length is not None and length <= most:
+            self._pin(_stamp(response, length))
             return response.read()
         copy = tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
         try:
             for piece in response.stream(PIECE, decode_content=bool(encoding)):
                 copy.write(piece)
-                if self._limit is not None and copy.tell() > self._limit:
+                if copy.tell() > most:
                     break
                 if encoding and copy.tell() > _LARGEST_DECODED:
-                    raise StorageError(f"cannot read {self._where}: its {encoding} encoding holds over 2 GiB")
+                    raise self._error(f"its {encoding} encoding holds over 2 GiB")
             self._pin(_stamp(response, copy.tell()))
         except BaseException:
             copy.close()

@@ -168,8 +168,8 @@ class ZarrStoreAdapter(Adapter):
         return iter(self._list(prefix, sized))
 
     async def _keys(self, store: Any, prefix: str) -> list[str]:
-        if self.checks_bounds:
-            # icechunk lists only from a node.
+        if self._package == "icechunk":
+            # It lists only from a node.
             while prefix and not await store.exists(f"{prefix}/zarr.json"):
                 prefix = prefix.rpartition("/")[0]
         return [key async for key in store.list_prefix(prefix and f"{prefix}/")]
