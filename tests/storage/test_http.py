@@ -130,3 +130,19 @@ def test_a_forked_child_reads_beside_its_parent(server, tmp_path):
     wait = fork(read)
     read()
     wait()
+
+
+@pytest.mark.parametrize(
+    ("options", "proxied"),
+    [
+        ({}, True),
+        ({"trust_env": True}, True),
+        ({"trust_env": False}, False),
+        ({"client_kwargs": {"trust_env": False}}, False),
+    ],
+)
+def test_trust_env_says_whether_the_environment_names_the_proxy(server, monkeypatch, options, proxied):
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setenv("no_proxy", "")
+    store = store_at("http://data.invalid/a.zarr", **options)  # Making one sends nothing.
+    assert store._proxy == (server.url if proxied else None)

@@ -83,7 +83,8 @@ class HTTPStore(Store):
         self._timeout = float(options.get("timeout", 60))
         self._attempts = math.ceil(options.get("attempts", remote.ATTEMPTS))
         self._forbidden_as_missing = bool(options.get("forbidden_as_missing"))
-        self._proxy = _proxy_for(parts.scheme, parts.hostname or "")
+        trusts_environment = options.get("trust_env", True)
+        self._proxy = _proxy_for(parts.scheme, parts.hostname or "") if trusts_environment else None
         self._name = f"{remote.fingerprint(parts.query)}::{self._base}" if parts.query else self._base
         self._redirects = urllib3.Retry(
             total=None, connect=False, read=False, other=0, redirect=10, respect_retry_after_header=False,
