@@ -16,7 +16,7 @@ from blazarr.codecs.registry import Kind, kind_of
 from blazarr.codecs.specs import check_filters, to_specs, to_v2_configs
 from blazarr.config import Settings, current
 from blazarr.format import ArrayMetadata, CodecSpec, KeyEncoding, dtypes, dump_json, to_json
-from blazarr.format.array import default_serializer, parse_numcodec
+from blazarr.format.array import SHARDING, default_serializer, parse_numcodec
 from blazarr.format.documents import Document, brief
 from blazarr.format.dtypes import DType
 from blazarr.format.fill import cast_fill, default_fill, spell_fill
@@ -118,8 +118,12 @@ def _each(codecs: Any) -> list[Any]:
     return list(codecs) if several else [codecs]
 
 
-def _compressors(given: Any) -> Any:
-    return CodecSpec("zstd", {"level": 0, "checksum": False}) if is_auto(given) else given
+def _filters(given: Any) -> list[Any]:
+    return [] if is_auto(given) else _each(given)
+
+
+def _compressors(given: Any) -> list[Any]:
+    return [CodecSpec("zstd", {"level": 0, "checksum": False})] if is_auto(given) else _each(given)
 
 
 def parse_dtype(dtype: Any) -> DType:
@@ -221,9 +225,9 @@ class _Draft:
         if serializer is None or is_auto(serializer):
             serializer = default_serializer(self.dtype)
         slots: list[tuple[Kind, str, Any]] = [
-            *(("filter", "filters", codec) for codec in _each(None if is_auto(filters) else filters)),
+            *(("filter", "filters", codec) for codec in _filters(filters)),
             ("serializer", "serializer", serializer),
-            *(("compressor", "compressors", codec) for codec in _each(_compressors(compressors))),
+            *(("compressor", "compressors", codec) for codec in _compressors(compressors)),
         ]
         specs = to_specs([codec for _, _, codec in slots], self.dtype)
         for spec, (kind, argument, _) in zip(specs, slots, strict=True):
@@ -245,7 +249,7 @@ class _Draft:
             "index_codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
             "index_location": getattr(location, "value", location),
         }
-        sharding = CodecSpec("sharding_indexed", configuration)
+        sharding = CodecSpec(SHARDING, configuration)
         return parse_block_shape(shards, self.shape, "shards", chunks), sharding
 
     def v3(self, chunk_shape: Shape, codecs: list[CodecSpec]) -> ArrayMetadata:
@@ -273,7 +277,7 @@ class _Draft:
 
     def v2(self, chunk_shape: Shape, filters: Any, compressors: Any) -> ArrayMetadata:
         _refuse(2, dimension_names=self.dimension_names)
-        filters, compressors = _each(None if is_auto(filters) else filters), _each(_compressors(compressors))
+        filters, compressors = _filters(filters), _compressors(compressors)
         if len(compressors) > 1:
             raise TypeError(f"with zarr_format 2 an array has one compressor, not {len(compressors)}")
         configs = to_json(to_v2_configs(filters + compressors, self.dtype), "a codec")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,12 +18,12 @@ from blazarr.errors import BaseZarrError, CorruptChunkError
 from blazarr.format import ArrayMetadata, GroupMetadata
 from blazarr.indexing import Edges
 from blazarr.nodes.consolidation import name_of_copy
-from blazarr.nodes.documents import find_all, marker_of
+from blazarr.nodes.documents import find_all
 from blazarr.nodes.nesting import engine_for
-from blazarr.nodes.properties import grid_shape
 from blazarr.storage import LocalStore, StorePath
 from blazarr.storage.base import Missing
 from blazarr.storage.listing import join
+from blazarr.tools.boxes import Box
 from blazarr.tools.contents import chunks_in_shard
 from blazarr.tools.hierarchy import (
     WORK_FOLDER,
@@ -64,12 +63,8 @@ def verify(
                 continue
             check = _ArrayCheck(node, settings, progress or no_progress)
         except BaseZarrError as error:
-            metadata = node.metadata
-            name = (
-                marker_of(metadata)
-                if isinstance(metadata, ArrayMetadata)
-                else name_of_copy(metadata.zarr_format)
-            )
+            is_group = isinstance(node.metadata, GroupMetadata)
+            name = name_of_copy(node.metadata.zarr_format) if is_group else node.metadata.marker
             damaged[join(node.path, name)] = str(error)
             continue
         check.run()
@@ -106,7 +101,7 @@ def _check_consolidated(node: Found, group: GroupMetadata, settings: Settings) -
     stored = find_all([node.at / path for path in entries], settings, group.zarr_format)
     cause = "it is absent, though the consolidated metadata lists it"
     members = {path: entries[path] for path, found in zip(entries, stored, strict=True) if not found}
-    return {join(node.path, f"{path}/{marker_of(member)}"): cause for path, member in members.items()}
+    return {join(node.path, f"{path}/{member.marker}"): cause for path, member in members.items()}
 
 
 class _ArrayCheck:
@@ -115,9 +110,9 @@ class _ArrayCheck:
         self._engine = engine_for(node.at, node.metadata)
         self._node, self._array, self._settings, self._progress = node, self._engine.array, settings, progress
         self._template = node.metadata.key_encoding.template(node.metadata.ndim)
-        chain = self._array.chain
         self._in_slabs = is_read_in_slabs(self._engine)
-        self._per_batch = min(max(tuning.BATCH_BYTES // max(chain.nbytes, 1), 1), tuning.MOST_CHUNKS_IN_BATCH)
+        fitting = tuning.BATCH_BYTES // max(self._array.chain.nbytes, 1)
+        self._per_batch = min(max(fitting, 1), tuning.MOST_CHUNKS_IN_BATCH)
         self._threads = pool.thread_count(settings)
         self.damaged: dict[str, str] = {}
         # How many objects each task found: appending is safe between threads, and adding is not.
@@ -130,8 +125,8 @@ class _ArrayCheck:
             total = sum(1 for _ in objects)
             cells = (cell for cell, _, _ in self._engine.stored_objects())
         else:
-            counts = grid_shape(array.shape, array.object_shape)
-            total, cells = math.prod(counts), itertools.product(*map(range, counts))
+            whole = Box.whole(array.shape)
+            total, cells = whole.in_cells(array.object_shape).size, whole.cells(array.object_shape)
         width, most = self._threads, 1 if array.sharding else self._per_batch
         if array.store.remote:
             held = min(max(array.object_nbytes, 1), max(array.chain.nbytes, tuning.REQUEST_BYTES))
