@@ -43,7 +43,7 @@ class StoredArray:
         self.keeps_empty_chunks = metadata.fill_value is None
         self._counts = tuple(o // c for o, c in zip(self.object_shape, self.chunk_shape, strict=True))
         self._prefix = f"{store_path.path}/" if store_path.path else ""
-        self.metadata_key = self._prefix + ("zarr.json" if metadata.zarr_format == 3 else ".zarray")
+        self.metadata_key = self._prefix + metadata.marker
         self.key_template = self._prefix.replace("%", "%%") + metadata.key_encoding.template(len(self.shape))
 
     def object_of(self, chunk: Edges) -> Edges:
