@@ -53,7 +53,7 @@ def decode_chunks(
             decode(slice(None))
             return absent
         # The caller starts first and takes a little more, so that it need not sleep at the end.
-        share = -(-((len(chunks) - len(absent)) * 11 // 10) // threads) or 1
+        share = -(-((len(chunks) - len(absent)) * 6 // 5) // threads) or 1
         runs = (
             slice(begin, min(begin + share, end))
             for before, end in itertools.pairwise([-1, *absent, len(chunks)])

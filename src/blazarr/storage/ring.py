@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 # Fewer do not pay for filling in the requests.
 LEAST_FILES = 12
-LEAST_RANGES = 16
+LEAST_RANGES = 32
 _AT_ONCE = 256
 _STEPS = 3  # open, read, close
 # The requests for files come first, and then those for ranges.
