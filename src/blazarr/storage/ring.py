@@ -28,7 +28,7 @@ from blazarr.storage.linux import is_ext4, libc
 T = TypeVar("T")
 
 # Fewer do not pay for filling in the requests.
-LEAST_FILES = 12
+LEAST_FILES = 24
 LEAST_RANGES = 32
 _AT_ONCE = 256
 _STEPS = 3  # open, read, close
