@@ -9,6 +9,7 @@ import numpy as np
 from blazarr.buffers import NO_ROOM
 
 _BUFFER_BYTES = 2 << 20
+_STEP_BYTES = 512 << 10
 _LARGEST_KEPT_BYTES = 9 << 20  # the largest chunk that is taken whole, with room to spare
 _KEPT_COUNT = 3 * (os.cpu_count() or 1) + 2
 
@@ -37,7 +38,8 @@ class Scratch:
             except IndexError:
                 pass
             if len(room) < nbytes:
-                room = np.empty(max(nbytes, _BUFFER_BYTES) + 64, np.uint8).data
+                # Rounded up, as the next batch may be a little longer.
+                room = np.empty(max(nbytes + -nbytes % _STEP_BYTES, _BUFFER_BYTES) + 64, np.uint8).data
             self._buffers.append(room)
         self._room = room[(nbytes + 63) & ~63 :]
         return room[:nbytes]
