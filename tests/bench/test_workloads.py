@@ -105,7 +105,7 @@ def test_rows_stay_valid_when_shrunk_and_scaled(row, scratch):
 def test_gil_samples_outside_the_timed_call_do_not_count():
     stacks = (
         "serve (s.py:1);run (t.py:2);timed (m.py:3);write (t.py:4) 5\n"
-        "_bootstrap (threading.py:1);work (pool.py:2) 30\n"
+        "_bootstrap (threading.py:1);_Pool.serve (pool.py:2) 30\n"
         "serve (s.py:1);run (t.py:2);open (b.py:3) 100\n"
         "serve (s.py:1);run (t.py:2);timed (m.py:3);peak_rss (m.py:4) 200\n"
     )
