@@ -8,7 +8,7 @@ ROUTES = {
     "default": {},
     "small batches on threads": {
         "BATCH_BYTES": 256,
-        "READ_BATCH_BYTES": 256,
+        "QUICK_BATCH_BYTES": 256,
         "OBJECTS_AT_ONCE": 3,
         "RAW_SLAB_BYTES": 256,
         "LEAST_SHARE_BYTES": 1,
@@ -16,7 +16,7 @@ ROUTES = {
     },
     "slabs": {
         "BATCH_BYTES": 1,
-        "READ_BATCH_BYTES": 1,
+        "QUICK_BATCH_BYTES": 1,
         "SLAB_BYTES": 48,
         "RAW_SLAB_BYTES": 48,
         "REMOTE_SLAB_BYTES": 64,

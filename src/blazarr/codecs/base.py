@@ -136,6 +136,7 @@ class ByteCodec:
 
     overhead: int | None = None  # bytes added, if that is always the same
     windowed = False  # `window` is implemented, and saves work or memory
+    quick = False  # it decodes several GB a second
     skips_in_batch = False  # `decode_batch` heeds what is wanted
     wraps = False  # `wrap_window` is implemented
     streams = False  # `encode_stream` does not gather its input

@@ -46,7 +46,7 @@ _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 
 
 class Blosc(ByteCodec):
-    skips_in_batch = True
+    quick = skips_in_batch = True
 
     def __init__(self, config: Config, payload: Payload) -> None:
         super().__init__(payload)

@@ -124,6 +124,7 @@ class Chain:
         self.stored_shape = shape if self.flat else self.shape
         self.stored_dtype = values.dtype if self.flat else self.dtype
         self.windowed = self.flat and self._first.windowed and all(codec.wraps for codec in self._later)
+        self.quick = self.flat and all(codec.quick for codec in codecs)
         self.skips_in_batch = self.flat and self._first.skips_in_batch
         self.streams = self.flat and all(codec.streams for codec in codecs)
 

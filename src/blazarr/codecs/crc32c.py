@@ -80,7 +80,7 @@ class _RawWindow(Window):
 
 class Crc32c(ByteCodec):
     overhead = 4
-    streams = wraps = True
+    quick = streams = wraps = True
 
     def __init__(self, payload: Payload) -> None:
         super().__init__(payload)

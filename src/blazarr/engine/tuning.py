@@ -12,8 +12,8 @@ from blazarr.indexing import Region
 
 # Decoded bytes in a batch: it stays in the processor's cache, yet dwarfs the Python that drives it.
 BATCH_BYTES = 2 << 20
-# Decoding is quicker than encoding, and holds fewer copies.
-READ_BATCH_BYTES = 3 << 20
+# For reading a codec that decodes several GB a second.
+QUICK_BATCH_BYTES = 3 << 20
 # The least work that pays for waking a thread.
 LEAST_SHARE_BYTES = 128 << 10
 LEAST_RAW_SHARE_BYTES = 1 << 20
@@ -83,7 +83,7 @@ class Effort:
         self.threads = 1 if alone else min(pool.thread_count(settings), shares)
         self.in_slabs = is_large(array, among_many=chunk_count > MANY_CHUNKS_A_THREAD * self.threads)
         if not array.chain.raw:
-            most = round((READ_BATCH_BYTES if reading else BATCH_BYTES) / nbytes)
+            most = round((QUICK_BATCH_BYTES if reading and array.chain.quick else BATCH_BYTES) / nbytes)
         elif reading or self.in_slabs or chunk_count * nbytes <= RAW_SLAB_BYTES or _copies(array, *regions):
             most = round(RAW_SLAB_BYTES / nbytes)
         else:
