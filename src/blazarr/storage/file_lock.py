@@ -23,7 +23,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
-from operator import attrgetter
 
 from blazarr.errors import StorageError
 from blazarr.storage import files
@@ -37,7 +36,6 @@ else:
 
 CREATE = os.O_WRONLY | os.O_CREAT | files.BINARY | getattr(os, "O_NOFOLLOW", 0)
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524}  # 524: ENOTSUPP
-_INODE, _SIZE = attrgetter("st_ino"), attrgetter("st_size")
 
 # The mutex comes in parts, so that threads create files side by side. Each is reentrant, since the garbage
 # collector may abort a writer at any point.
@@ -132,8 +130,7 @@ def acquire(partial: str, *, wait: bool = True) -> int:
 def lock_all(fds: Sequence[int], partials: Sequence[str]) -> bool:
     """Steps 2 to 4 without waiting or starting again: whether all files are locked, current and empty."""
     list(map(fcntl.flock, fds, repeat(fcntl.LOCK_EX | fcntl.LOCK_NB)))
-    named, opened = list(map(os.lstat, partials)), list(map(os.fstat, fds))
-    return list(map(_INODE, named)) == list(map(_INODE, opened)) and not any(map(_SIZE, opened))
+    return set(map(_size_if_current, fds, partials)) == {0}
 
 
 def _without_locks(fd: int, partial: str, cause: OSError) -> StorageError:

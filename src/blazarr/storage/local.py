@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
+# Bounds the room for checking a group of files; a longer one is read on its own.
 _LONGEST_SHARE = 128 << 10
 # Ours, and zarr-python's.
 _TEMPORARY = re.compile(r"(\..+|.*\.[0-9a-f]{32})\.partial")
