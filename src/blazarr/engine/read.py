@@ -95,10 +95,7 @@ class Read:
         inside = math.prod(-(-min(edge, n - at * edge) // chunk) for at, edge, n, chunk in sizes)
         wanted = sum(region.cell_count(self.edges) for region in regions)
         small = inside * self.layout.nbytes <= tuning.WHOLE_SHARD_BYTES
-        return small and 2 * wanted > inside and not self._wants_raw_stretches(regions)
-
-    def _wants_raw_stretches(self, regions: list[Region]) -> bool:
-        return self.array.chain.raw and skipping.pays_one_by_one(self.array, regions)
+        return small and 2 * wanted > inside and not skipping.pays_one_by_one(array, regions)
 
     def _any_present(self, shard: ShardChunks, regions: list[Region]) -> bool:
         batches = split(regions, self.edges, tuning.MOST_CHUNKS_IN_BATCH)
@@ -117,7 +114,8 @@ class Read:
     def _read_request(self, source: ChunkSource, regions: list[Region]) -> None:
         chunks = self._chunks(regions)
         large = self.layout.nbytes > tuning.REQUEST_BYTES
-        if len(chunks) == 1 and self._in_parts and (large or self._wants_raw_stretches(regions)):
+        skips = self.array.chain.raw and skipping.pays_one_by_one(self.array, regions)
+        if len(chunks) == 1 and self._in_parts and (large or skips):
             for _ in range(_TRIES_IN_PARTS):
                 try:
                     return self._read_slabs(source, regions)
