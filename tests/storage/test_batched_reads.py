@@ -151,7 +151,7 @@ def test_ctrl_c_waits_until_the_kernel_is_done_with_the_memory(with_ring, tmp_pa
 
 def read_ranges(store, readers, starts, lengths):
     outs = Packed(memoryview(bytearray(sum(lengths))), lengths)
-    return list(outs) if store.read_ranges(readers, starts, outs) else None
+    return list(outs) if store.plan_ranges(readers, starts, lengths)(outs.whole) else None
 
 
 @pytest.mark.parametrize("route", ["native", "portable"])
@@ -198,9 +198,9 @@ def test_rows_of_many_shards_take_one_call_on_a_ring(with_ring, tmp_path, monkey
 
 def test_a_shard_that_is_cut_while_it_is_read_is_named(store, tmp_path, monkeypatch):
     array = blazarr.create_array(store, data=np.arange(1, 401), chunks=(1,), shards=(100,))
-    read = LocalStore.read_ranges
+    read = LocalStore.plan_ranges
     monkeypatch.setattr(
-        LocalStore, "read_ranges", lambda *all: os.truncate(tmp_path / "c/2", 10) or read(*all)
+        LocalStore, "plan_ranges", lambda *all: os.truncate(tmp_path / "c/2", 10) or read(*all)
     )
     with pytest.raises(CorruptChunkError, match="c/2"):
         array[::3]

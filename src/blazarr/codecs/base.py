@@ -163,7 +163,7 @@ class ByteCodec:
         """Decode to at most `size` bytes."""
         raise NotImplementedError
 
-    def encode_batch(self, data: memoryview) -> list[Buffer]:
+    def encode_batch(self, data: memoryview) -> Sequence[Buffer]:
         """Encode each `size` bytes."""
         size = self.size
         return [self.encode(data[start : start + size]) for start in range(0, len(data), size)]

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
 import struct
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from ctypes import c_int, c_size_t, c_void_p
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 from numcodecs import blosc
 
 from blazarr.buffers import Buffer, Packed
+from blazarr.codecs import native
 from blazarr.codecs.base import KIB, MIB, DecodeError, Ranges
 
 # Blosc's own thread pool is global, takes a lock, and does not survive a fork.
@@ -71,30 +69,14 @@ def table(data: Buffer, header: Header) -> tuple[int, ...]:
     return struct.unpack_from(f"<{header.blocks}I", data, HEADER.size)
 
 
-def _c_function(name: str, *argument_types: Any) -> Any:
-    """Blosc's own function, or None if numcodecs hides it. Its wrappers hold the GIL three times as long."""
-    function = None
-    with suppress(OSError, AttributeError):
-        function = getattr(ctypes.CDLL(blosc.__file__), name)
-        function.argtypes = argument_types
-    return function
-
-
-_c_decompress = _c_function("blosc_decompress_ctx", c_void_p, c_void_p, c_size_t, c_int)
-_c_get_items = _c_function("blosc_getitem", c_void_p, c_int, c_int, c_void_p)
-
-
-def _address(data: Buffer) -> int:
-    """Where the bytes are, for as long as the caller holds `data`."""
-    if memoryview(data).readonly:
-        return int(np.frombuffer(data, np.uint8).ctypes.data)
-    return ctypes.addressof(ctypes.c_char.from_buffer(data))
+_c_decompress = native.function(blosc, "blosc_decompress_ctx", c_int, c_void_p, c_void_p, c_size_t, c_int)
+_c_get_items = native.function(blosc, "blosc_getitem", c_int, c_void_p, c_int, c_int, c_void_p)
 
 
 def decompress(data: Buffer, out: memoryview) -> None:
     """`data` has a sound header, which declares as many bytes as `out` has."""
     if _c_decompress is not None and len(out):
-        if (result := _c_decompress(_address(data), _address(out), len(out), 1)) != len(out):
+        if (result := _c_decompress(native.address(data), native.address(out), len(out), 1)) != len(out):
             raise DecodeError(f"error during blosc decompression: {result}")
         return
     try:
@@ -107,7 +89,7 @@ def decode_each(encoded: Packed, headers: Iterable[Header], wanted: Ranges, out:
     """Decode at least the wanted bytes of each chunk, whose header is sound. False if one fails."""
     if not (_c_decompress and _c_get_items):
         return False
-    source, target, at = _address(encoded.whole), _address(out), 0
+    source, target, at = native.address(encoded.whole), native.address(out), 0
     for start, header, (low, high) in zip(encoded.starts, headers, wanted, strict=True):
         _, _, flags, typesize, size, blocksize, _ = header
         if flags & STORED and size <= SMALL:  # not worth handing the GIL over

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from blazarr.buffers import Buffer
+from blazarr.buffers import Buffer, Packed
 from blazarr.codecs import stages
 from blazarr.codecs.base import (
     MIB,
@@ -66,6 +66,10 @@ class _Unchanged(ByteCodec):
 
     def encode(self, data: Buffer) -> Buffer:
         return data
+
+    def encode_batch(self, data: memoryview) -> Sequence[Buffer]:
+        starts = range(0, len(data), self.size)
+        return Packed(data, [self.size] * len(starts), starts)
 
     def decode(self, data: Buffer, verify: bool) -> Buffer:
         return data
@@ -164,20 +168,20 @@ class Chain:
             encoded = decoded
         return encoded
 
-    def encode(self, chunks: Array) -> list[Buffer]:
+    def encode(self, chunks: Array) -> Sequence[Buffer]:
         """The results may be views of `chunks`."""
         if self.flat:
             encoded = self._first.encode_batch(bytes_of(chunks))
         else:
-            encoded = []
-            for position in range(len(chunks)):
-                chunk = chunks[position, ...]
-                for stage in self._filters:
-                    chunk = stage.encode(chunk)
-                encoded.append(self._first.encode(self._serializer.encode(chunk)))
+            encoded = [self._encode_one(chunks[position, ...]) for position in range(len(chunks))]
         for codec in self._later:
             encoded = list(map(codec.encode, encoded))
         return encoded
+
+    def _encode_one(self, chunk: Array) -> Buffer:
+        for stage in self._filters:
+            chunk = stage.encode(chunk)
+        return self._first.encode(self._serializer.encode(chunk))
 
     def decode_values(self, encoded: Sequence[Buffer], verify: bool) -> Array:
         """Decode to a batch in the chunks' own axis order and type."""
@@ -186,7 +190,7 @@ class Chain:
         axes = [1 + self.order.index(axis) for axis in range(len(self.order))]
         return out.transpose(0, *axes).astype(self.dtype, copy=False)
 
-    def encode_values(self, chunks: Array) -> list[Buffer]:
+    def encode_values(self, chunks: Array) -> Sequence[Buffer]:
         """Encode a batch in the chunks' own axis order and type."""
         stored = chunks.transpose(0, *[1 + axis for axis in self.order])
         return self.encode(stored.astype(self.stored_dtype, order="C", copy=False))

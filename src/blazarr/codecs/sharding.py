@@ -115,7 +115,7 @@ class Sharding(Serializer):
         if not rows.dtype.hasobject:  # compare bits: -0.0 is not 0.0
             rows, fill = rows.view(np.uint8).reshape(*rows.shape, -1), fill.view(np.uint8)
         present = (rows != fill).reshape(len(chunks), -1).any(axis=1)
-        encoded = self.inner.encode_values(chunks if present.all() else chunks[present])
+        encoded = list(self.inner.encode_values(chunks if present.all() else chunks[present]))
         lengths = np.array(list(map(len, encoded)), np.int64)
         index = np.full((len(chunks), 2), -1, np.int64)
         index[present, 0] = lengths.cumsum() - lengths + (self.index_nbytes if self.index_at_start else 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from ctypes import c_size_t, c_void_p
 from itertools import repeat
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ import numpy as np
 import zstandard
 
 from blazarr.buffers import Buffer, Packed
+from blazarr.codecs import native
 from blazarr.codecs.base import (
     KIB,
     MIB,
@@ -50,6 +52,12 @@ _SLICE = 64 * KIB
 _decompressors: list[zstandard.ZstdDecompressor] = []
 _compressors: dict[tuple[int, bool], list[zstandard.ZstdCompressor]] = {}
 _LARGEST_KEPT = 32 * MIB
+_c_contexts: list[int] = []
+
+_c_new_context = native.function(numcodecs.zstd, "ZSTD_createDCtx", c_void_p)
+_c_decompress = native.function(
+    numcodecs.zstd, "ZSTD_decompressDCtx", c_size_t, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t
+)
 
 
 def _decompressor() -> zstandard.ZstdDecompressor:
@@ -62,6 +70,27 @@ def _decompressor() -> zstandard.ZstdDecompressor:
 def _keep(context: Any, idle: list[Any]) -> None:
     if context.memory_size() <= _LARGEST_KEPT:
         idle.append(context)
+
+
+def _fill(out: memoryview, frames: Buffer) -> bool:
+    """Whether the frames decode to exactly the length of `out`: a cut one can swallow the next whole."""
+    if _c_decompress and _c_new_context:
+        try:
+            context = _c_contexts.pop()
+        except IndexError:
+            context = _c_new_context()
+        if context:
+            try:
+                arguments = native.address(out), len(out), native.address(frames), len(frames)
+                return bool(_c_decompress(context, *arguments) == len(out))
+            finally:
+                _c_contexts.append(context)
+    out[-len(_SENTINEL) :] = _SENTINEL  # the wrapper does not say how much it wrote
+    try:
+        numcodecs.zstd.decompress(frames, out)
+    except (RuntimeError, ValueError):
+        return False
+    return out[-len(_SENTINEL) :] != _SENTINEL
 
 
 class _Frames:
@@ -197,7 +226,7 @@ class Zstd(ByteCodec):
         _keep(context, self._idle)
         return encoded
 
-    def encode_batch(self, data: memoryview) -> list[Buffer]:
+    def encode_batch(self, data: memoryview) -> Sequence[Buffer]:
         count = len(data) // self.size
         if count < 4 or self.size > _SMALL or "multi_compress_to_buffer" not in zstandard.backend_features:
             return super().encode_batch(data)
@@ -251,25 +280,20 @@ class Zstd(ByteCodec):
     def decode_batch(
         self, encoded: Sequence[Buffer], out: memoryview, verify: bool, wanted: Ranges | None = None
     ) -> None:
-        # The call sets up a context of its own, which one small chunk does not pay for.
+        # The checks for joining do not pay for one small chunk.
         joins = self._joins and (len(encoded) > 1 or self.size > _SMALL)
         if not (joins and self._decode_joined(Packed.of(encoded), out)):
             super().decode_batch(encoded, out, verify)
 
     def _decode_joined(self, encoded: Packed, out: memoryview) -> bool:
         """Decode all in one call. False if anything is unusual: the plain route then says what."""
-        # A cut frame can swallow the next one whole, and the library does not say how much it wrote.
-        out[-len(_SENTINEL) :] = _SENTINEL
         try:
             header = struct.Struct(f"{zstandard.frame_header_size(encoded[0])}s")
             kinds = set(map(header.unpack_from, repeat(encoded.whole), encoded.starts))
             sizes = {zstandard.frame_content_size(kind) for (kind,) in kinds}
-            if sizes != {self.size} or min(encoded.lengths) <= header.size:
-                return False
-            numcodecs.zstd.decompress(encoded.joined(), out)
-        except (zstandard.ZstdError, struct.error, RuntimeError, ValueError):
+        except (zstandard.ZstdError, struct.error):
             return False
-        return out[-len(_SENTINEL) :] != _SENTINEL
+        return sizes == {self.size} and min(encoded.lengths) > header.size and _fill(out, encoded.joined())
 
     def window(self, source: Source, verify: bool) -> Window:
         return _Window(source, self.size, verify)

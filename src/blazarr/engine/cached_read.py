@@ -10,6 +10,7 @@ import numpy as np
 from blazarr.config import Settings
 from blazarr.engine import caches, pool
 from blazarr.engine.blocks import Block
+from blazarr.engine.placement import placement_of
 from blazarr.engine.read import Read
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region
@@ -49,9 +50,9 @@ def read(array: StoredArray, settings: Settings, regions: Sequence[Region]) -> N
             continue
         hits.append((name, found))
         if found[0] is None:
-            layout.unload_fill(piece)
+            placement_of(layout, piece).unload_fill()
         else:
-            layout.unload(found[0], piece)
+            placement_of(layout, piece).unload(found[0])
     if misses:
         reading = Read(array, settings, misses)
         reading.observer = remember

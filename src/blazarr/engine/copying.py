@@ -32,11 +32,15 @@ def assign(target: NDArray[Any], source: NDArray[Any]) -> None:
         _assign_across(target.squeeze(), source.squeeze())
 
 
+def row_type(array: NDArray[Any], dtype: np.dtype[Any], stride: int) -> np.dtype[Any] | None:
+    """The type that moves each short row as one item, to or from items of `dtype` that are `stride` apart."""
+    nbytes = array.shape[-1] * stride
+    packed = array.strides[-1] == stride == dtype.itemsize and array.dtype == dtype
+    return _row_type(nbytes) if packed and stride < nbytes <= _SHORT_ROW_BYTES else None
+
+
 def _assign_rows(target: NDArray[Any], source: NDArray[Any]) -> None:
-    """Move each short row as one item."""
-    nbytes = target.shape[-1] * target.itemsize
-    if nbytes <= _SHORT_ROW_BYTES and target.dtype == source.dtype:
-        row = _row_type(nbytes)
+    if (row := row_type(target, source.dtype, source.strides[-1])) is not None:
         target, source = target.view(row), source.view(row)
     target[...] = source
 

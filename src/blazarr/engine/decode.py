@@ -7,112 +7,92 @@ from collections.abc import Sequence
 from typing import Any
 
 from blazarr.buffers import ABSENT, Buffer, Packed, lengths_of
-from blazarr.codecs.base import DecodeError, bytes_of, copy_into
+from blazarr.codecs.base import DecodeError, Ranges, bytes_of, copy_into
 from blazarr.config import Settings
-from blazarr.engine import pool
 from blazarr.engine.blocks import Block
 from blazarr.engine.scratch import Scratch
-from blazarr.engine.sources import ChunkSource, open_window, wrong_length
+from blazarr.engine.sources import ChunkSource, Fetch, open_window, wrong_length
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
 from blazarr.storage.base import Missing
 
+_ALL = slice(0, None)
 
-def decode_chunks(
-    array: StoredArray,
-    source: ChunkSource,
-    chunks: Sequence[Edges],
-    block: Block,
-    settings: Settings,
-    threads: int = 1,
-    reaches: Sequence[tuple[int, int]] | None = None,
-) -> list[int]:
-    """Decode each chunk into its place in the block. Return the places of the absent, which are undefined.
 
-    So may be whatever lies outside `reaches`, the offsets of each chunk's first and last wanted element.
+class Decoder:
+    """Decodes some chunks of one source, a run of them at a time.
+
+    Each method puts the run's chunks in a block, and returns the places there of the absent, which it leaves
+    undefined. So may be whatever lies outside each chunk's `wanted` bytes.
     """
-    if array.chain.raw and not source.remote:
-        return _read_raw(array, source, chunks, bytes_of(block))
-    with Scratch() as scratch:
-        encoded = source.fetch(chunks, scratch)
-        absent = _absent(encoded)
 
-        def wanted_bytes(chunk: Edges, reach: tuple[int, int]) -> tuple[int, int]:
-            whole = not reach[0] and reach[1] == array.last_inside(chunk)
-            return reach[0], array.chain.nbytes if whole else reach[1] + block.itemsize
+    def __init__(
+        self, array: StoredArray, source: ChunkSource, chunks: Sequence[Edges], settings: Settings
+    ) -> None:
+        self._array, self._source, self._chunks, self._settings = array, source, chunks, settings
 
-        def decode(run: slice) -> None:
-            present: Any = encoded[run]
+    def all(self, block: Block) -> list[int]:
+        [fetch] = self._source.plan(self._chunks, [_ALL])
+        return self.together(_ALL, fetch, None, block)
+
+    def together(self, run: slice, fetch: Fetch, wanted: Ranges | None, block: Block) -> list[int]:
+        chain, verify = self._array.chain, self._settings.validate_checksums
+        if chain.raw:
+            return self._raw(run, fetch, bytes_of(block))
+        with Scratch() as scratch:
+            encoded: Any = fetch(scratch)
+            absent, begin = _absent(encoded), 0
             try:
-                wanted = reaches and list(map(wanted_bytes, chunks[run], reaches[run]))
-                array.chain.decode_into(present, block[run], settings.validate_checksums, wanted)
+                if not absent:
+                    chain.decode_into(encoded, block, verify, wanted)
+                    return absent
+                for before, end in itertools.pairwise([-1, *absent, len(block)]):
+                    if (begin := before + 1) < end:
+                        present = slice(begin, end)
+                        chain.decode_into(
+                            encoded[present], block[present], verify, wanted and wanted[present]
+                        )
             except DecodeError as cause:
-                raise array.damaged(chunks[run][cause.position], cause) from None
+                raise self._array.damaged(self._chunks[run][begin + cause.position], cause) from None
+        return absent
 
-        if threads == 1 and not absent:
-            decode(slice(None))
-            return absent
-        # The caller starts first and takes a little more, so that it need not sleep at the end.
-        share = -(-((len(chunks) - len(absent)) * 6 // 5) // threads) or 1
-        runs = (
-            slice(begin, min(begin + share, end))
-            for before, end in itertools.pairwise([-1, *absent, len(chunks)])
-            for begin in range(before + 1, end, share)
-        )
-        pool.run(runs, decode, threads)
-    return absent
+    def _raw(self, run: slice, fetch: Fetch, out: memoryview) -> list[int]:
+        """Chunks are fetched end to end into `out` itself, which as a rule is where they belong."""
+        nbytes = self._array.chain.nbytes
+        with Scratch(out) as scratch:
+            found: Any = fetch(scratch)
+            if type(found) is Packed and found.whole.obj is out.obj and set(found.lengths) == {nbytes}:
+                return []
+            for place, data in enumerate(found):
+                if data is not None and len(data) != nbytes:
+                    raise self._array.damaged(self._chunks[run][place], wrong_length(len(data), nbytes))
+            # From the back, so that none lands on one that has yet to move.
+            for place, data in reversed(list(enumerate(found))):
+                if data is not None:
+                    copy_into(out[place * nbytes : (place + 1) * nbytes], data)
+            return _absent(found)
+
+    def one_by_one(self, run: slice, wanted: Ranges, block: Block) -> list[int]:
+        """Not even fetching more of each chunk than its wanted bytes take."""
+        array, out, absent = self._array, bytes_of(block), []
+        nbytes = array.chain.nbytes
+        for place, (chunk, (start, stop)) in enumerate(zip(self._chunks[run], wanted, strict=True)):
+            try:
+                encoded = self._source.open(chunk)
+            except Missing:
+                absent.append(place)
+                continue
+            try:
+                window = open_window(array, encoded, self._settings)
+                window.read_into(start, out[place * nbytes + start : place * nbytes + stop])
+                window.finish(stop - start == nbytes)
+            except DecodeError as cause:
+                raise array.damaged(chunk, cause) from None
+            finally:
+                encoded.close()
+        return absent
 
 
 def _absent(encoded: Sequence[Buffer | None]) -> list[int]:
     lengths = lengths_of(encoded)
     return [place for place, n in enumerate(lengths) if n == ABSENT] if ABSENT in lengths else []
-
-
-def _read_raw(array: StoredArray, source: ChunkSource, chunks: Sequence[Edges], out: memoryview) -> list[int]:
-    """Chunks are fetched end to end into `out` itself, which as a rule is where they belong."""
-    nbytes = array.chain.nbytes
-    with Scratch(out) as scratch:
-        found: Any = source.fetch(chunks, scratch)
-        absent = _absent(found)
-        if isinstance(found, Packed) and found.whole.obj is out.obj and set(found.lengths) == {nbytes}:
-            return absent
-        for chunk, data in zip(chunks, found, strict=True):
-            if data is not None and len(data) != nbytes:
-                raise array.damaged(chunk, wrong_length(len(data), nbytes))
-        # From the back, so that none lands on one that has yet to move.
-        for place, data in reversed(list(enumerate(found))):
-            if data is not None:
-                copy_into(out[place * nbytes : (place + 1) * nbytes], data)
-    return absent
-
-
-def decode_stretches(
-    array: StoredArray,
-    source: ChunkSource,
-    chunks: Sequence[Edges],
-    reaches: Sequence[tuple[int, int]],
-    block: Block,
-    settings: Settings,
-    threads: int,
-) -> list[int]:
-    """Like `decode_chunks`, but of each chunk only from one element to another, given by their offsets."""
-    out, nbytes, absent = bytes_of(block), array.chain.nbytes, []
-
-    def decode(place: int) -> None:
-        chunk, (first, last) = chunks[place], reaches[place]
-        try:
-            encoded = source.open(chunk)
-        except Missing:
-            absent.append(place)
-            return
-        try:
-            window = open_window(array, encoded, settings)
-            window.read_into(first, out[place * nbytes + first : place * nbytes + last + block.itemsize])
-            window.finish(not first and last == array.last_inside(chunk))
-        except DecodeError as cause:
-            raise array.damaged(chunk, cause) from None
-        finally:
-            encoded.close()
-
-    pool.run(range(len(chunks)), decode, threads)
-    return sorted(absent)

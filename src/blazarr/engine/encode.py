@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import itertools
 import operator
+import sys
 import threading
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,12 +19,15 @@ from blazarr.codecs.base import Crew, DecodeError, bytes_of
 from blazarr.config import Settings
 from blazarr.engine import pool, tuning
 from blazarr.engine.blocks import Block
-from blazarr.engine.decode import decode_chunks
+from blazarr.engine.decode import Decoder
+from blazarr.engine.placement import TwoWay, placement_of, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, open_window
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region
 from blazarr.storage.base import Missing
+
+Step: TypeAlias = Callable[[Scratch], Sequence[Buffer | None]]
 
 
 class Encoder:
@@ -35,7 +39,7 @@ class Encoder:
         # Whether chunks go through `stream` and not `batch`.
         self.streams = array.chain.streams and effort.in_slabs
         threads_each = max(effort.threads // effort.chunk_count, 1)
-        self._crew = Crew(threads_each, functools.partial(pool.run, width=effort.threads))
+        self._crew = Crew(threads_each, partial(pool.run, width=effort.threads))
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing: contextlib.AbstractContextManager[Any] = (
             threading.Semaphore(effort.threads) if array.store.remote else contextlib.nullcontext()
@@ -51,42 +55,66 @@ class Encoder:
 
     def batch(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Sequence[Buffer | None]:
         """The region's chunks, encoded. They may point into `scratch` or the caller's array."""
-        layout, edges = self.layout, self.layout.edges
-        count, fills = region.cell_count(edges), region.fills(edges)
-        if fills and self._is_constant:
-            if self._constant is None:
-                block = layout.new_block(1, scratch)
-                layout.load(block, next(region.boxes(edges, 1)))
-                self._constant = [data and bytes(data) for data in self._encode(block)]
-            return self._constant * count
-        in_place = layout.block_in_place(region) if fills else None
-        if in_place is not None:
-            return self._encode(in_place)
-        block = layout.new_block(count, scratch)
-        if not fills:
-            self._load_old(region, old, block)
-        layout.load(block, region)
-        return self._encode(block, None if fills else region)
+        [(_, step)] = self.plan(region, old, sys.maxsize)
+        return step(scratch)
 
-    def _load_old(self, region: Region, old: ChunkSource | None, block: Block) -> None:
-        """Put their present values in the chunks that the region does not fill."""
+    def plan(self, region: Region, old: ChunkSource | None, most: int) -> list[tuple[slice, Step]]:
+        """Runs of about `most` of the region's chunks, each with a function that does `batch` for it."""
+        layout, edges = self.layout, self.layout.edges
+        placed = steps_of(layout, region, most)
+        if region.fills(edges):
+            if self._is_constant:
+                return [(run, partial(self._repeated, region, run.stop - run.start)) for run, _ in placed]
+            return [(run, partial(self._step, run.stop - run.start, to, None, None)) for run, to in placed]
+        chunks, filled = region.cells(edges), region.filled(edges)
+        probes = [first for first, _ in region.reaches(edges, layout.strides)]
+        steps: list[tuple[slice, Step]] = []
+        for run, placement in placed:
+            kept = [place for place, is_filled in enumerate(filled[run]) if not is_filled]
+            load_old = partial(self._load_old, old, chunks, run, kept) if kept else None
+            steps.append((run, partial(self._step, run.stop - run.start, placement, load_old, probes[run])))
+        return steps
+
+    def _repeated(self, region: Region, count: int, scratch: Scratch) -> list[Buffer | None]:
+        if self._constant is None:
+            placement = placement_of(self.layout, next(region.boxes(self.layout.edges, 1)))
+            self._constant = [data and bytes(data) for data in self._step(1, placement, None, None, scratch)]
+        return self._constant * count
+
+    def _step(
+        self,
+        count: int,
+        placement: TwoWay,
+        load_old: Callable[[Block], None] | None,
+        probes: list[int] | None,
+        scratch: Scratch,
+    ) -> Sequence[Buffer | None]:
+        if (block := placement.in_place) is None:
+            block = self.layout.new_block(count, scratch)
+            if load_old:
+                load_old(block)
+            placement.load(block)
+        return self._encode(block, probes)
+
+    def _load_old(
+        self, old: ChunkSource | None, chunks: Sequence[Edges], run: slice, kept: list[int], block: Block
+    ) -> None:
+        """Put their present values in the chunks of a run that the write does not fill."""
         layout = self.layout
-        kept = [place for place, filled in enumerate(region.filled(layout.edges)) if not filled]
         if old is None:
             layout.blank(block, kept)
             return
-        chunks = region.cells(layout.edges)
         with Scratch() as scratch:
             found = block if len(kept) == len(block) else layout.new_block(len(kept), scratch)
-            absent = decode_chunks(self.array, old, [chunks[place] for place in kept], found, self.settings)
-            if absent:
+            wanted = list(map(chunks[run].__getitem__, kept))
+            if absent := Decoder(self.array, old, wanted, self.settings).all(found):
                 layout.blank(found, absent)
             if found is not block:
                 block[kept] = found
 
-    def _encode(self, block: Block, written: Region | None = None) -> Sequence[Buffer | None]:
+    def _encode(self, block: Block, probes: list[int] | None) -> Sequence[Buffer | None]:
         with self._computing:
-            empty = [] if self.keeps_empty else self.layout.all_fill(block, written)
+            empty = [] if self.keeps_empty else self.layout.all_fill(block, probes)
             if not any(empty):
                 return self.array.chain.encode(block)
             encoded: list[Buffer | None] = []
@@ -114,7 +142,7 @@ class Encoder:
     def _slabs(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Iterator[Block]:
         """The chunk's new values in stored order, as flat arrays."""
         layout, chunk = self.layout, region.cells(self.layout.edges)[0]
-        in_place = layout.block_in_place(region)
+        in_place = placement_of(layout, region).in_place
         if in_place is not None:
             # Files take writes fastest at offsets that are multiples of a large power of two.
             uncopied = self.array.chain.raw and not self.array.store.remote
@@ -148,7 +176,7 @@ class Encoder:
                         else:
                             window.read_into(start, bytes_of(values))
                     if piece is not None:
-                        slab.load(block, piece)
+                        placement_of(slab, piece).load(block)
                     yield values
                 if window is not None:
                     window.finish(True)

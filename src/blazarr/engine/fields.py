@@ -9,9 +9,9 @@ import numpy as np
 
 from blazarr.config import Settings
 from blazarr.engine import caches
-from blazarr.engine.blocks import places_of
 from blazarr.engine.encode import Encoder
 from blazarr.engine.objects import attempts
+from blazarr.engine.placement import places_of
 from blazarr.engine.read import Read
 from blazarr.engine.stored import StoredArray
 from blazarr.engine.write import Write

@@ -226,18 +226,23 @@ class Turns:
     def __init__(self) -> None:
         self.now = 0
         self._passed = threading.Condition(threading.Lock())
+        self._waiting = 0
 
     def wait(self, number: int) -> None:
         if self.now != number:
             with self._passed:
+                self._waiting += 1
                 while self.now != number:
                     check()  # an earlier task may have failed
                     self._passed.wait(_POLL_SECONDS)
+                self._waiting -= 1
 
     def advance(self) -> None:
-        with self._passed:
-            self.now += 1
-            self._passed.notify_all()
+        """Called by the task whose turn it is."""
+        self.now += 1
+        if self._waiting:
+            with self._passed:
+                self._passed.notify_all()
 
 
 @functools.cache

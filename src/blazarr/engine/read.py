@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import operator
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from blazarr.codecs.base import DecodeError, Window, bytes_of
 from blazarr.config import Settings
 from blazarr.engine import pool, skipping, tuning
 from blazarr.engine.blocks import Block, Layout
-from blazarr.engine.decode import decode_chunks, decode_stretches
+from blazarr.engine.decode import Decoder
+from blazarr.engine.placement import Placement, overlapping, placement_of, places_of, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory, remembered_index
 from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_window
@@ -28,17 +28,14 @@ _TRIES_IN_PARTS = 3
 
 
 class Read:
-    """One call's reading. Regions go by object, then by request if remote, then by batch."""
+    """One call's reading. Regions go by object, then by request if remote, then by batch and step."""
 
     def __init__(self, array: StoredArray, settings: Settings, regions: Sequence[Region]) -> None:
         self.array, self.settings, self.regions = array, settings, regions
         self.layout, self.edges = array.layout, array.chunk_shape
         self.effort = tuning.Effort(array, settings, regions, reading=True)
         # Many threads wait on a remote store, but only `threads` of them may compute.
-        self.computing: contextlib.AbstractContextManager[Any] = (
-            threading.Semaphore(self.effort.threads) if array.store.remote else contextlib.nullcontext()
-        )
-        self._wants_all = all(region.fills(self.edges) for region in regions)
+        self._computing = threading.Semaphore(self.effort.threads) if array.store.remote else None
         # Told of each chunk, with its values or None. Chunks are then decoded whole.
         self.observer: Callable[[Edges, Block | None], None] | None = None
 
@@ -46,12 +43,12 @@ class Read:
         if self.array.sharding is None:
             self._read_chunks(LooseChunks(self.array), self.regions, abandon=True)
             return
-        most = 1
-        if not self.array.store.remote and self.effort.per_batch > 1:
+        most, effort = 1, self.effort
+        if not self.array.store.remote and effort.from_several > 1:
             shards = sum([region.cell_count(self.array.object_shape) for region in self.regions])
-            fitting = self.effort.per_batch * shards // self.effort.chunk_count
-            batches_at_once = 1 if fitting >= shards else 2 * self.effort.threads
-            most = max(min(fitting, shards, descriptors.spare() // batches_at_once), 1)
+            fitting = effort.from_several * shards // effort.chunk_count
+            groups_at_once = 1 if fitting >= shards else 2 * effort.threads
+            most = max(min(fitting, shards, descriptors.spare() // groups_at_once), 1)
         task = self._read_shard if most == 1 else self._read_shards
         pool.run(split(self.regions, self.array.object_shape, most), task, self.effort.width, abandon=True)
 
@@ -62,9 +59,7 @@ class Read:
             contextlib.closing(SeveralShards(self.array, self.settings)) as shards,
         ):
             shards.load({cell for region in regions for cell in region.cells(edges)})
-            if sum([region.cell_count(self.edges) for region in regions]) <= 2 * self.effort.per_batch:
-                return self._read_batch(shards, regions)
-            return self._read_chunks(shards, regions)  # these shards have far more than their share
+            return self._read_chunks(shards, regions)
         return pool.run(split(regions, edges, 1), self._read_shard, 1)
 
     def _read_shard(self, regions: list[Region]) -> None:
@@ -95,26 +90,45 @@ class Read:
         inside = math.prod(-(-min(edge, n - at * edge) // chunk) for at, edge, n, chunk in sizes)
         wanted = sum(region.cell_count(self.edges) for region in regions)
         small = inside * self.layout.nbytes <= tuning.WHOLE_SHARD_BYTES
-        return small and 2 * wanted > inside and not skipping.pays_one_by_one(array, regions)
+        return small and 2 * wanted > inside and not self._wants_little_of_each(regions)
+
+    def _wants_little_of_each(self, regions: list[Region]) -> bool:
+        return skipping.pays_one_by_one(
+            self.array, skipping.wanted(self.array, self._chunks(regions), regions)
+        )
 
     def _any_present(self, shard: ShardChunks, regions: list[Region]) -> bool:
         batches = split(regions, self.edges, tuning.MOST_CHUNKS_IN_BATCH)
         return any(shard.any_present(self._chunks(batch)) for batch in batches)
 
     def _read_chunks(self, source: ChunkSource, regions: Sequence[Region], *, abandon: bool = False) -> None:
-        effort = self.effort
+        effort, sharded = self.effort, self.array.sharding is not None
         if source.remote:
-            most = max(tuning.REQUEST_BYTES // self.layout.nbytes, 1) if self.array.sharding else 1
-            task, width = self._read_request, effort.width
-        else:
-            most, task, width = effort.per_batch, self._read_batch, effort.threads
-        batches = split(regions, self.edges, most, compact=self.array.sharding is not None)
-        pool.run(batches, functools.partial(task, source), width, abandon=abandon)
+            most = max(tuning.REQUEST_BYTES // self.layout.nbytes, 1) if sharded else 1
+            requests = split(regions, self.edges, most, compact=sharded)
+            pool.run(requests, partial(self._read_request, source), effort.width, abandon=abandon)
+            return
+        pool.run(self._steps(source, regions), self._compute, effort.threads, abandon=abandon)
+
+    def _steps(self, source: ChunkSource, regions: Sequence[Region]) -> Iterator[Callable[[], None]]:
+        if self.effort.in_slabs and self._in_parts:
+            for pieces in split(regions, self.edges, 1):
+                yield partial(self._read_slabs, source, pieces)
+            return
+        most = self.effort.per_batch if len(regions) == 1 else self.effort.per_step
+        for batch in split(regions, self.edges, most, compact=self.array.sharding is not None):
+            yield from self._plan(source, batch)
+
+    def _compute(self, step: Callable[[], None]) -> None:
+        if self._computing is None:
+            return step()
+        with self._computing:
+            return step()
 
     def _read_request(self, source: ChunkSource, regions: list[Region]) -> None:
         chunks = self._chunks(regions)
         large = self.layout.nbytes > tuning.REQUEST_BYTES
-        skips = self.array.chain.raw and skipping.pays_one_by_one(self.array, regions)
+        skips = self.array.chain.raw and self._wants_little_of_each(regions)
         if len(chunks) == 1 and self._in_parts and (large or skips):
             for _ in range(_TRIES_IN_PARTS):
                 try:
@@ -126,64 +140,61 @@ class Read:
             held = HeldChunks(dict(zip(chunks, source.fetch(chunks, scratch), strict=True)))
             return self._read_chunks(held, regions)
 
-    def _read_batch(self, source: ChunkSource, regions: list[Region]) -> None:
-        with self.computing:
-            if self.effort.in_slabs and self._in_parts:
-                self._read_slabs(source, regions)
-            else:
-                self._read_block(source, regions)
-
-    def _chunks(self, regions: list[Region]) -> list[Edges]:
+    def _chunks(self, regions: list[Region]) -> Sequence[Edges]:
         if len(regions) == 1:
             return regions[0].cells(self.edges)
         return sorted({chunk for region in regions for chunk in region.cells(self.edges)})
 
-    def _read_block(self, source: ChunkSource, regions: list[Region]) -> None:
-        """Decode each chunk once, and hand out its values."""
-        layout, chunks = self.layout, self._chunks(regions)
-        with Scratch() as scratch:
-            in_place = layout.block_in_place(regions[0]) if len(regions) == 1 else None
-            block = layout.new_block(len(chunks), scratch) if in_place is None else in_place
-            absent = self._decode(source, chunks, regions, block)
-            if len(absent) == len(chunks):
-                return self._read_absent(regions)
-            if absent:
-                if not self.settings.read_missing_chunks:
-                    raise self.array.absent(chunks[absent[0]])
-                layout.blank(block, absent)
-            if self.observer:
-                for place, chunk in enumerate(chunks):
-                    self.observer(chunk, None if place in absent else block[place : place + 1])
-            if len(regions) > 1:
-                places = {chunk: place for place, chunk in enumerate(chunks)}
-                for region in regions:
-                    own = [places[chunk] for chunk in region.cells(self.edges)]
-                    adjacent = own == list(range(own[0], own[0] + len(own)))
-                    layout.unload(block[own[0] : own[-1] + 1] if adjacent else block[own], region)
-            elif in_place is None:
-                layout.unload(block, regions[0])
-        return None
+    def _plan(self, source: ChunkSource, regions: list[Region]) -> list[Callable[[], None]]:
+        """The steps of a batch."""
+        array, chunks = self.array, self._chunks(regions)
+        placed: Sequence[tuple[slice, Placement]]
+        if len(regions) == 1:
+            placed = steps_of(self.layout, regions[0], self.effort.per_step)
+        else:
+            placed = [(slice(0, len(chunks)), overlapping(self.layout, regions, chunks))]
+        decoder = Decoder(array, source, chunks, self.settings)
+        stretches = None if self.observer else skipping.wanted(array, chunks, regions)
+        steps: list[Callable[[], None]] = []
+        fetches = source.plan(chunks, [run for run, _ in placed])
+        for (run, placement), fetch in zip(placed, fetches, strict=True):
+            wanted = stretches and stretches[run]
+            if wanted and skipping.pays_one_by_one(array, wanted):
+                decode = partial(decoder.one_by_one, run, wanted)
+            else:
+                wanted = wanted if wanted and skipping.pays_in_batch(array, wanted) else None
+                decode = partial(decoder.together, run, fetch, wanted)
+            steps.append(partial(self._step, chunks, run, decode, placement))
+        return steps
 
-    def _decode(
-        self, source: ChunkSource, chunks: list[Edges], regions: list[Region], block: Block
-    ) -> list[int]:
-        """Put in the block at least what the regions want. Returns the places of the absent chunks."""
-        array, settings, threads, reaches = self.array, self.settings, self.effort.threads_in_batch, None
-        if not (self._wants_all or self.observer):
-            if skipping.pays_one_by_one(array, regions):
-                reaches = skipping.reaches(array, chunks, regions)
-                return decode_stretches(array, source, chunks, reaches, block, settings, threads)
-            if skipping.pays_in_batch(array, regions):
-                reaches = skipping.reaches(array, chunks, regions)
-        return decode_chunks(array, source, chunks, block, settings, threads, reaches)
+    def _step(
+        self, chunks: Sequence[Edges], run: slice, decode: Callable[[Block], list[int]], placement: Placement
+    ) -> None:
+        """Decode a run of chunks, and hand out their values."""
+        count, in_place = run.stop - run.start, placement.in_place
+        with Scratch() as scratch:
+            block = self.layout.new_block(count, scratch) if in_place is None else in_place
+            absent = decode(block)
+            if absent and not self.settings.read_missing_chunks:
+                raise self.array.absent(chunks[run][absent[0]])
+            if self.observer:
+                for place, chunk in enumerate(chunks[run]):
+                    self.observer(chunk, None if place in absent else block[place : place + 1])
+            if len(absent) == count:
+                return placement.unload_fill()
+            if absent:
+                self.layout.blank(block, absent)
+            if in_place is None:
+                placement.unload(block)
+        return None
 
     def _read_absent(self, regions: list[Region]) -> None:
         for region in regions:
             if not self.settings.read_missing_chunks:
                 raise self.array.absent(next(region.boxes(self.edges, 1)).cells(self.edges)[0])
-            for box in region.boxes(self.edges, 64 * self.effort.per_batch):
+            for box in region.boxes(self.edges, 64 * self.effort.per_step):
                 pool.check()
-                self.layout.unload_fill(box)
+                box.array[places_of(box)] = self.layout.fill
             if self.observer:
                 for chunk in region.cells(self.edges):
                     self.observer(chunk, None)
@@ -230,5 +241,5 @@ class Read:
             block = slab.new_block(1, scratch)
             window.read_into(first, bytes_of(block)[first - start : end - start])
             for region in regions:
-                slab.unload(block, region)
+                placement_of(slab, region).unload(block)
         return None

@@ -6,12 +6,13 @@ import itertools
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from blazarr.buffers import Buffer, Packed
+from blazarr.buffers import ABSENT, Buffer, Packed, lengths_of, table_of
 from blazarr.engine import pool, tuning
-from blazarr.engine.encode import Encoder
+from blazarr.engine.encode import Encoder, Step
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks, merge_ranges
 from blazarr.engine.stored import StoredArray
@@ -70,45 +71,60 @@ class ShardWriter:
             room = scratch.take(step)
             for starts, sizes in _loads(stretches, step):
                 pool.check()
-                pieces = Packed(room, sizes)
-                if not self._array.store.read_ranges([old.reader] * len(starts), starts, pieces):
+                load = room[: sum(sizes)]
+                if not self._array.store.plan_ranges([old.reader] * len(starts), starts, sizes)(load):
                     raise old.too_short()
-                self.writer.append([pieces.span()])
-                self._end += sum(sizes)
+                self.writer.append([load])
+                self._end += len(load)
 
     def write(self, region: Region, encoder: Encoder, old: ShardChunks | None, effort: tuning.Effort) -> None:
         """Encode the region's chunks on many threads. Appending in order makes the bytes repeatable."""
-        array, turns = self._array, pool.Turns()
+        array, edges, turns = self._array, self._array.chunk_shape, pool.Turns()
 
-        def write_batch(task: tuple[int, Region]) -> None:
-            number, box = task
-            slots = array.slots(box.cells(array.chunk_shape))
+        def steps() -> Iterator[tuple[list[int], Step]]:
+            for batch in region.boxes(edges, effort.per_batch):
+                slots = array.slots(batch.cells(edges))
+                yield from [(slots[run], step) for run, step in encoder.plan(batch, old, effort.per_step)]
+
+        def write_step(task: tuple[int, tuple[list[int], Step]]) -> None:
+            number, (slots, step) = task
             with Scratch() as scratch:
-                if not encoder.streams:
-                    encoded = encoder.batch(box, old, scratch)
-                    turns.wait(number)
-                    self.append(slots, encoded)
-                elif (pieces := encoder.stream(box, old, scratch)) is not None:
-                    early: list[Buffer] = []
-                    # Compress ahead of its turn as far as memory allows. Nothing is gained by copying ahead.
-                    room = 0 if array.chain.raw else tuning.AHEAD_OF_TURN_BYTES
-                    while turns.now != number and room > 0 and (piece := next(pieces, None)) is not None:
-                        early.append(bytes(piece))
-                        room -= len(piece)
-                    turns.wait(number)
-                    self.append_pieces(slots[0], itertools.chain(early, pieces))
-                else:
-                    turns.wait(number)
+                encoded = step(scratch)
+                turns.wait(number)
+                self.append(slots, encoded)
             turns.advance()
 
-        pool.run(enumerate(region.boxes(array.chunk_shape, effort.per_batch)), write_batch, effort.threads)
+        def write_large(task: tuple[int, Region]) -> None:
+            number, box = task
+            with Scratch() as scratch:
+                pieces = encoder.stream(box, old, scratch)
+                early: list[Buffer] = []
+                # Compress ahead of its turn as far as memory allows. Nothing is gained by copying ahead.
+                room = 0 if array.chain.raw else tuning.AHEAD_OF_TURN_BYTES
+                while (
+                    pieces and turns.now != number and room > 0 and (piece := next(pieces, None)) is not None
+                ):
+                    early.append(bytes(piece))
+                    room -= len(piece)
+                turns.wait(number)
+                if pieces is not None:
+                    self.append_pieces(array.slot(box.cells(edges)[0]), itertools.chain(early, pieces))
+            turns.advance()
+
+        if encoder.streams:
+            pool.run(enumerate(region.boxes(edges, 1)), write_large, effort.threads)
+        else:
+            pool.run(enumerate(steps()), write_step, effort.threads)
 
     def append(self, slots: list[int], encoded: Sequence[Buffer | None]) -> None:
-        stored = [data for data in encoded if data is not None]
-        if len(stored) < len(slots):
-            slots = [slot for slot, data in zip(slots, encoded, strict=True) if data is not None]
-        if stored:
-            lengths = list(map(len, stored))
+        lengths = lengths_of(encoded)
+        stored: list[Any] = [encoded.joined()] if isinstance(encoded, Packed) else list(encoded)
+        if ABSENT in lengths:
+            present = [length != ABSENT for length in lengths]
+            slots, stored, lengths = (
+                list(itertools.compress(each, present)) for each in (slots, stored, lengths)
+            )
+        if lengths:
             *offsets, end = itertools.accumulate(lengths, initial=self._end)
             self.writer.append(stored)
             self._enter(slots, offsets, lengths)
@@ -127,8 +143,10 @@ class ShardWriter:
         self._lengths += lengths
 
     def commit(self) -> None:
-        entries = np.full((math.prod(self._sharding.counts), 2), -1, np.int64)
-        entries.T[:, self._slots] = self._offsets, self._lengths
+        entries, count = table_of(self._offsets, self._lengths).T, math.prod(self._sharding.counts)
+        if len(self._slots) < count or self._slots != list(range(count)):
+            present, entries = entries, np.full((count, 2), ABSENT, np.int64)
+            entries[table_of(self._slots)[0]] = present
         index = self._sharding.encode_index(entries)
         if self._sharding.index_at_start:
             self.writer.commit(index)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import partial
 from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from blazarr.buffers import ABSENT, Buffer, Packed
-from blazarr.codecs.base import DecodeError
+from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed
+from blazarr.codecs.base import DecodeError, empty
 from blazarr.codecs.sharding import INDEX_LIMIT
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
 from blazarr.engine.scratch import Scratch
-from blazarr.engine.sources import ChunkSource, Encoded
+from blazarr.engine.sources import ChunkSource, Encoded, Fetch, already
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Edges
@@ -85,19 +86,19 @@ class ShardChunks(ChunkSource):
         return cls(array, url, reader, index, settings)
 
     def any_present(self, chunks: Sequence[Edges]) -> bool:
-        return bool((self.index[self._array.slots(chunks), 0] >= 0).any())
+        return bool((self._array.entries(self.index, chunks)[:, 0] >= 0).any())
 
-    def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
-        offsets, lengths = self.index.take(self._array.slots(chunks), axis=0).T.tolist()
-        lengths = _within_limit(self._array, lengths)
+    def plan(self, chunks: Sequence[Edges], runs: Sequence[slice]) -> list[Fetch]:
+        array = self._array
+        offsets, lengths = array.entries(self.index, chunks).T.tolist()
+        lengths = _within_limit(array, lengths)
         if isinstance(self.reader, BufferReader):
-            return _cut(memoryview(self.reader.read_all()), offsets, lengths)
+            found = _cut(memoryview(self.reader.read_all()), offsets, lengths)
+            return [already(found[run]) for run in runs]
         if self.remote:
-            return self._fetch_remote(offsets, lengths, scratch)
-        found = _read_ranges(self._array, [self.reader] * len(chunks), offsets, lengths, scratch)
-        if found is None:
-            raise self.too_short()
-        return found
+            return [partial(self._fetch_remote, offsets[run], lengths[run]) for run in runs]
+        readers = [self.reader] * len(offsets)
+        return [_plan_ranges(array, readers[run], offsets[run], lengths[run], self.too_short) for run in runs]
 
     def _fetch_remote(self, offsets: list[int], lengths: list[int], scratch: Scratch) -> list[Buffer | None]:
         stretches, positions = merge_ranges(
@@ -108,7 +109,7 @@ class ShardChunks(ChunkSource):
         start, stop, position = stretches[-1]
         if len(stretches) == 1:
             return _cut(memoryview(self.reader.read(start, stop)), positions, lengths)
-        room = scratch.take(position + stop - start)
+        room = empty(position + stop - start)  # not in `scratch`, whose user may expect the chunks in order
 
         def read(stretch: tuple[int, int, int]) -> None:
             start, stop, position = stretch
@@ -154,16 +155,15 @@ class SeveralShards(ChunkSource):
                         raise
                     raise Conflict(key) from None
 
-    def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
+    def plan(self, chunks: Sequence[Edges], runs: Sequence[slice]) -> list[Fetch]:
         array, slots = self._array, self._array.slots(chunks)
         shards = list(map(self._shards.get, array.objects_of(chunks)))
         readers: list[Any] = [shard and shard.reader for shard in shards]
         indexes = [shard.index if shard else _EMPTY_INDEX for shard in shards]
         offsets, lengths = (list(map(np.ndarray.item, indexes, slots, repeat(column))) for column in (0, 1))
-        found = _read_ranges(array, readers, offsets, _within_limit(array, lengths), scratch)
-        if found is None:
-            raise Conflict(array.url)  # reading the shards one by one names the short one
-        return found
+        lengths = _within_limit(array, lengths)
+        too_short = partial(Conflict, array.url)  # reading the shards one by one names the short one
+        return [_plan_ranges(array, readers[run], offsets[run], lengths[run], too_short) for run in runs]
 
     def open(self, chunk: Edges) -> Encoded:
         if (shard := self._shards.get(self._array.object_of(chunk))) is None:
@@ -183,17 +183,28 @@ def _within_limit(array: StoredArray, lengths: list[int]) -> list[int]:
     return lengths if max(lengths) <= limit else [min(length, limit) for length in lengths]
 
 
-def _read_ranges(
-    array: StoredArray, readers: Sequence[Reader], offsets: list[int], lengths: list[int], scratch: Scratch
-) -> Packed | None:
-    """The chunks that are present, end to end; None if a shard is shorter than its index says."""
-    absent = lengths.count(ABSENT)
-    found = outs = Packed(scratch.take(sum(lengths) + absent), lengths)
-    if absent:
+def _plan_ranges(
+    array: StoredArray,
+    readers: list[Reader],
+    offsets: list[int],
+    lengths: list[int],
+    too_short: Callable[[], Exception],
+) -> Fetch:
+    """Lays the chunks that are present end to end."""
+    laid_out, sizes = Packed(NO_ROOM, lengths), lengths
+    if ABSENT in lengths:
         present = [length != ABSENT for length in lengths]
         readers, offsets = list(compress(readers, present)), list(compress(offsets, present))
-        outs = Packed(found.whole, list(compress(lengths, present)))
-    return found if not offsets or array.store.read_ranges(readers, offsets, outs) else None
+        if not (sizes := list(compress(lengths, present))):
+            return already(laid_out)
+    read, nbytes = array.store.plan_ranges(readers, offsets, sizes), laid_out.starts[-1] + max(lengths[-1], 0)
+
+    def fetch(scratch: Scratch) -> Packed:
+        if not read(room := scratch.take(nbytes)):
+            raise too_short()
+        return Packed(room, lengths, laid_out.starts)
+
+    return fetch
 
 
 def _cut(data: memoryview, starts: list[int], lengths: list[int]) -> list[Buffer | None]:

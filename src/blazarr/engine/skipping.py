@@ -1,51 +1,47 @@
-"""Whether a read wants so little of each chunk that decoding only a stretch pays, and which stretch."""
+"""Which stretch of each chunk a read wants, and whether that is so little that decoding only it pays."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from blazarr.codecs.base import Ranges
 from blazarr.engine import tuning
 from blazarr.engine.stored import StoredArray
-from blazarr.indexing import Edges, Region, Span
+from blazarr.indexing import Edges, Region
 
 
-def pays_one_by_one(array: StoredArray, regions: list[Region]) -> bool:
+def wanted(array: StoredArray, chunks: Sequence[Edges], regions: Sequence[Region]) -> Ranges | None:
+    """The bytes from the first to the last wanted element of each chunk; None if skipping cannot pay."""
+    chain, edges, strides = array.chain, array.chunk_shape, array.layout.strides
+    least = tuning.WORTH_SKIPPING_IN_BATCH_BYTES if chain.skips_in_batch else tuning.WORTH_SKIPPING_BYTES
+    skips = chain.raw or chain.windowed or chain.skips_in_batch
+    if not skips or chain.nbytes <= least or all(region.fills(edges) for region in regions):
+        return None
+    if len(regions) == 1:
+        reaches = regions[0].reaches(edges, strides)
+    else:
+        found: dict[Edges, tuple[int, ...]] = dict.fromkeys(chunks, ())
+        for region in regions:
+            for chunk, reach in zip(region.cells(edges), region.reaches(edges, strides), strict=True):
+                found[chunk] += reach
+        reaches = [(min(offsets), max(offsets)) for offsets in found.values()]
+    return [array.stretch(chunk, *reach) for chunk, reach in zip(chunks, reaches, strict=True)]
+
+
+def pays_one_by_one(array: StoredArray, stretches: Ranges | None) -> bool:
     """Each chunk is then opened on its own, and only its stretch is fetched."""
     # A codec that skips within a batch would be spared only the fetching.
     enough = tuning.WORTH_SKIPPING_BYTES * (8 if array.chain.skips_in_batch else 1)
-    return (array.chain.raw or array.chain.windowed) and _leave(array, regions, enough)
+    return (array.chain.raw or array.chain.windowed) and _leave(array, stretches, enough)
 
 
-def pays_in_batch(array: StoredArray, regions: list[Region]) -> bool:
-    return array.chain.skips_in_batch and _leave(array, regions, tuning.WORTH_SKIPPING_IN_BATCH_BYTES)
+def pays_in_batch(array: StoredArray, stretches: Ranges | None) -> bool:
+    return array.chain.skips_in_batch and _leave(array, stretches, tuning.WORTH_SKIPPING_IN_BATCH_BYTES)
 
 
-def _leave(array: StoredArray, regions: list[Region], enough: int) -> bool:
-    """Whether much of each chunk lies before or after all that each region wants of it."""
+def _leave(array: StoredArray, stretches: Ranges | None, enough: int) -> bool:
+    """Whether much of each chunk, on average, lies outside its stretch."""
+    if stretches is None:
+        return False
     most = array.layout.nbytes - max(enough, array.layout.nbytes // 3)
-    return most >= 0 and len(regions) <= 2 and all(_spanned(array, region) <= most for region in regions)
-
-
-def _spanned(array: StoredArray, region: Region) -> int:
-    """The bytes from the first to the last wanted element of a chunk, on average."""
-    edges, strides, spanned = array.chunk_shape, array.layout.strides, 0
-    for part in region.parts:
-        cells = part.cell_count(edges)
-        if isinstance(part, Span):
-            steps = (part.count - cells) * part.step
-            if not array.chain.raw and part.last + 1 == array.shape[part.axis]:
-                steps += -(part.last + 1) % edges[part.axis]  # a full read checks the padding too
-            spanned += steps * strides[part.axis] // cells
-        elif part.count > cells:
-            spanned += sum((edges[axis] - 1) * strides[axis] for axis in part.axes)
-    return spanned
-
-
-def reaches(array: StoredArray, chunks: list[Edges], regions: list[Region]) -> list[tuple[int, int]]:
-    """The offsets of the first and the last wanted element of each chunk."""
-    edges, strides = array.chunk_shape, array.layout.strides
-    if len(regions) == 1:
-        return regions[0].reaches(edges, strides)
-    found: dict[Edges, tuple[int, ...]] = dict.fromkeys(chunks, ())
-    for region in regions:
-        for chunk, reach in zip(region.cells(edges), region.reaches(edges, strides), strict=True):
-            found[chunk] += reach
-    return [(min(offsets), max(offsets)) for offsets in found.values()]
+    return sum([stop - start for start, stop in stretches]) <= most * len(stretches)

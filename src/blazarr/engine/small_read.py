@@ -90,7 +90,7 @@ class SmallReader:
                     room = scratch.take(nbytes)
                     window.read_into(first, room)
                     assign(result, np.ndarray(shape, stored, room, 0, strides))
-            window.finish(not first and spanned == array.last_inside(chunk))
+            window.finish(not first and array.stretch(chunk, 0, spanned)[1] == array.layout.nbytes)
             return result if shape else result[()]
         finally:
             reader.close()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
 
 from blazarr.buffers import Buffer
 from blazarr.codecs.base import DecodeError, Source, Window, cut_short
@@ -77,12 +79,23 @@ def open_window(array: StoredArray, encoded: Encoded, settings: Settings) -> Win
     )
 
 
+# Gives each chunk's bytes, or None if it is absent. Local ones lie end to end in the scratch as a rule.
+Fetch: TypeAlias = Callable[[Scratch], Sequence[Buffer | None]]
+
+
+def already(found: Sequence[Buffer | None]) -> Fetch:
+    return lambda scratch: found
+
+
 class ChunkSource(ABC):
     remote = False
 
     @abstractmethod
+    def plan(self, chunks: Sequence[Edges], runs: Sequence[slice]) -> list[Fetch]:
+        """How to fetch each run of the chunks, with all worked out that can be."""
+
     def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
-        """Each chunk's bytes, or None if it is absent. Local ones lie end to end in `scratch` as a rule."""
+        return self.plan(chunks, [slice(None)])[0](scratch)
 
     @abstractmethod
     def open(self, chunk: Edges) -> Encoded:
@@ -95,8 +108,9 @@ class HeldChunks(ChunkSource):
     def __init__(self, held: Mapping[Edges, Buffer | None]) -> None:
         self._held = held
 
-    def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
-        return [self._held.get(chunk) for chunk in chunks]
+    def plan(self, chunks: Sequence[Edges], runs: Sequence[slice]) -> list[Fetch]:
+        found = list(map(self._held.get, chunks))
+        return [already(found[run]) for run in runs]
 
     def open(self, chunk: Edges) -> Encoded:
         data = self._held.get(chunk)
@@ -112,9 +126,12 @@ class LooseChunks(ChunkSource):
         self._array = array
         self.remote = array.store.remote
 
-    def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
+    def plan(self, chunks: Sequence[Edges], runs: Sequence[slice]) -> list[Fetch]:
+        keys = list(map(self._array.key_template.__mod__, chunks))
+        return [partial(self._get, keys[run]) for run in runs]
+
+    def _get(self, keys: list[str], scratch: Scratch) -> Sequence[Buffer | None]:
         array = self._array
-        keys = list(map(array.key_template.__mod__, chunks))
         # Compression seldom makes a chunk much larger.
         room = scratch.take(len(keys) * (array.chain.nbytes + (0 if array.chain.raw else 64)))
         return array.store.get_many(keys, array.chain.limit, room)
@@ -130,7 +147,10 @@ class OneChunk(ChunkSource):
         self._reader, self._limit = reader, array.chain.limit
         self.remote = array.store.remote
 
-    def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
+    def plan(self, chunks: Sequence[Edges], runs: Sequence[slice]) -> list[Fetch]:
+        return [self._get]
+
+    def _get(self, scratch: Scratch) -> Sequence[Buffer | None]:
         try:
             return [self._reader.read_all() if self.remote else self._reader.read(0, self._limit + 1)]
         except Missing:

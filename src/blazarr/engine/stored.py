@@ -7,6 +7,9 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from blazarr.codecs.chain import build_chain
 from blazarr.engine.blocks import Layout
 from blazarr.errors import ChunkNotFoundError, CorruptChunkError
@@ -49,12 +52,18 @@ class StoredArray:
     def object_of(self, chunk: Edges) -> Edges:
         return tuple(map(operator.floordiv, chunk, self._counts))
 
-    def last_inside(self, chunk: Edges) -> int:
-        """The offset in a chunk of its last element inside the array."""
-        offset = 0
-        for at, edge, length, stride in zip(chunk, self.chunk_shape, self.shape, self.layout.strides):  # noqa: B905
-            offset += (min(edge, length - at * edge) - 1) * stride
-        return offset
+    def stretch(self, chunk: Edges, first: int, last: int) -> tuple[int, int]:
+        """The bytes to decode for the elements from one offset in a chunk to another.
+
+        A read of all that is inside the array decodes the padding too, and so finds any damage.
+        """
+        if not (first or self.chain.raw):
+            last_inside = 0
+            for at, edge, length, stride in zip(chunk, self.chunk_shape, self.shape, self.layout.strides):  # noqa: B905
+                last_inside += (min(edge, length - at * edge) - 1) * stride
+            if last == last_inside:
+                return 0, self.layout.nbytes
+        return first, last + self.layout.dtype.itemsize
 
     def object_url(self, key: str) -> str:
         return f"{self.url.rstrip('/')}/{key[len(self._prefix) :]}"
@@ -79,6 +88,14 @@ class StoredArray:
             pairs = itertools.product(slots, within) if combined else zip(slots, within, strict=True)
             slots = within if slots == [0] else [slot * count + index for slot, index in pairs]
         return slots
+
+    def entries(self, index: NDArray[np.int64], chunks: Sequence[Edges]) -> NDArray[np.int64]:
+        """The rows of a shard's index for some of its chunks."""
+        if isinstance(chunks, Cells) and all(type(along) is range for along in chunks.along):
+            axes = zip(chunks.along, self._counts, strict=True)
+            box = tuple([slice(along[0] % count, along[-1] % count + 1) for along, count in axes])
+            return index.reshape(*self._counts, 2)[box].reshape(-1, 2)
+        return index.take(self.slots(chunks), axis=0)
 
     def objects_of(self, chunks: Sequence[Edges]) -> Iterable[Edges]:
         axes = zip(_along(chunks), self._counts, strict=True)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from blazarr.config import Settings
 from blazarr.engine import pool
+from blazarr.engine.placement import placement_of
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Region
 
@@ -20,6 +21,7 @@ LEAST_RAW_SHARE_BYTES = 1 << 20
 # Opening a file costs about as much as decoding this much.
 OBJECT_COST_BYTES = 8 << 10
 MOST_CHUNKS_IN_BATCH = 1024
+STEPS_IN_BATCH = 32
 
 # A large chunk passes through in slabs.
 SLAB_BYTES = 1 << 20
@@ -63,13 +65,13 @@ def _copies(array: StoredArray, region: Region) -> bool:
     if array.store.remote or not region.fills(array.chunk_shape):
         return True
     stacked = array.sharding is None or all(map(operator.ge, array.object_shape[1:], array.shape[1:]))
-    return not (region.is_constant or (stacked and array.layout.block_in_place(region) is not None))
+    return not (region.is_constant or (stacked and placement_of(array.layout, region).in_place is not None))
 
 
 class Effort:
     """How one call's work on some regions is spread over threads and batches."""
 
-    __slots__ = ("chunk_count", "in_slabs", "per_batch", "threads", "threads_in_batch", "width")
+    __slots__ = ("chunk_count", "from_several", "in_slabs", "per_batch", "per_step", "threads", "width")
 
     def __init__(
         self, array: StoredArray, settings: Settings, regions: Sequence[Region], *, reading: bool = False
@@ -88,17 +90,16 @@ class Effort:
             most = round(RAW_SLAB_BYTES / nbytes)
         else:
             most = UNCOPIED_BYTES // nbytes
-        self.per_batch = min(max(most, 1), MOST_CHUNKS_IN_BATCH)
-        # A short read shares only the decoding: a plan for each thread would cost more than it gains.
-        short = chunk_count <= 2 * self.per_batch and nbytes <= BATCH_BYTES
-        fits = reading and short and array.sharding and not (array.chain.raw or array.store.remote)
-        self.threads_in_batch = self.threads if fits else 1
-        if fits:
-            self.per_batch = max(chunk_count, 1)
-        elif self.threads > 1:
-            # Several batches a thread even out the load, as long as each is worth its plan.
-            batches = min(max(shares // (24 * self.threads), 1), 6) * self.threads
-            self.per_batch = min(self.per_batch, -(-chunk_count // batches))
+        self.per_step = min(max(most, 1), MOST_CHUNKS_IN_BATCH)
+        # Shards are read together until they give this many chunks. A short read is planned only once.
+        self.from_several = (
+            chunk_count if chunk_count <= 2 * self.per_step and nbytes <= BATCH_BYTES else self.per_step
+        )
+        if self.threads > 1:
+            # Several steps a thread even out the load, as long as each is worth its calls.
+            steps = min(max(shares // (24 * self.threads), 1), 6) * self.threads
+            self.per_step = min(self.per_step, -(-chunk_count // steps))
+        self.per_batch = min(self.per_step * STEPS_IN_BATCH, 4 * MOST_CHUNKS_IN_BATCH)
         self.width = self.threads
         if array.store.remote:
             held = min(array.object_nbytes, WHOLE_SHARD_BYTES, chunk_count * nbytes)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
@@ -47,7 +47,7 @@ class Write:
             yield from self.region.boxes(edges, 1)
         else:
             for region in self.region.by_coverage(edges):
-                yield from region.boxes(edges, self.effort.per_batch)
+                yield from region.boxes(edges, self.effort.per_step)
 
     def _write(self, region: Region) -> None:
         array, edges = self.array, self.array.object_shape
@@ -60,7 +60,7 @@ class Write:
                     if key in left:
                         self._write_object(key, piece)
 
-    def _write_together(self, chunks: list[Edges], keys: list[str], region: Region) -> list[str]:
+    def _write_together(self, chunks: Sequence[Edges], keys: list[str], region: Region) -> list[str]:
         """Work out a batch with no lock held, and commit each chunk if what was read of it still holds.
 
         Returns the keys that must be done on their own.

@@ -7,7 +7,8 @@ the cells that the part touches, in ascending order. A cell's rank is its place 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -108,14 +109,17 @@ class Span:
     def distinct(self) -> int:
         return self.count
 
-    def runs(self, edges: Edges) -> list[Run]:
-        edge, step = edges[self.axis], self.step
+    def runs(self, edges: Edges, cuts: Iterable[int] = ()) -> list[Run]:
+        """The cells whose ranks are in `cuts` each begin a run."""
+        edge, step, ahead = edges[self.axis], self.step, sorted(cuts) if cuts else None
         offset, left, dest, rank = self.start % edge, self.count, self.dest, 0
         runs = []
         while left:
             taken = min(-((offset - edge) // step), left)
             following = (offset + taken * step) % edge
             alike = left // taken if following == offset else 1
+            if ahead and ahead[-1] > rank:
+                alike = min(alike, ahead[bisect_right(ahead, rank)] - rank)
             within = slice(offset, offset + (taken - 1) * step + 1, step)
             runs.append((slice(rank, rank + alike), within, slice(dest, dest + alike * taken)))
             offset, left, dest, rank = following, left - alike * taken, dest + alike * taken, rank + alike

@@ -13,12 +13,24 @@ from numpy.typing import NDArray
 from blazarr.indexing.parts import Edges, Part
 
 
-class Cells(list[Edges]):
-    """All combinations of some coordinates along each axis, in C order."""
+class Cells(Sequence[Edges]):
+    """All combinations of some coordinates along each axis, in C order. They are listed only on demand."""
+
+    __slots__ = ("_listed", "along")
 
     def __init__(self, along: list[Sequence[int]]) -> None:
-        super().__init__(itertools.product(*along))
         self.along = along
+        self._listed: list[Edges] = []
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self.along))
+
+    def __iter__(self) -> Iterator[Edges]:
+        return itertools.product(*self.along)
+
+    def __getitem__(self, key: Any) -> Any:
+        self._listed = self._listed or list(itertools.product(*self.along))
+        return self._listed[key]
 
 
 class Region:
@@ -45,7 +57,7 @@ class Region:
     def cell_count(self, edges: Edges) -> int:
         return math.prod([part.cell_count(edges) for part in self.parts])
 
-    def cells(self, edges: Edges) -> list[Edges]:
+    def cells(self, edges: Edges) -> Sequence[Edges]:
         """The grid coordinates of the touched cells."""
         along: list[Sequence[Any]] = [part.cells(edges) for part in self.parts]
         if len(along) == len(edges):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 from blazarr.buffers import NO_ROOM, Buffer, Packed, same_bytes
@@ -194,10 +194,16 @@ class Store(ABC):
         """
         return [self.get(key, limit) for key in keys]
 
-    def read_ranges(self, readers: Sequence[Reader], starts: list[int], outs: Packed) -> bool:
-        """Fill each of `outs` from a reader of this store; False if an object ends too soon."""
-        ranges = zip(readers, starts, outs, strict=True)
-        return all(reader.read_into(start, out) == len(out) for reader, start, out in ranges)
+    def plan_ranges(
+        self, readers: Sequence[Reader], starts: list[int], lengths: list[int]
+    ) -> Callable[[memoryview], bool]:
+        """A function that reads the ranges end to end into their room; False if an object ends too soon."""
+
+        def read(room: memoryview) -> bool:
+            ranges = zip(readers, starts, Packed(room, lengths), strict=True)
+            return all(reader.read_into(start, out) == len(out) for reader, start, out in ranges)
+
+        return read
 
     def put(self, key: str, buffers: Sequence[Buffer], settings: Settings) -> None:
         """Replace an object, whatever it held."""

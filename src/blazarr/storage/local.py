@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -102,9 +102,11 @@ class LocalStore(Store):
             return found
         return [data if n <= longest else self.get(key, limit) for key, data, n in zip(keys, found, lengths)]  # noqa: B905
 
-    def read_ranges(self, readers: Sequence[Reader], starts: list[int], outs: Packed) -> bool:
-        fds = list(map(attrgetter("fd"), readers))
-        return ranges.read(self._folder, fds, starts, outs) or super().read_ranges(readers, starts, outs)
+    def plan_ranges(
+        self, readers: Sequence[Reader], starts: list[int], lengths: list[int]
+    ) -> Callable[[memoryview], bool]:
+        quick = ranges.plan(self._folder, list(map(attrgetter("fd"), readers)), starts, lengths)
+        return lambda room: quick(room) or Store.plan_ranges(self, readers, starts, lengths)(room)
 
     def _get_each(self, keys: Sequence[str], limit: int | None, room: memoryview) -> Sequence[Buffer | None]:
         folder, flags, preadv = self._folder, files.READ_FLAGS, files.preadv

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from itertools import accumulate
+from operator import add, eq
+from typing import TypeAlias
 
-from blazarr.buffers import Packed
+from blazarr.buffers import table_of
 from blazarr.storage import files, ring
 from blazarr.storage.chatter import Chatter
 
@@ -12,20 +15,24 @@ from blazarr.storage.chatter import Chatter
 _GAP_BYTES = 8 << 10
 _WASTE = memoryview(bytearray(_GAP_BYTES))
 
+# A file, the start and length of a stretch of it, and where its pieces go: a slice of the room, or waste.
+_Call: TypeAlias = tuple[int, int, int, list[slice | memoryview]]
 
-def read(folder: str, fds: list[int], starts: list[int], outs: Packed) -> bool:
-    """Fill `outs`, which lie end to end, from files below `folder`. False if any call fell short."""
-    room = outs.span()
-    if len(room) > files.CALL_BYTES:
-        return False
-    fds, starts, lengths = _runs(fds, starts, outs.lengths)
+
+def plan(folder: str, fds: list[int], starts: list[int], lengths: list[int]) -> Callable[[memoryview], bool]:
+    """A function that reads the ranges end to end, from files below `folder`. False if a call falls short."""
+    nbytes = sum(lengths)
+    if nbytes > files.CALL_BYTES:
+        return lambda room: False
+    if any(map(eq, starts[1:], map(add, starts, lengths))):
+        fds, starts, lengths = _runs(fds, starts, lengths)
     if len(fds) == 1:
-        return bool(files.preadv(fds[0], (room,), starts[0]) == len(room))
-    if len(fds) >= ring.LEAST_RANGES and ring.read_ranges(folder, fds, starts, lengths, room):
-        return True
-    calls = list(_vectors(fds, starts, Packed(room, lengths)))
-    with Chatter(len(calls), len(room)):
-        return all(files.preadv(fd, vector, start) == stop - start for fd, vector, start, stop in calls)
+        return lambda room: bool(files.preadv(fds[0], (room,), starts[0]) == nbytes)
+    if len(fds) >= ring.LEAST_RANGES:
+        table = table_of(fds, starts, lengths, list(accumulate(lengths[:-1], initial=0)))
+        return lambda room: ring.read_ranges(folder, table, room) or _make(_calls(fds, starts, lengths), room)
+    calls = _calls(fds, starts, lengths)
+    return lambda room: _make(calls, room)
 
 
 def _runs(fds: list[int], starts: list[int], lengths: list[int]) -> tuple[list[int], list[int], list[int]]:
@@ -44,19 +51,27 @@ def _runs(fds: list[int], starts: list[int], lengths: list[int]) -> tuple[list[i
     return runs
 
 
-def _vectors(
-    fds: list[int], starts: list[int], outs: Packed
-) -> Iterator[tuple[int, list[memoryview], int, int]]:
-    """Ranges that lie close together, in whatever order, take one call: its file, buffers, start and stop."""
-    vector: list[memoryview] = []
+def _calls(fds: list[int], starts: list[int], lengths: list[int]) -> list[_Call]:
+    """Ranges that lie close together, in whatever order, take one call."""
+    calls: list[_Call] = []
+    pieces: list[slice | memoryview] = []
     last = first = stop = -1
-    for fd, start, _, out in sorted(zip(fds, starts, range(len(fds)), outs, strict=True)):
-        if fd != last or not 0 <= start - stop <= _GAP_BYTES or len(vector) > files.IOV_MAX - 2:
-            if vector:
-                yield last, vector, first, stop
-            vector, last, first = [], fd, start
+    for fd, start, length, at in sorted(zip(fds, starts, lengths, accumulate(lengths, initial=0))):  # noqa: B905
+        if fd != last or not 0 <= start - stop <= _GAP_BYTES or len(pieces) > files.IOV_MAX - 2:
+            if pieces:
+                calls.append((last, first, stop - first, pieces))
+            pieces, last, first = [], fd, start
         elif start > stop:
-            vector.append(_WASTE[: start - stop])
-        vector.append(out)
-        stop = start + len(out)
-    yield last, vector, first, stop
+            pieces.append(_WASTE[: start - stop])
+        pieces.append(slice(at, at + length))
+        stop = start + length
+    return [*calls, (last, first, stop - first, pieces)]
+
+
+def _make(calls: list[_Call], room: memoryview) -> bool:
+    with Chatter(len(calls), len(room)):
+        for fd, start, length, pieces in calls:
+            vector = [room[piece] if isinstance(piece, slice) else piece for piece in pieces]
+            if files.preadv(fd, vector, start) != length:
+                return False
+    return True

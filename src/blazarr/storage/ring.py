@@ -10,7 +10,6 @@ from __future__ import annotations
 import ctypes
 import errno
 import functools
-import itertools
 import mmap
 import os
 import threading
@@ -48,7 +47,7 @@ _CURRENT_FOLDER = -100
 _REQUEST = np.dtype(
     {
         "names": ["operation", "flags", "fd", "offset", "address", "length", "tag", "slot"],
-        "formats": ["u1", "u1", "i4", "u8", "u8", "u4", "u8", "u4"],
+        "formats": ["u1", "u1", "i4", "u8", "i8", "u4", "u8", "u4"],
         "offsets": [0, 1, 4, 8, 16, 24, 32, 44],
         "itemsize": 64,
     }
@@ -101,7 +100,7 @@ class _Ring:
             self._number = int(registration[0])
         finally:
             os.close(fd)
-        self._count = np.arange(_ENTRIES, dtype="u8")
+        self._count, self._numbers = np.arange(_ENTRIES, dtype="u8"), np.arange(_ENTRIES, dtype="u4").data
         # For each file its share of the room, and then one byte that shows whether it is longer than that.
         self._excess = np.zeros(1, "u1")
         self._vectors = np.array([[0, 0, _address(self._excess), 1]] * _AT_ONCE, "u8")
@@ -125,7 +124,7 @@ class _Ring:
         self._words = queues[: len(queues) // 4 * 4].view("u4").data
         self._taken, self._sent = sending[0] // 4, sending[1] // 4
         self._seen, self._done = receiving[0] // 4, receiving[1] // 4
-        self._queue = queues[sending[6] :][: 4 * _ENTRIES].view("u4")
+        self._queue = queues[sending[6] :][: 4 * _ENTRIES].view("u4").data
         self._results = queues[receiving[5] :][: _RESULT.itemsize * results].view(_RESULT)
         self._requests = self._map(fd, _REQUEST.itemsize * _ENTRIES, _REQUESTS_AT).view(_REQUEST)
 
@@ -146,7 +145,8 @@ class _Ring:
         self._path_addresses[:count] = paths
         self._vectors[:count, 0] = self._count[:count] * share + room
         self._vectors[:count, 1] = share
-        values = self._run(0, _STEPS * count)
+        results, values = self._run(0, _STEPS * count), np.empty(_STEPS * count, "i4")
+        values[results["tag"]] = results["value"]
         opened, lengths = values[0::_STEPS], values[1::_STEPS]
         if values.min() < 0:
             lengths[(opened < 0) | (lengths < 0)] = share + 1
@@ -154,20 +154,22 @@ class _Ring:
         found: list[int] = lengths.tolist()
         return found
 
-    def read_ranges(self, *columns: list[int]) -> list[int]:
-        """Given each range's descriptor, offset, length and address, say how many bytes came."""
-        count = len(columns[0])
-        for field, column in zip(self._range_fields, columns, strict=True):
-            field[:count] = column
-        found: list[int] = self._run(_FIRST_RANGE, count).tolist()
-        return found
+    def read_ranges(self, table: NDArray[np.int64], room: int) -> int:
+        """How many bytes came, less the numbers of any errors."""
+        count = table.shape[1]
+        fds, starts, lengths, addresses = self._range_fields
+        fds[:count], starts[:count], lengths[:count] = table[0], table[1], table[2]
+        np.add(table[3], room, out=addresses[:count])
+        return int(self._run(_FIRST_RANGE, count)["value"].sum())
 
-    def _run(self, first: int, count: int) -> NDArray[np.int32]:
-        """Carry out some of the requests, and return their results."""
-        words = self._words
-        positions = self._count[:count] + words[self._sent]
-        self._queue[positions % _ENTRIES] = self._count[first : first + count]
-        end = (words[self._sent] + count) & 0xFFFFFFFF
+    def _run(self, first: int, count: int) -> NDArray[np.void]:
+        """Carry out some of the requests. Their results come in any order, and last until the next run."""
+        words, start = self._words, self._words[self._sent]
+        at, numbers = start % _ENTRIES, self._numbers[first : first + count]
+        before_end = min(count, _ENTRIES - at)
+        self._queue[at : at + before_end] = numbers[:before_end]
+        self._queue[: count - before_end] = numbers[before_end:]
+        end = (start + count) & 0xFFFFFFFF
         interruption = None
         words[self._sent] = end
         # The kernel is writing to the caller's memory, so not even Ctrl-C may cut this short.
@@ -182,13 +184,12 @@ class _Ring:
                     raise
             except BaseException as error:
                 interruption = error
-        results = self._results[positions % len(self._results)]
         words[self._seen] = end
         if interruption is not None:
             raise interruption
-        values = np.empty(first + count, "i4")
-        values[results["tag"]] = results["value"]
-        return values[first:]
+        at = start % len(self._results)
+        results = self._results[at : at + count]
+        return results if len(results) == count else np.append(results, self._results[: count - len(results)])
 
 
 class _Here(threading.local):
@@ -228,15 +229,20 @@ def read_files(folder: str, names: Sequence[str], room: memoryview) -> list[int]
     return _with_ring(folder, work)
 
 
-def read_ranges(folder: str, fds: list[int], starts: list[int], lengths: list[int], room: memoryview) -> bool:
-    """Read ranges of files below `folder` end to end into `room`, which holds them; say whether all came."""
+def read_ranges(folder: str, table: NDArray[np.int64], room: memoryview) -> bool:
+    """Read ranges of files below `folder` end to end into `room`, which they fill; say whether all came.
+
+    The table's rows are their descriptors, offsets, lengths and places in the room.
+    """
 
     def work(ring: _Ring) -> bool:
-        addresses = list(itertools.accumulate(lengths[:-1], initial=_address(room)))
-        parts = (slice(first, first + _AT_ONCE) for first in range(0, len(fds), _AT_ONCE))
-        return all(ring.read_ranges(fds[p], starts[p], lengths[p], addresses[p]) == lengths[p] for p in parts)
+        address, found = _address(room), 0
+        for first in range(0, table.shape[1], _AT_ONCE):
+            found += ring.read_ranges(table[:, first : first + _AT_ONCE], address)
+        return found == len(room)
 
-    return len(room) > 0 and bool(_with_ring(folder, work))
+    # The kernel would write beyond a room that is too short.
+    return 0 < len(room) == table[3, -1] + table[2, -1] and bool(_with_ring(folder, work))
 
 
 def _start_afresh() -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings, current
 from blazarr.engine import forget_cached, pool, tuning
-from blazarr.engine.decode import decode_chunks
+from blazarr.engine.decode import Decoder
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_window
@@ -180,7 +180,7 @@ class _ArrayCheck:
             if source.remote:
                 source = HeldChunks(dict(zip(chunks, source.fetch(chunks, scratch), strict=True)))
             block = self._array.layout.new_block(len(chunks), scratch)
-            return len(chunks) - len(decode_chunks(self._array, source, chunks, block, self._settings))
+            return len(chunks) - len(Decoder(self._array, source, chunks, self._settings).all(block))
 
     def _decode_in_slabs(self, source: ChunkSource, chunk: Edges) -> bool:
         nbytes = self._array.chain.nbytes

@@ -1,0 +1,275 @@
+"""Moving values between the caller's array and a block, by a plan that is made before the block exists.
+
+A step of decoding empties the processor's cache, after which Python runs several times more slowly. So the
+steps of a batch are planned together, and each is left with little but its copies.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blazarr.engine.blocks import Block, Layout
+from blazarr.engine.copying import SMALL_COPY_BYTES, assign, row_type
+from blazarr.indexing import Edges, Points, Region, Span
+
+# A view of the caller's array, and the type, offset and strides of its counterpart in a block.
+_Move: TypeAlias = tuple[NDArray[Any], np.dtype[Any], int, Edges]
+_ALL = slice(None)
+_FEW_STEPS = 4
+
+
+class Placement(ABC):
+    """Where the values of a block belong in the caller's array."""
+
+    # The caller's own memory as the block, where it is laid out as one.
+    in_place: Block | None = None
+
+    @abstractmethod
+    def unload(self, block: Block) -> None:
+        """Copy what is selected from the block into the caller's array."""
+
+    @abstractmethod
+    def unload_fill(self) -> None:
+        """Put the fill value wherever `unload` would put a value."""
+
+
+class TwoWay(Placement):
+    """The placement of one region, which may be written as well as read."""
+
+    @abstractmethod
+    def load(self, block: Block) -> None:
+        """Copy the caller's values into the block."""
+
+
+def placement_of(layout: Layout, region: Region) -> TwoWay:
+    """For the block of all the region's cells."""
+    strided = _strided(layout, region, None)
+    return strided[0][1] if strided else _Scattered(layout, region)
+
+
+def steps_of(layout: Layout, region: Region, most: int) -> list[tuple[slice, TwoWay]]:
+    """Runs of about `most` of the region's cells, each with the placement of a block of its own."""
+    steps = _strided(layout, region, most)
+    if not steps:
+        stop = 0
+        for box in region.boxes(layout.edges, most):
+            start, stop = stop, stop + box.cell_count(layout.edges)
+            steps.append((slice(start, stop), _Scattered(layout, box)))
+    return steps
+
+
+class _Strided(TwoWay):
+    """A few strided assignments."""
+
+    def __init__(self, layout: Layout, moves: list[_Move]) -> None:
+        self._layout, self._moves = layout, moves
+
+    def unload(self, block: Block) -> None:
+        for outside, dtype, offset, strides in self._moves:
+            inside = np.ndarray(outside.shape, dtype, block, offset, strides)
+            if dtype is self._layout.dtype:
+                assign(outside, inside)
+            else:
+                outside[...] = inside
+
+    def load(self, block: Block) -> None:
+        for outside, dtype, offset, strides in self._moves:
+            inside = np.ndarray(outside.shape, dtype, block, offset, strides)
+            if dtype is self._layout.dtype:
+                assign(inside, outside)
+            else:
+                inside[...] = outside
+
+    def unload_fill(self) -> None:
+        layout = self._layout
+        for outside, dtype, _, _ in self._moves:
+            (outside if dtype is layout.dtype else outside.view(layout.dtype))[...] = layout.fill
+
+    def look_for_block(self, count: int) -> None:
+        """Set `in_place`, if the caller's memory is laid out as the block of `count` cells."""
+        layout, (outside, _, _, strides) = self._layout, self._moves[0]
+        if outside.nbytes == count * layout.nbytes:
+            axes = zip(outside.shape, outside.strides, strides, strict=True)
+            if all(length == 1 or theirs == ours for length, theirs, ours in axes):
+                in_order = sorted(range(len(strides)), key=strides.__getitem__, reverse=True)
+                self.in_place = outside.transpose(in_order).reshape(count, *layout.stored_shape)
+
+
+def _strided(layout: Layout, region: Region, most: int | None) -> list[tuple[slice, TwoWay]]:
+    """As `steps_of`, but empty if it would take too many assignments."""
+    edges, nbytes = layout.edges, layout.nbytes
+    spans = [part for part in region.parts if isinstance(part, Span)]
+    if len(spans) != len(edges) or layout.dtype.hasobject:
+        return []
+    runs = [span.runs(edges) for span in spans]
+    counts = [along[-1][0].stop for along in runs]
+    total = math.prod(counts)
+    if math.prod(map(len, runs)) > 3 ** len(runs) + total * nbytes // SMALL_COPY_BYTES:
+        return []
+    alike = layout.lies_like(region.array)
+    starts = [0] if most is None or total <= most else _step_starts(counts, most, coarse=alike)
+    moves: list[_Move] = [(region.array, layout.dtype, 0, ())]
+    unit = 1
+    for axis in reversed(range(len(edges))):
+        along, count = runs[axis], counts[axis]
+        if len(starts) > 1 and len(along) < count:
+            # No move may reach into the next step.
+            cuts = {start // unit % count for start in starts}
+            cuts.update([start // unit % count + 1 for start in starts if start % unit])
+            along = spans[axis].runs(edges, cuts)
+        moves = _divided(moves, axis, along, unit * nbytes, layout.strides[axis])
+        if axis == len(edges) - 1 and not alike:
+            moves = list(map(_by_rows, moves))
+        unit *= count
+    grouped = [moves]
+    if len(starts) > 1:
+        grouped, firsts = [[] for _ in starts], [start * nbytes for start in starts]
+        for outside, dtype, offset, strides in moves:
+            step = bisect_right(firsts, offset) - 1
+            grouped[step].append((outside, dtype, offset - firsts[step], strides))
+    steps: list[tuple[slice, TwoWay]] = []
+    for start, stop, group in zip(starts, [*starts[1:], total], grouped, strict=True):
+        placement = _Strided(layout, group)
+        if alike:
+            placement.look_for_block(stop - start)
+        steps.append((slice(start, stop), placement))
+    return steps
+
+
+def _step_starts(counts: list[int], most: int, *, coarse: bool) -> list[int]:
+    """The first cell of each step. Steps are boxes, unless they are so few that their lengths must match."""
+    unit = total = math.prod(counts)
+    steps = -(-total // most)
+    for count in counts:
+        rows, unit = total // unit, unit // count
+        if coarse or steps > _FEW_STEPS:
+            if 2 * unit <= 3 * most:
+                steps = rows * -(-count // ((most + unit // 2) // unit))
+                break
+        elif -(-total // (unit * steps)) * unit * 7 <= most * 8:
+            break
+    units = total // unit
+    return sorted({-(-units * step // steps) * unit for step in range(steps)} - {total})
+
+
+def _divided(
+    moves: list[_Move], axis: int, runs: list[tuple[slice, slice, slice]], cell_stride: int, stride: int
+) -> list[_Move]:
+    """Each move, cut along one more axis into the runs of cells that are selected alike."""
+    divided: list[_Move] = []
+    before = (_ALL,) * axis
+    for ranks, within, destination in runs:
+        key, cells = (*before, destination), ranks.stop - ranks.start
+        first = ranks.start * cell_stride + within.start * stride
+        step = stride * within.step if within.stop - within.start > 1 else stride
+        for outside, dtype, offset, strides in moves:
+            view = outside[key]
+            if cells == 1:
+                divided.append((view, dtype, offset + first, (step, *strides)))
+            else:
+                view = view.reshape(*view.shape[:axis], cells, -1, *view.shape[axis + 1 :])
+                divided.append((view, dtype, offset + first, (cell_stride, step, *strides)))
+    return divided
+
+
+def _by_rows(move: _Move) -> _Move:
+    outside, dtype, offset, strides = move
+    row = row_type(outside, dtype, strides[-1])
+    return move if row is None else (outside.view(row), row, offset, strides)
+
+
+class _Scattered(TwoWay):
+    """Fancy indexing: `cells[pick].reshape(lengths)[positions]` are the values for `destinations`.
+
+    `cells` views a block with the axes of each part side by side. Picking one part's points first keeps the
+    reshape, which may copy, small.
+    """
+
+    def __init__(self, layout: Layout, region: Region) -> None:
+        parts, edges = region.parts, layout.edges
+        counts = [part.cell_count(edges) for part in parts]
+        axes: list[int] = []
+        pick: list[Any] = []
+        lengths, positions, destinations = [], [], []
+        for place, part in enumerate(parts):
+            position: Any
+            destination: Any
+            if isinstance(part, Points) and not pick:
+                within, destination = part.in_cells(edges)
+                pick = [_ALL] * len(axes) + within
+                length, position = part.count, slice(0, part.count, 1)
+            else:
+                length = counts[place] * math.prod([edges[axis] for axis in part.axes])
+                position, destination = part.in_tile(edges)
+            axes += [place, *[len(parts) + layout.stored_at[axis] for axis in part.axes]]
+            lengths.append(length)
+            positions.append(position)
+            destinations.append(destination)
+        self._fill, self._array = layout.fill, region.array
+        self._shape, self._axes = (*counts, *layout.stored_shape), axes
+        self._pick, self._lengths = (*pick, ...), lengths
+        self._positions, self._destinations = _outer(positions), _outer(destinations)
+
+    def unload(self, block: Block) -> None:
+        tile = block.reshape(self._shape).transpose(self._axes)[self._pick].reshape(self._lengths)
+        self._array[self._destinations] = tile[self._positions]
+
+    def load(self, block: Block) -> None:
+        cells = block.reshape(self._shape).transpose(self._axes)
+        picked = cells[self._pick]
+        tile = picked.reshape(self._lengths)
+        tile[self._positions] = self._array[self._destinations]
+        if not np.may_share_memory(tile, block):
+            cells[self._pick] = tile.reshape(picked.shape)
+
+    def unload_fill(self) -> None:
+        self._array[self._destinations] = self._fill
+
+
+class _Overlapping(Placement):
+    """Several regions, which each have some of the block's cells."""
+
+    def __init__(self, shares: list[tuple[slice | list[int], Placement]]) -> None:
+        self._shares = shares
+
+    def unload(self, block: Block) -> None:
+        for own, placement in self._shares:
+            placement.unload(block[own])
+
+    def unload_fill(self) -> None:
+        for _, placement in self._shares:
+            placement.unload_fill()
+
+
+def overlapping(layout: Layout, regions: Sequence[Region], cells: Sequence[Edges]) -> Placement:
+    """For a block of `cells`, which are all that the regions touch."""
+    places = dict(zip(cells, itertools.count()))
+    shares: list[tuple[slice | list[int], Placement]] = []
+    for region in regions:
+        own = [places[cell] for cell in region.cells(layout.edges)]
+        adjacent = own == list(range(own[0], own[0] + len(own)))
+        shares.append((slice(own[0], own[-1] + 1) if adjacent else own, placement_of(layout, region)))
+    return _Overlapping(shares)
+
+
+def places_of(region: Region) -> tuple[Any, ...]:
+    """The key of the region's elements in the caller's array."""
+    return _outer([part.destination() for part in region.parts])
+
+
+def _outer(keys: list[Any]) -> tuple[Any, ...]:
+    """A NumPy key that applies each slice or array to its own axis."""
+    arrays = [place for place, key in enumerate(keys) if not isinstance(key, slice)]
+    if len(arrays) > 1:
+        first, end = arrays[0], arrays[-1] + 1
+        mesh = [np.arange(k.start, k.stop, k.step) if isinstance(k, slice) else k for k in keys[first:end]]
+        keys[first:end] = np.ix_(*mesh)
+    return (*keys, ...)
