@@ -9,7 +9,7 @@ import pytest
 
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage import LocalStore, files, local_writer
+from blazarr.storage import LocalStore, files, linux, local_writer
 from blazarr.storage.base import Missing
 from tests.support.processes import fork, output_of, python
 
@@ -238,6 +238,18 @@ def test_durable_syncs_the_file_then_its_folders(store, tmp_path, monkeypatch):
     assert synced[:4] == list(zip(inodes, [None, b"1", b"1", b"1"], strict=True))
     store.delete("a/b/k", Settings(durable=True))
     assert synced[-1] == (inodes[1], None)
+
+
+def test_a_long_durable_file_goes_to_the_disk_while_it_is_written(store, monkeypatch):
+    started, start = [], linux.start_flush
+    monkeypatch.setattr(linux, "start_flush", lambda fd: started.append(os.fstat(fd).st_size) or start(fd))
+    for settings in (SETTINGS, Settings(durable=True)):
+        with store.begin("k", settings) as writer:
+            for _ in range(5):
+                writer.append([bytes(4 << 20)])
+            writer.commit()
+    assert started == [8 << 20, 16 << 20]
+    assert store.get("k") == bytes(20 << 20)
 
 
 def test_a_filesystem_without_locks(store, tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ LEAST_RESERVED_BYTES = 1 << 20
 _EXT4 = 0xEF53
 # The file's length must still grow only as its data reaches the disk, so that a loss of power shows.
 _KEEP_SIZE = 1
+_START_WRITING = 2
 
 
 @functools.cache
@@ -22,6 +23,7 @@ def libc() -> ctypes.CDLL | None:
     library, word = ctypes.CDLL(None, use_errno=True), ctypes.c_long
     try:
         library.fallocate.argtypes = [ctypes.c_int, ctypes.c_int, word, word]
+        library.sync_file_range.argtypes = [ctypes.c_int, word, word, ctypes.c_uint]
         library.mmap.argtypes = [ctypes.c_void_p, word, ctypes.c_int, ctypes.c_int, ctypes.c_int, word]
         library.munmap.argtypes = [word, word]
         library.mmap.restype = library.syscall.restype = word
@@ -48,3 +50,9 @@ def reserve(fd: int, start: int, length: int) -> None:
     # `os.posix_fallocate` cannot keep the size.
     if (library := libc()) is not None:
         library.fallocate(fd, _KEEP_SIZE, start, length)
+
+
+def start_flush(fd: int) -> None:
+    """Set the disk to work on what a file has so far. The sync that follows meets any error."""
+    if (library := libc()) is not None:
+        library.sync_file_range(fd, 0, 0, _START_WRITING)

@@ -21,6 +21,8 @@ from blazarr.storage.locks import KeyLock
 
 WINDOWS = os.name == "nt"
 
+# A file that will be synced is sent to the disk in pieces of this size, while the rest is still being made.
+_FLUSH_BYTES = 8 << 20
 _PAUSE = 0.002
 _WINDOWS_PATIENCE = 10.0
 
@@ -34,6 +36,7 @@ class FileWriter(Writer):
     """The lock is taken at the first call that needs it."""
 
     _fd = -1
+    _unflushed = 0
     _reserves: bool | None = None
 
     def __init__(self, path: str, settings: Settings, head: int) -> None:
@@ -83,6 +86,10 @@ class FileWriter(Writer):
         if (length := sum(map(len, buffers))) >= linux.LEAST_RESERVED_BYTES:
             self._reserve(length)
         files.write(fd, buffers, self._path)
+        self._unflushed += length
+        if self._settings.durable and self._unflushed >= _FLUSH_BYTES:
+            self._unflushed = 0
+            linux.start_flush(fd)
 
     def commit(self, head: Buffer = b"") -> None:
         fd = self.lock()
