@@ -72,9 +72,11 @@ def table_of(*rows: Sequence[int]) -> NDArray[np.int64]:
     """A read-only array of rows of one length. NumPy itself converts lists three times more slowly."""
     row_format = struct.Struct(f"{len(rows[0])}q")
     data = b"".join([row_format.pack(*row) for row in rows])
-    return np.frombuffer(data, np.int64).reshape(len(rows), len(rows[0]))
+    return np.ndarray((len(rows), len(rows[0])), np.int64, data)
 
 
 def same_bytes(one: Buffer | None, other: Buffer | None) -> bool:
+    if one is None or other is None:
+        return one is other
     # Memoryviews are compared item by item, many times more slowly.
-    return one is other if one is None or other is None else bytes(one) == bytes(other)
+    return len(one) == len(other) and bytes(one).startswith(other)

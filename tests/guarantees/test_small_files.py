@@ -64,7 +64,7 @@ def test_a_file_that_was_renamed_before_it_was_locked_is_not_written_to(store, t
         return lock_all(fds, partials)
 
     monkeypatch.setattr(file_lock, "lock_all", overtaken)
-    assert store.put_together(batch(b"new"), SETTINGS, None) == []
+    assert store.put_together(batch(b"new"), SETTINGS, {}) == []
     assert store.get("c/1/13") == b""
 
 

@@ -142,7 +142,7 @@ def test_a_field_write_on_s3_keeps_a_field_that_came_between(s3, stored):  # noq
         if rivals:
             run_python(rivals.pop(), s3.url, **s3.environment).check_returncode()
 
-    with before_each(Encoder, "batch", come_between):
+    with before_each(Encoder, "encode", come_between):
         array["f0"] = 1
     assert array[...].tolist() == [(1, 2)]
 

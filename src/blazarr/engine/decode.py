@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from blazarr.buffers import ABSENT, Buffer, Packed, lengths_of
@@ -11,29 +12,24 @@ from blazarr.codecs.base import DecodeError, Ranges, bytes_of, copy_into
 from blazarr.config import Settings
 from blazarr.engine.blocks import Block
 from blazarr.engine.scratch import Scratch
-from blazarr.engine.sources import ChunkSource, Fetch, open_window, wrong_length
+from blazarr.engine.sources import ChunkSource, Fetch, Fetcher, open_window, wrong_length
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
 from blazarr.storage.base import Missing
 
-_ALL = slice(0, None)
-
 
 class Decoder:
-    """Decodes some chunks of one source, a run of them at a time.
+    """Decodes some chunks, a run of them at a time.
 
     Each method puts the run's chunks in a block, and returns the places there of the absent, which it leaves
     undefined. So may be whatever lies outside each chunk's `wanted` bytes.
     """
 
-    def __init__(
-        self, array: StoredArray, source: ChunkSource, chunks: Sequence[Edges], settings: Settings
-    ) -> None:
-        self._array, self._source, self._chunks, self._settings = array, source, chunks, settings
+    def __init__(self, array: StoredArray, chunks: Sequence[Edges], settings: Settings) -> None:
+        self._array, self._chunks, self._settings = array, chunks, settings
 
-    def all(self, block: Block) -> list[int]:
-        [fetch] = self._source.plan(self._chunks, [_ALL])
-        return self.together(_ALL, fetch, None, block)
+    def all(self, fetch: Fetcher, block: Block) -> list[int]:
+        return self.together(slice(None), partial(fetch, self._chunks), None, block)
 
     def together(self, run: slice, fetch: Fetch, wanted: Ranges | None, block: Block) -> list[int]:
         chain, verify = self._array.chain, self._settings.validate_checksums
@@ -72,13 +68,13 @@ class Decoder:
                     copy_into(out[place * nbytes : (place + 1) * nbytes], data)
             return _absent(found)
 
-    def one_by_one(self, run: slice, wanted: Ranges, block: Block) -> list[int]:
+    def one_by_one(self, source: ChunkSource, run: slice, wanted: Ranges, block: Block) -> list[int]:
         """Not even fetching more of each chunk than its wanted bytes take."""
         array, out, absent = self._array, bytes_of(block), []
         nbytes = array.chain.nbytes
         for place, (chunk, (start, stop)) in enumerate(zip(self._chunks[run], wanted, strict=True)):
             try:
-                encoded = self._source.open(chunk)
+                encoded = source.open(chunk)
             except Missing:
                 absent.append(place)
                 continue

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import itertools
 import operator
-import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,12 +21,21 @@ from blazarr.engine.blocks import Block
 from blazarr.engine.decode import Decoder
 from blazarr.engine.placement import TwoWay, placement_of, steps_of
 from blazarr.engine.scratch import Scratch
-from blazarr.engine.sources import ChunkSource, open_window
+from blazarr.engine.sources import ChunkSource, Fetcher, open_window
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region
 from blazarr.storage.base import Missing
 
-Step: TypeAlias = Callable[[Scratch], Sequence[Buffer | None]]
+
+class Step(NamedTuple):
+    """A run of the chunks of a batch."""
+
+    run: slice
+    placement: TwoWay
+    # The chunks that the write does not fill, by their places in the run.
+    partial: dict[int, Edges]
+    # Where in each chunk the write begins, unless it fills them all.
+    probes: list[int] | None
 
 
 class Encoder:
@@ -36,16 +44,17 @@ class Encoder:
     def __init__(self, array: StoredArray, settings: Settings, whole: Region, effort: tuning.Effort) -> None:
         self.array, self.settings, self.layout = array, settings, array.layout
         self.keeps_empty = settings.write_empty_chunks or array.keeps_empty_chunks
-        # Whether chunks go through `stream` and not `batch`.
+        # Whether chunks go through `stream` and not `encode`.
         self.streams = array.chain.streams and effort.in_slabs
         threads_each = max(effort.threads // effort.chunk_count, 1)
-        self._crew = Crew(threads_each, partial(pool.run, width=effort.threads))
+        self._crew = Crew(threads_each, functools.partial(pool.run, width=effort.threads))
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing: contextlib.AbstractContextManager[Any] = (
             threading.Semaphore(effort.threads) if array.store.remote else contextlib.nullcontext()
         )
+        # A constant is encoded only once.
+        self._value = whole.array.flat[:1] if whole.is_constant else None
         self._constant: list[Buffer | None] | None = None
-        self._is_constant = whole.is_constant
 
     def keeping_empty(self) -> Encoder:
         """The same encoder, for which no chunk comes out as None."""
@@ -53,64 +62,51 @@ class Encoder:
         twin.keeps_empty, twin._constant = True, None
         return twin
 
-    def batch(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Sequence[Buffer | None]:
-        """The region's chunks, encoded. They may point into `scratch` or the caller's array."""
-        [(_, step)] = self.plan(region, old, sys.maxsize)
-        return step(scratch)
-
-    def plan(self, region: Region, old: ChunkSource | None, most: int) -> list[tuple[slice, Step]]:
-        """Runs of about `most` of the region's chunks, each with a function that does `batch` for it."""
+    def plan(self, batch: Region, most: int) -> list[Step]:
+        """Steps of about `most` chunks each."""
         layout, edges = self.layout, self.layout.edges
-        placed = steps_of(layout, region, most)
-        if region.fills(edges):
-            if self._is_constant:
-                return [(run, partial(self._repeated, region, run.stop - run.start)) for run, _ in placed]
-            return [(run, partial(self._step, run.stop - run.start, to, None, None)) for run, to in placed]
-        chunks, filled = region.cells(edges), region.filled(edges)
-        probes = [first for first, _ in region.reaches(edges, layout.strides)]
-        steps: list[tuple[slice, Step]] = []
+        placed = steps_of(layout, batch, most)
+        if batch.fills(edges):
+            return [Step(run, placement, {}, None) for run, placement in placed]
+        chunks, filled, steps = batch.cells(edges), batch.filled(edges), []
+        probes = [first for first, _ in batch.reaches(edges, layout.strides)]
         for run, placement in placed:
-            kept = [place for place, is_filled in enumerate(filled[run]) if not is_filled]
-            load_old = partial(self._load_old, old, chunks, run, kept) if kept else None
-            steps.append((run, partial(self._step, run.stop - run.start, placement, load_old, probes[run])))
+            pairs = enumerate(zip(chunks[run], filled[run], strict=True))
+            partial = {place: chunk for place, (chunk, is_filled) in pairs if not is_filled}
+            steps.append(Step(run, placement, partial, probes[run]))
         return steps
 
-    def _repeated(self, region: Region, count: int, scratch: Scratch) -> list[Buffer | None]:
-        if self._constant is None:
-            placement = placement_of(self.layout, next(region.boxes(self.layout.edges, 1)))
-            self._constant = [data and bytes(data) for data in self._step(1, placement, None, None, scratch)]
-        return self._constant * count
-
-    def _step(
-        self,
-        count: int,
-        placement: TwoWay,
-        load_old: Callable[[Block], None] | None,
-        probes: list[int] | None,
-        scratch: Scratch,
-    ) -> Sequence[Buffer | None]:
-        if (block := placement.in_place) is None:
-            block = self.layout.new_block(count, scratch)
-            if load_old:
-                load_old(block)
-            placement.load(block)
+    def encode(self, step: Step, old: Fetcher | None, scratch: Scratch) -> Sequence[Buffer | None]:
+        """The step's chunks. They may point into `scratch` or the caller's array."""
+        run, placement, partial, probes = step
+        count: int = run.stop - run.start
+        if self._value is not None and not partial:
+            if self._constant is None:
+                block = self.layout.new_block(1, scratch)
+                block[...] = self._value
+                self._constant = [data and bytes(data) for data in self._encode(block, None)]
+            return self._constant * count
+        if placement.in_place is not None:
+            return self._encode(placement.in_place, probes)
+        block = self.layout.new_block(count, scratch)
+        if partial:
+            self._load_old(partial, old, block)
+        placement.load(block)
         return self._encode(block, probes)
 
-    def _load_old(
-        self, old: ChunkSource | None, chunks: Sequence[Edges], run: slice, kept: list[int], block: Block
-    ) -> None:
-        """Put their present values in the chunks of a run that the write does not fill."""
-        layout = self.layout
-        if old is None:
-            layout.blank(block, kept)
-            return
-        with Scratch() as scratch:
-            found = block if len(kept) == len(block) else layout.new_block(len(kept), scratch)
-            wanted = list(map(chunks[run].__getitem__, kept))
-            if absent := Decoder(self.array, old, wanted, self.settings).all(found):
-                layout.blank(found, absent)
-            if found is not block:
-                block[kept] = found
+    def _load_old(self, chunks: dict[int, Edges], old: Fetcher | None, block: Block) -> None:
+        """Put their present values in some places of the block."""
+        layout, places = self.layout, list(chunks)
+        absent = places
+        if old is not None:
+            with Scratch() as scratch:
+                found = block if len(places) == len(block) else layout.new_block(len(places), scratch)
+                absent = Decoder(self.array, list(chunks.values()), self.settings).all(old, found)
+                if found is not block and len(absent) < len(places):
+                    block[places] = found
+            absent = [places[each] for each in absent]
+        if absent:
+            layout.blank(block, absent)
 
     def _encode(self, block: Block, probes: list[int] | None) -> Sequence[Buffer | None]:
         with self._computing:

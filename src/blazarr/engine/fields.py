@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
 from blazarr.config import Settings
-from blazarr.engine import caches
 from blazarr.engine.encode import Encoder
 from blazarr.engine.objects import attempts
 from blazarr.engine.placement import places_of
@@ -29,15 +28,13 @@ class FieldWrite(Write):
         self._others = [name for name in array.dtype.names or () if name not in fields]
         self._stored = np.empty_like(region.array)
 
-    def _tasks(self) -> Iterator[Region]:
-        return self.region.boxes(self.array.object_shape, 1)
+    def _tasks(self) -> Iterator[Callable[[], None]]:
+        return self._single_objects()
 
-    def _write(self, region: Region) -> None:
-        key = self.array.key_template % region.cells(self.array.object_shape)[0]
-        with caches.changing(self.array, [key]):
-            for _ in attempts(self.store, key):
-                with contextlib.suppress(Conflict):
-                    return self._update(key, region, reads_old=True)
+    def _write_object(self, key: str, region: Region) -> None:
+        for _ in attempts(self.store, key):
+            with contextlib.suppress(Conflict):
+                return self._update(key, region, reads_old=True)
         return None
 
     def _prepare(self, region: Region, old: Reader | None) -> Reader | None:

@@ -153,14 +153,14 @@ class Read:
             placed = steps_of(self.layout, regions[0], self.effort.per_step)
         else:
             placed = [(slice(0, len(chunks)), overlapping(self.layout, regions, chunks))]
-        decoder = Decoder(array, source, chunks, self.settings)
+        decoder = Decoder(array, chunks, self.settings)
         stretches = None if self.observer else skipping.wanted(array, chunks, regions)
         steps: list[Callable[[], None]] = []
         fetches = source.plan(chunks, [run for run, _ in placed])
         for (run, placement), fetch in zip(placed, fetches, strict=True):
             wanted = stretches and stretches[run]
             if wanted and skipping.pays_one_by_one(array, wanted):
-                decode = partial(decoder.one_by_one, run, wanted)
+                decode = partial(decoder.one_by_one, source, run, wanted)
             else:
                 wanted = wanted if wanted and skipping.pays_in_batch(array, wanted) else None
                 decode = partial(decoder.together, run, fetch, wanted)

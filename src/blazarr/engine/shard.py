@@ -84,12 +84,12 @@ class ShardWriter:
         def steps() -> Iterator[tuple[list[int], Step]]:
             for batch in region.boxes(edges, effort.per_batch):
                 slots = array.slots(batch.cells(edges))
-                yield from [(slots[run], step) for run, step in encoder.plan(batch, old, effort.per_step)]
+                yield from [(slots[step.run], step) for step in encoder.plan(batch, effort.per_step)]
 
         def write_step(task: tuple[int, tuple[list[int], Step]]) -> None:
             number, (slots, step) = task
             with Scratch() as scratch:
-                encoded = step(scratch)
+                encoded = encoder.encode(step, old.fetch if old else None, scratch)
                 turns.wait(number)
                 self.append(slots, encoded)
             turns.advance()
@@ -143,10 +143,10 @@ class ShardWriter:
         self._lengths += lengths
 
     def commit(self) -> None:
-        entries, count = table_of(self._offsets, self._lengths).T, math.prod(self._sharding.counts)
-        if len(self._slots) < count or self._slots != list(range(count)):
-            present, entries = entries, np.full((count, 2), ABSENT, np.int64)
-            entries[table_of(self._slots)[0]] = present
+        entries = np.empty((math.prod(self._sharding.counts), 2), np.int64)
+        entries.fill(ABSENT)
+        present = table_of(self._slots, self._offsets, self._lengths)
+        entries[present[0]] = present[1:].T
         index = self._sharding.encode_index(entries)
         if self._sharding.index_at_start:
             self.writer.commit(index)

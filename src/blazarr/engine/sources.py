@@ -81,6 +81,8 @@ def open_window(array: StoredArray, encoded: Encoded, settings: Settings) -> Win
 
 # Gives each chunk's bytes, or None if it is absent. Local ones lie end to end in the scratch as a rule.
 Fetch: TypeAlias = Callable[[Scratch], Sequence[Buffer | None]]
+# The same for any chunks, with nothing planned.
+Fetcher: TypeAlias = Callable[[Sequence[Edges], Scratch], Sequence[Buffer | None]]
 
 
 def already(found: Sequence[Buffer | None]) -> Fetch:

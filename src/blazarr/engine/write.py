@@ -8,21 +8,24 @@ through another handle the array may have grown, and what looks like padding may
 from __future__ import annotations
 
 import contextlib
+import itertools
+import operator
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
-from blazarr.engine.encode import Encoder
+from blazarr.engine.encode import Encoder, Step
 from blazarr.engine.objects import attempts
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard import ShardWriter, head_length
 from blazarr.engine.shard_sources import ShardChunks, in_memory
-from blazarr.engine.sources import HeldChunks, LooseChunks, OneChunk
+from blazarr.engine.sources import LooseChunks, OneChunk
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
-from blazarr.indexing import Edges, Region
+from blazarr.indexing import Region
 from blazarr.storage.base import Conflict, Contents, Missing, Reader, Writer
 
 
@@ -38,48 +41,57 @@ class Write:
         self._building = threading.Semaphore(self.effort.threads) if sent_whole else None
 
     def run(self) -> None:
-        pool.run(self._tasks(), self._write, self.effort.width, abandon=True)
+        pool.run(self._tasks(), operator.call, self.effort.width, abandon=True)
 
-    def _tasks(self) -> Iterator[Region]:
-        """One object each, or a batch of small local ones."""
-        edges = self.array.object_shape
-        if self.array.sharding or self.encoder.streams or self.store.remote:
-            yield from self.region.boxes(edges, 1)
-        else:
-            for region in self.region.by_coverage(edges):
-                yield from region.boxes(edges, self.effort.per_step)
+    def _tasks(self) -> Iterator[Callable[[], None]]:
+        """One object each, or a step of small local ones."""
+        array, effort, region = self.array, self.effort, self.region
+        edges, alone = array.object_shape, min(effort.per_step, effort.chunk_count) == 1
+        if array.sharding or self.encoder.streams or self.store.remote or (alone and not region.fills(edges)):
+            yield from self._single_objects()
+            return
+        # Only a step that is all filled can use a constant that was encoded once.
+        for part in region.by_coverage(edges) if region.is_constant else [region]:
+            for batch in part.boxes(edges, effort.per_batch):
+                keys = list(map(array.key_template.__mod__, batch.cells(edges)))
+                for step in self.encoder.plan(batch, effort.per_step):
+                    yield partial(self._write_step, batch, step, keys[step.run])
 
-    def _write(self, region: Region) -> None:
-        array, edges = self.array, self.array.object_shape
-        objects = region.cells(edges)
-        keys = [array.key_template % each for each in objects]
-        with caches.changing(array, keys):
-            together = not (array.sharding or self.encoder.streams) and (len(keys) > 1 or region.fills(edges))
-            if left := set(self._write_together(objects, keys, region) if together else keys):
-                for key, piece in zip(keys, region.boxes(edges, 1), strict=True):
+    def _single_objects(self) -> Iterator[Callable[[], None]]:
+        return (partial(self._write_announced, one) for one in self.region.boxes(self.array.object_shape, 1))
+
+    def _write_announced(self, piece: Region) -> None:
+        key = self.array.key_template % piece.cells(self.array.object_shape)[0]
+        with caches.changing(self.array, [key]):
+            self._write_object(key, piece)
+
+    def _write_step(self, batch: Region, step: Step, keys: list[str]) -> None:
+        with caches.changing(self.array, keys):
+            if left := set(self._write_together(step, keys)):
+                pieces = itertools.islice(batch.boxes(self.array.object_shape, 1), step.run.start, None)
+                for key, piece in zip(keys, pieces, strict=False):
                     if key in left:
                         self._write_object(key, piece)
 
-    def _write_together(self, chunks: Sequence[Edges], keys: list[str], region: Region) -> list[str]:
-        """Work out a batch with no lock held, and commit each chunk if what was read of it still holds.
+    def _write_together(self, step: Step, keys: list[str]) -> list[str]:
+        """Work out a step with no lock held, and commit each chunk if what was read of it still holds.
 
         Returns the keys that must be done on their own.
         """
         with Scratch() as scratch:
-            if region.fills(self.array.object_shape):
-                changes, seen = list(zip(keys, self.encoder.batch(region, None, scratch), strict=True)), None
-            else:
-                old = LooseChunks(self.array).fetch(chunks, scratch)
-                try:
-                    new = self.encoder.batch(region, HeldChunks(dict(zip(chunks, old, strict=True))), scratch)
-                except CorruptChunkError:
-                    return keys
-                seen = dict(zip(keys, old, strict=True))
-                pairs = zip(keys, new, strict=True)
-                changes = [(key, data) for key, data in pairs if data is not None or seen[key] is not None]
+            old = LooseChunks(self.array).fetch(list(step.partial.values()), scratch) if step.partial else []
+            try:
+                new = self.encoder.encode(step, lambda *_: old, scratch)
+            except CorruptChunkError:
+                return keys
+            seen = dict(zip(map(keys.__getitem__, step.partial), old, strict=True))
+            pairs = zip(keys, new, strict=True)
+            changes = [
+                (key, data) for key, data in pairs if data is not None or seen.get(key, b"") is not None
+            ]
             return self._store_all(changes, seen)
 
-    def _store_all(self, changes: list[tuple[str, Buffer | None]], seen: Contents | None) -> list[str]:
+    def _store_all(self, changes: list[tuple[str, Buffer | None]], seen: Contents) -> list[str]:
         """Returns the keys that no longer held what was `seen`, and were left alone."""
         store, settings, stale = self.store, self.settings, []
         for start in range(0, len(changes), tuning.OBJECTS_AT_ONCE):
@@ -89,7 +101,7 @@ class Write:
                 del some[key]
             for key, data in some.items():
                 pool.check()
-                if seen is not None:
+                if key in seen:
                     if not store.swap(key, seen[key], data, settings):
                         stale.append(key)
                 elif data is None:
@@ -163,7 +175,7 @@ class Write:
             if encoder.streams:
                 pieces = encoder.stream(region, old, scratch)
             else:
-                [data] = encoder.batch(region, old, scratch)
+                [data] = encoder.encode(encoder.plan(region, 1)[0], old.fetch if old else None, scratch)
                 pieces = None if data is None else [data]
             for piece in pieces or ():
                 writer.append([piece])

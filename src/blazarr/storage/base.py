@@ -211,8 +211,8 @@ class Store(ABC):
             writer.append(buffers)
             writer.commit()
 
-    def put_together(self, objects: Contents, settings: Settings, expected: Contents | None) -> list[str]:
-        """A shortcut for `put`, or with `expected` for `swap`. Never waits; returns the keys that it did."""
+    def put_together(self, objects: Contents, settings: Settings, expected: Contents) -> list[str]:
+        """A shortcut for `put`, or for `swap` of the keys in `expected`. Never waits; returns those done."""
         return []
 
     def swap(self, key: str, before: Buffer | None, after: Buffer | None, settings: Settings) -> bool:

@@ -140,13 +140,14 @@ class LocalStore(Store):
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
         return local_writer.begin(self._folder + key, settings, head)
 
-    def put_together(self, objects: Contents, settings: Settings, expected: Contents | None) -> list[str]:
+    def put_together(self, objects: Contents, settings: Settings, expected: Contents) -> list[str]:
         keys = [key for key, data in objects.items() if local_batch.takes(data, settings)]
         paths, done = [self._folder + key for key in keys], 0
         contents: list[Any] = [objects[key] for key in keys]
 
         def unchanged(count: int) -> bool:
-            return expected is None or self._hold(keys[done : done + count], expected)
+            checked = [key for key in keys[done : done + count] if key in expected]
+            return not checked or self._hold(checked, expected)
 
         while done < len(keys) and (count := local_batch.replace(paths[done:], contents[done:], unchanged)):
             done += count

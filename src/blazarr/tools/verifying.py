@@ -13,7 +13,7 @@ from blazarr.engine import forget_cached, pool, tuning
 from blazarr.engine.decode import Decoder
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks
-from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_window
+from blazarr.engine.sources import ChunkSource, LooseChunks, open_window
 from blazarr.errors import BaseZarrError, CorruptChunkError
 from blazarr.format import ArrayMetadata, GroupMetadata
 from blazarr.indexing import Edges
@@ -177,10 +177,8 @@ class _ArrayCheck:
         if self._in_slabs:
             return sum(self._decode_in_slabs(source, chunk) for chunk in chunks)
         with Scratch() as scratch:
-            if source.remote:
-                source = HeldChunks(dict(zip(chunks, source.fetch(chunks, scratch), strict=True)))
             block = self._array.layout.new_block(len(chunks), scratch)
-            return len(chunks) - len(Decoder(self._array, source, chunks, self._settings).all(block))
+            return len(chunks) - len(Decoder(self._array, chunks, self._settings).all(source.fetch, block))
 
     def _decode_in_slabs(self, source: ChunkSource, chunk: Edges) -> bool:
         nbytes = self._array.chain.nbytes
