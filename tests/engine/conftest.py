@@ -7,16 +7,17 @@ from blazarr.storage import ring
 ROUTES = {
     "default": {},
     "small batches on threads": {
-        "BATCH_BYTES": 256,
-        "QUICK_BATCH_BYTES": 256,
+        "STEP_BYTES": 256,
+        "QUICK_STEP_BYTES": 256,
+        "STEPS_IN_BATCH": 6,
         "OBJECTS_AT_ONCE": 3,
         "RAW_SLAB_BYTES": 256,
         "LEAST_SHARE_BYTES": 1,
         "LEAST_RAW_SHARE_BYTES": 1,
     },
     "slabs": {
-        "BATCH_BYTES": 1,
-        "QUICK_BATCH_BYTES": 1,
+        "STEP_BYTES": 1,
+        "QUICK_STEP_BYTES": 1,
         "SLAB_BYTES": 48,
         "RAW_SLAB_BYTES": 48,
         "REMOTE_SLAB_BYTES": 64,

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import blazarr
+from blazarr.engine import caches
 from tests.support.http import FileServer
 from tests.support.processes import output_of, python
 
@@ -114,6 +115,18 @@ def test_a_partial_write_that_ends_all_fill_stores_an_object(s3):
     assert z.store.get("c/0/0") is not None and not z[:].any()
     z[:] = 0
     assert z.store.get("c/0/0") is None
+
+
+def test_a_thin_read_of_a_shard_of_large_compressed_chunks_takes_it_in_parts(site):
+    server, through, behind = site
+    values = np.random.default_rng(0).integers(0, 255, (1024, 2048), dtype="u1")
+    blazarr.create_array(**behind, data=values, chunks=(1024, 1024), shards=values.shape)
+    for key, requests in [(np.s_[:], 1), (np.s_[3], 2)]:
+        caches.forget_cached()
+        z = blazarr.open_array(**through, mode="r")
+        server.requests.clear()
+        np.testing.assert_array_equal(z[key], values[key])
+        assert len(server.requests) == requests
 
 
 def test_many_writers_lose_nothing(s3):

@@ -53,7 +53,8 @@ class Encoder:
             threading.Semaphore(effort.threads) if array.store.remote else contextlib.nullcontext()
         )
         # A constant is encoded only once.
-        self._value = whole.array.flat[:1] if whole.is_constant else None
+        corner: tuple[Any, ...] = (*[slice(1)] * whole.array.ndim, ...)
+        self._value = whole.array[corner] if whole.is_constant else None
         self._constant: list[Buffer | None] | None = None
 
     def keeping_empty(self) -> Encoder:
@@ -168,7 +169,7 @@ class Encoder:
                         or not piece.covers(cell, slab.edges, layout.edges)
                     ):
                         if window is None:
-                            values[...] = layout.fill
+                            layout.blank(values[np.newaxis], [0])
                         else:
                             window.read_into(start, bytes_of(values))
                     if piece is not None:

@@ -217,6 +217,10 @@ class _Scattered(TwoWay):
         self._shape, self._axes = (*counts, *layout.stored_shape), axes
         self._pick, self._lengths = (*pick, ...), lengths
         self._positions, self._destinations = _outer(positions), _outer(destinations)
+        # Objects have no strided placement, since NumPy will not view them at an offset.
+        if layout.dtype.hasobject and not pick and layout.lies_like(region.array) and region.fills(edges):
+            values = region.array[self._destinations]
+            self.in_place = values.reshape(-1, *layout.stored_shape) if values.flags.c_contiguous else None
 
     def unload(self, block: Block) -> None:
         tile = block.reshape(self._shape).transpose(self._axes)[self._pick].reshape(self._lengths)

@@ -61,7 +61,7 @@ class _Here(threading.local):
 
 
 class Cancellation:
-    """Stops the engine calls made inside `with token:`, at their next batch."""
+    """Stops the engine calls made inside `with token:`, at their next step."""
 
     def __init__(self) -> None:
         self.cancelled = False

@@ -93,12 +93,12 @@ class Read:
         return small and 2 * wanted > inside and not self._wants_little_of_each(regions)
 
     def _wants_little_of_each(self, regions: list[Region]) -> bool:
-        return skipping.pays_one_by_one(
-            self.array, skipping.wanted(self.array, self._chunks(regions), regions)
-        )
+        chunks = self._chunks(regions)
+        reaches = skipping.reaches(self.array, chunks, regions)
+        return bool(reaches and skipping.one_by_one(self.array, chunks, reaches))
 
     def _any_present(self, shard: ShardChunks, regions: list[Region]) -> bool:
-        batches = split(regions, self.edges, tuning.MOST_CHUNKS_IN_BATCH)
+        batches = split(regions, self.edges, tuning.MOST_CHUNKS_IN_STEP)
         return any(shard.any_present(self._chunks(batch)) for batch in batches)
 
     def _read_chunks(self, source: ChunkSource, regions: Sequence[Region], *, abandon: bool = False) -> None:
@@ -154,15 +154,14 @@ class Read:
         else:
             placed = [(slice(0, len(chunks)), overlapping(self.layout, regions, chunks))]
         decoder = Decoder(array, chunks, self.settings)
-        stretches = None if self.observer else skipping.wanted(array, chunks, regions)
+        reaches = None if self.observer else skipping.reaches(array, chunks, regions)
         steps: list[Callable[[], None]] = []
         fetches = source.plan(chunks, [run for run, _ in placed])
         for (run, placement), fetch in zip(placed, fetches, strict=True):
-            wanted = stretches and stretches[run]
-            if wanted and skipping.pays_one_by_one(array, wanted):
+            if reaches and (wanted := skipping.one_by_one(array, chunks[run], reaches[run])):
                 decode = partial(decoder.one_by_one, source, run, wanted)
             else:
-                wanted = wanted if wanted and skipping.pays_in_batch(array, wanted) else None
+                wanted = reaches and skipping.in_batch(array, chunks[run], reaches[run])
                 decode = partial(decoder.together, run, fetch, wanted)
             steps.append(partial(self._step, chunks, run, decode, placement))
         return steps

@@ -38,7 +38,7 @@ class Scratch:
             except IndexError:
                 pass
             if len(room) < nbytes:
-                # Rounded up, as the next batch may be a little longer.
+                # Rounded up, as the next step may be a little longer.
                 room = np.empty(max(nbytes + -nbytes % _STEP_BYTES, _BUFFER_BYTES) + 64, np.uint8).data
             self._buffers.append(room)
         self._room = room[(nbytes + 63) & ~63 :]

@@ -130,7 +130,7 @@ class ShardChunks(ChunkSource):
 
 
 class SeveralShards(ChunkSource):
-    """Local shards that each give too little for a batch. Each stays open, as one version, until `close`."""
+    """Local shards that each give too little for a step. Each stays open, as one version, until `close`."""
 
     def __init__(self, array: StoredArray, settings: Settings) -> None:
         self._array, self._settings = array, settings

@@ -1,4 +1,7 @@
-"""The sizes that work is cut to. None of them changes a result."""
+"""The sizes that work is cut to. None of them changes a result.
+
+A batch of chunks is planned as one, and done in steps, which are what the threads share.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +14,20 @@ from blazarr.engine.placement import placement_of
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Region
 
-# Decoded bytes in a batch: it stays in the processor's cache, yet dwarfs the Python that drives it.
-BATCH_BYTES = 2 << 20
+# Decoded bytes in a step: it stays in the processor's cache, yet dwarfs the Python that drives it.
+STEP_BYTES = 2 << 20
 # For reading a codec that decodes several GB a second.
-QUICK_BATCH_BYTES = 3 << 20
+QUICK_STEP_BYTES = 3 << 20
+# Strings are slow enough to need no more, and a step of one chunk spares them a copy.
+STRING_STEP_BYTES = 64 << 10
 # The least work that pays for waking a thread.
 LEAST_SHARE_BYTES = 128 << 10
 LEAST_RAW_SHARE_BYTES = 1 << 20
 # Opening a file costs about as much as decoding this much.
 OBJECT_COST_BYTES = 8 << 10
-MOST_CHUNKS_IN_BATCH = 1024
+MOST_CHUNKS_IN_STEP = 1024
 STEPS_IN_BATCH = 32
+MOST_CHUNKS_IN_BATCH = 4096
 
 # A large chunk passes through in slabs.
 SLAB_BYTES = 1 << 20
@@ -29,7 +35,7 @@ LARGE_CHUNK_BYTES = 4 << 20
 # Codecs are faster on whole chunks, and among many that costs little memory.
 LARGEST_WHOLE_BYTES = 8 << 20
 MANY_CHUNKS_A_THREAD = 8
-# Uncompressed bytes move so fast that their batches and slabs must be longer.
+# Uncompressed bytes move so fast that their steps and slabs must be longer.
 RAW_SLAB_BYTES = 4 << 20
 # Those that are written from where they lie take no memory either.
 UNCOPIED_BYTES = 32 << 20
@@ -61,7 +67,7 @@ def is_large(array: StoredArray, *, among_many: bool = True) -> bool:
 
 
 def _copies(array: StoredArray, region: Region) -> bool:
-    """Whether any batch of an uncompressed write may need memory of its own."""
+    """Whether any step of an uncompressed write may need memory of its own."""
     if array.store.remote or not region.fills(array.chunk_shape):
         return True
     stacked = array.sharding is None or all(map(operator.ge, array.object_shape[1:], array.shape[1:]))
@@ -69,7 +75,7 @@ def _copies(array: StoredArray, region: Region) -> bool:
 
 
 class Effort:
-    """How one call's work on some regions is spread over threads and batches."""
+    """How one call's work on some regions is spread over threads, batches and steps."""
 
     __slots__ = ("chunk_count", "from_several", "in_slabs", "per_batch", "per_step", "threads", "width")
 
@@ -84,22 +90,23 @@ class Effort:
         alone = shares < 2 or array.dtype.hasobject
         self.threads = 1 if alone else min(pool.thread_count(settings), shares)
         self.in_slabs = is_large(array, among_many=chunk_count > MANY_CHUNKS_A_THREAD * self.threads)
-        if not array.chain.raw:
-            most = round((QUICK_BATCH_BYTES if reading and array.chain.quick else BATCH_BYTES) / nbytes)
+        if array.dtype.hasobject:
+            most = STRING_STEP_BYTES // nbytes
+        elif not array.chain.raw:
+            most = round((QUICK_STEP_BYTES if reading and array.chain.quick else STEP_BYTES) / nbytes)
         elif reading or self.in_slabs or chunk_count * nbytes <= RAW_SLAB_BYTES or _copies(array, *regions):
             most = round(RAW_SLAB_BYTES / nbytes)
         else:
             most = UNCOPIED_BYTES // nbytes
-        self.per_step = min(max(most, 1), MOST_CHUNKS_IN_BATCH)
-        # Shards are read together until they give this many chunks. A short read is planned only once.
-        self.from_several = (
-            chunk_count if chunk_count <= 2 * self.per_step and nbytes <= BATCH_BYTES else self.per_step
-        )
+        self.per_step = min(max(most, 1), MOST_CHUNKS_IN_STEP)
+        # Shards are read together until they give this many chunks: all of them, if the read is short.
+        short = chunk_count <= 2 * self.per_step and nbytes <= STEP_BYTES
+        self.from_several = chunk_count if short else self.per_step
         if self.threads > 1:
             # Several steps a thread even out the load, as long as each is worth its calls.
             steps = min(max(shares // (24 * self.threads), 1), 6) * self.threads
             self.per_step = min(self.per_step, -(-chunk_count // steps))
-        self.per_batch = min(self.per_step * STEPS_IN_BATCH, 4 * MOST_CHUNKS_IN_BATCH)
+        self.per_batch = min(self.per_step * STEPS_IN_BATCH, MOST_CHUNKS_IN_BATCH)
         self.width = self.threads
         if array.store.remote:
             held = min(array.object_nbytes, WHOLE_SHARD_BYTES, chunk_count * nbytes)

@@ -167,7 +167,7 @@ class Transfer:
     def _fetch(self, source: ChunkSource, chunks: Any) -> Iterator[Fetched]:
         old = self._source.array
         nbytes = tuning.REMOTE_SLAB_BYTES if old.store.remote else tuning.SLAB_BYTES
-        step = 1 if old.dtype.hasobject else min(nbytes // old.chain.nbytes, tuning.MOST_CHUNKS_IN_BATCH)
+        step = 1 if old.dtype.hasobject else min(nbytes // old.chain.nbytes, tuning.MOST_CHUNKS_IN_STEP)
         for start in range(0, len(chunks), step or 1):
             pool.check()
             batch = list(map(tuple, np.asarray(chunks[start : start + (step or 1)]).tolist()))

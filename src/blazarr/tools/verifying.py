@@ -111,8 +111,8 @@ class _ArrayCheck:
         self._node, self._array, self._settings, self._progress = node, self._engine.array, settings, progress
         self._template = node.metadata.key_encoding.template(node.metadata.ndim)
         self._in_slabs = is_read_in_slabs(self._engine)
-        fitting = tuning.BATCH_BYTES // max(self._array.chain.nbytes, 1)
-        self._per_batch = min(max(fitting, 1), tuning.MOST_CHUNKS_IN_BATCH)
+        fitting = tuning.STEP_BYTES // max(self._array.chain.nbytes, 1)
+        self._per_batch = min(max(fitting, 1), tuning.MOST_CHUNKS_IN_STEP)
         self._threads = pool.thread_count(settings)
         self.damaged: dict[str, str] = {}
         # How many objects each task found: appending is safe between threads, and adding is not.
@@ -164,7 +164,7 @@ class _ArrayCheck:
             with array.store.open(key) as reader:
                 shard = ShardChunks.load(array, key, reader, self._settings)
                 present = chunks_in_shard(array, shard, cell)
-                step = self._per_batch * (tuning.REQUEST_BYTES // tuning.BATCH_BYTES if shard.remote else 1)
+                step = self._per_batch * (tuning.REQUEST_BYTES // tuning.STEP_BYTES if shard.remote else 1)
                 step = min(step, max(tuning.REQUEST_BYTES // max(array.chain.nbytes, 1), 1))
                 batches = (present[at : at + step].tolist() for at in range(0, len(present), step))
                 pool.run(batches, lambda chunks: self._decode(shard, list(map(tuple, chunks))), self._threads)

@@ -1,0 +1,84 @@
+"""However a batch is cut into steps, each value is placed once, where NumPy puts it."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.engine import read, tuning
+from blazarr.engine.blocks import Layout
+from blazarr.engine.placement import steps_of
+from blazarr.indexing import select
+
+
+def random_case(seed):
+    dice = random.Random(seed)
+    ndim = dice.randint(1, 4)
+    edges = tuple(dice.choice([1, 2, 3, 8]) for _ in range(ndim))
+    shape = tuple(edge * dice.choice([1, 1, 3, 5, 7]) for edge in edges)
+    order = tuple(dice.sample(range(ndim), ndim) if dice.random() < 0.3 else range(ndim))
+    key = []
+    for length in shape:
+        start = dice.randrange(length)
+        stop, step = dice.randint(start + 1, length), dice.choice([1, 1, 1, 2, 5])
+        key.append(dice.choice([slice(None), slice(None, None, -1), slice(start, stop, step)]))
+    layout = Layout(edges, order, np.dtype(dice.choice(["<i4", "<i4", ">i4"])), np.array(-1))
+    return layout, np.arange(math.prod(shape), dtype="<i4").reshape(shape), tuple(key), dice.randint(1, 40)
+
+
+def chunk_of(values, layout, cell):
+    box = tuple(slice(at * edge, (at + 1) * edge) for at, edge in zip(cell, layout.edges, strict=True))
+    return values[box].transpose(layout.order)
+
+
+@pytest.mark.parametrize("seeds", [range(start, start + 250) for start in range(0, 1000, 250)], ids=str)
+def test_steps_move_what_numpy_moves(seeds):
+    for seed in seeds:
+        layout, values, key, most = random_case(seed)
+        result, written = np.full(values[key].shape, -2, values.dtype), np.zeros_like(values)
+        region = select(key, values.shape).region(result)
+        cells, steps = list(region.cells(layout.edges)), steps_of(layout, region, most)
+        assert [cell for run, _ in steps for cell in cells[run]] == cells, seed
+        for run, placement in steps:
+            block = np.array([chunk_of(values, layout, cell) for cell in cells[run]], layout.dtype, order="C")
+            if placement.in_place is None:
+                placement.unload(block)
+            else:
+                placement.in_place[...] = block
+            block[...] = 0
+            placement.load(block)
+            for cell, chunk in zip(cells[run], block, strict=True):
+                chunk_of(written, layout, cell)[...] = chunk
+        np.testing.assert_array_equal(result, values[key], str(seed))
+        assert (written[key] == values[key]).all() and written.sum() == values[key].sum(), seed
+        for _, placement in steps:
+            placement.unload_fill()
+        assert (result == -1).all(), seed
+
+
+def steps_for(edges, shape, key, most):
+    selection = select(key, shape)
+    layout = Layout(edges, tuple(range(len(edges))), np.dtype("u1"), np.array(0))
+    return steps_of(layout, selection.region(np.empty(selection.shape, "u1")), most)
+
+
+def test_two_steps_are_nearly_equal_though_no_boxes_would_be():
+    steps = steps_for((4, 4, 4), (16, 16, 16), np.s_[1:9, 2:10, 3:11], 14)
+    assert [run.stop - run.start for run, _ in steps] == [15, 12]
+
+
+def test_the_filled_steps_of_an_unaligned_batch_use_the_callers_memory():
+    steps = steps_for((10, 6), (100, 6), np.s_[5:95], 2)
+    assert [placement.in_place is not None for _, placement in steps] == [False, True, True, True, False]
+
+
+def test_a_shard_is_planned_once_for_all_its_steps(tmp_path, monkeypatch):
+    values = np.arange(1, 4097, dtype="u2").reshape(64, 64)
+    array = blazarr.create_array(tmp_path, data=values, chunks=(8, 8), shards=(64, 64))
+    monkeypatch.setattr(tuning, "STEP_BYTES", 4 * 128)
+    plans = []
+    monkeypatch.setattr(read, "steps_of", lambda *given: plans.append(steps_of(*given)) or plans[-1])
+    np.testing.assert_array_equal(array[:], values)
+    assert list(map(len, plans)) == [16]
