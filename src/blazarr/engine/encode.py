@@ -101,9 +101,10 @@ class Encoder:
         absent = places
         if old is not None:
             with Scratch() as scratch:
-                found = block if len(places) == len(block) else layout.new_block(len(places), scratch)
+                spanned = block[places[0] : places[-1] + 1]
+                found = spanned if len(spanned) == len(places) else layout.new_block(len(places), scratch)
                 absent = Decoder(self.array, list(chunks.values()), self.settings).all(old, found)
-                if found is not block and len(absent) < len(places):
+                if found is not spanned and len(absent) < len(places):
                     block[places] = found
             absent = [places[each] for each in absent]
         if absent:
