@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from blazarr.engine.blocks import Block, Layout
 from blazarr.engine.copying import SMALL_COPY_BYTES, assign, row_type
 from blazarr.indexing import Edges, Points, Region, Span
+from blazarr.indexing.parts import Run
 
 # A view of the caller's array, and the type, offset and strides of its counterpart in a block.
 _Move: TypeAlias = tuple[NDArray[Any], np.dtype[Any], int, Edges]
@@ -73,20 +74,19 @@ class _Strided(TwoWay):
         self._layout, self._moves = layout, moves
 
     def unload(self, block: Block) -> None:
-        for outside, dtype, offset, strides in self._moves:
-            inside = np.ndarray(outside.shape, dtype, block, offset, strides)
-            if dtype is self._layout.dtype:
-                assign(outside, inside)
-            else:
-                outside[...] = inside
+        self._move(block, inward=False)
 
     def load(self, block: Block) -> None:
+        self._move(block, inward=True)
+
+    def _move(self, block: Block, *, inward: bool) -> None:
         for outside, dtype, offset, strides in self._moves:
             inside = np.ndarray(outside.shape, dtype, block, offset, strides)
+            target, source = (inside, outside) if inward else (outside, inside)
             if dtype is self._layout.dtype:
-                assign(inside, outside)
-            else:
-                inside[...] = outside
+                assign(target, source)
+            else:  # each row is one item already
+                target[...] = source
 
     def unload_fill(self) -> None:
         layout = self._layout
@@ -160,9 +160,7 @@ def _step_starts(counts: list[int], most: int, *, coarse: bool) -> list[int]:
     return sorted({-(-units * step // steps) * unit for step in range(steps)} - {total})
 
 
-def _divided(
-    moves: list[_Move], axis: int, runs: list[tuple[slice, slice, slice]], cell_stride: int, stride: int
-) -> list[_Move]:
+def _divided(moves: list[_Move], axis: int, runs: list[Run], cell_stride: int, stride: int) -> list[_Move]:
     """Each move, cut along one more axis into the runs of cells that are selected alike."""
     divided: list[_Move] = []
     before = (_ALL,) * axis

@@ -197,7 +197,7 @@ def _plan_ranges(
         readers, offsets = list(compress(readers, present)), list(compress(offsets, present))
         if not (sizes := list(compress(lengths, present))):
             return already(laid_out)
-    read, nbytes = array.store.plan_ranges(readers, offsets, sizes), laid_out.starts[-1] + max(lengths[-1], 0)
+    read, nbytes = array.store.plan_ranges(readers, offsets, sizes), sum(sizes)
 
     def fetch(scratch: Scratch) -> Packed:
         if not read(room := scratch.take(nbytes)):

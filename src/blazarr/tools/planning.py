@@ -16,7 +16,7 @@ from blazarr.tools.converting import inner_codecs
 _MIB = 1 << 20
 # Codec libraries that load on first use, the plan, and the allocator's slack.
 _RESERVED_BYTES = 20 * _MIB
-# What the engine holds for each thread when chunks are small: a batch, both encoded and decoded.
+# What the engine holds for each thread when chunks are small: a step, both encoded and decoded.
 _THREAD_BYTES = 2 * max(tuning.STEP_BYTES, tuning.RAW_SLAB_BYTES)
 # What a bucket's writer holds of an object that is too large for one put.
 _UPLOAD_BYTES = 64 * _MIB
