@@ -60,7 +60,7 @@ OPERATIONS = {
 
 def io_calls():
     names = ["open", "close", "lseek", "fstat", "lstat", "mkdir", "replace", "unlink", "scandir", "fsync"]
-    names += ["write"]
+    names += ["write", "link"]
     vectors = [(file_calls, name) for name in ("pread", "preadv", "writev")]
     return [*((os, name) for name in names), *vectors, (file_lock.fcntl, "flock")]
 
@@ -173,7 +173,10 @@ def test_failing_each_io_call_in_turn(tmp_path, layout, operation, monkeypatch):
 
 @pytest.mark.parametrize(
     ("layout", "operation"),
-    [*itertools.product(["shards"], ["partial write", "shrink", "append", "stream"]), ("chunks", "write")],
+    [
+        *itertools.product(["shards"], ["partial write", "shrink", "append", "stream"]),
+        *itertools.product(["chunks"], ["write", "append"]),
+    ],
 )
 def test_kill_9_at_each_io_call_that_changes_a_file(tmp_path, layout, operation, monkeypatch):
     scene = Scene(tmp_path, layout, operation, monkeypatch)
@@ -186,7 +189,7 @@ def test_kill_9_at_each_io_call_that_changes_a_file(tmp_path, layout, operation,
             scene.operate(array)
 
     for number, name in enumerate(calls):
-        if name in ("write", "writev", "replace", "unlink"):
+        if name in ("write", "writev", "replace", "link", "unlink"):
             array = scene.restored()
             assert exit_code(fork(die_at, number)) == -signal.SIGKILL
             scene.check_interrupted()

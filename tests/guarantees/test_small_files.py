@@ -1,4 +1,4 @@
-"""Many small files that are locked, written and renamed together."""
+"""Many small files that are added or replaced together."""
 
 import itertools
 import os
@@ -11,8 +11,19 @@ import pytest
 import blazarr
 from blazarr.config import Settings
 from blazarr.engine import pool
-from blazarr.storage import LocalStore, descriptors, file_lock, local_batch
-from tests.guarantees.helpers import exit_code, files, fork, open_descriptors, posix_only, strays, until
+from blazarr.storage import LocalStore, descriptors, file_lock, linux, local_batch
+from tests.guarantees.helpers import (
+    before_each,
+    exit_code,
+    files,
+    fork,
+    in_threads,
+    open_descriptors,
+    posix_only,
+    recorded,
+    strays,
+    until,
+)
 
 pytestmark = posix_only
 SETTINGS = Settings()
@@ -38,6 +49,86 @@ def array(tmp_path):
     return blazarr.create_array(
         tmp_path, data=np.ones((30, 2), "u1"), chunks=(1, 2), config={"max_workers": 1}
     )
+
+
+@pytest.fixture
+def blank(tmp_path):
+    if not linux.is_on_ext4(str(tmp_path)):
+        pytest.skip("files are added without a lock only on ext4")
+    return blazarr.create_array(
+        tmp_path, shape=(30, 2), dtype="u1", chunks=(1, 2), compressors=None, config={"max_workers": 1}
+    )
+
+
+def test_new_files_are_linked_and_get_the_usual_mode(blank, tmp_path):
+    with recorded(os, "link") as links, recorded(os, "replace") as renames:
+        blank[:, 0] = 2
+    assert (len(links), renames, strays(tmp_path)) == (30, [], [])
+    status, usual = (tmp_path / "c/13/0").stat(), (tmp_path / "zarr.json").stat()
+    assert (status.st_mode, status.st_nlink) == (usual.st_mode, 1)
+
+
+@pytest.mark.parametrize(("key", "expected"), [(np.s_[:, 0], [2, 3]), (np.s_[:], [2, 2])])
+def test_a_file_that_appears_just_before_the_link_is_built_on(blank, key, expected):
+    def overtake(_, path):
+        if path.endswith("c/13/0"):
+            blank.store.put("c/13/0", [bytes([0, 3])], SETTINGS)
+
+    with before_each(os, "link", overtake):
+        blank[key] = 2
+    assert blank[13].tolist() == expected and (blank[:, 0] == 2).all()
+
+
+@pytest.mark.parametrize("ending", ["commit", "remove"])
+@pytest.mark.parametrize("moment", ["at the next link", "when it is waited for"])
+def test_a_lock_holder_that_found_no_file_does_not_undo_a_link(blank, tmp_path, moment, ending):
+    rival, under_way = blank.store.begin("c/13/0", SETTINGS), []
+
+    def finish():
+        if under_way:
+            getattr(under_way.pop(), ending)()
+
+    def at_link(_, path):
+        if path.endswith("c/13/0"):
+            rival.append([bytes([0, 3])])
+            under_way.append(rival)
+        elif moment == "at the next link":
+            finish()
+
+    with before_each(os, "link", at_link), before_each(file_lock, "acquire", lambda _: finish()):
+        blank[:, 0] = 2
+        finish()
+    assert blank[13].tolist() == [2, 3 if ending == "commit" else 0] and strays(tmp_path) == []
+
+
+def test_no_file_is_added_while_its_lock_is_held(blank):
+    with ThreadPoolExecutor(1) as threads, blank.store.begin("c/13/0", SETTINGS) as rival:
+        rival.lock()
+        outcome = threads.submit(blank.__setitem__, np.s_[:], 2)
+        until(lambda: blank[12, 0] == 2)
+        assert blank[13, 0] == 0
+        rival.abort()
+        outcome.result()
+    assert (blank[:] == 2).all()
+
+
+def test_files_are_still_stored_where_they_cannot_be_linked(blank):
+    def refuse(source, _):
+        raise FileNotFoundError(source)  # as without /proc
+
+    with before_each(os, "link", refuse):
+        blank[:] = 2
+    assert (blank[:] == 2).all()
+
+
+def test_writers_that_race_to_make_the_same_files_lose_nothing(tmp_path):
+    for number in range(5):
+        array = blazarr.create_array(tmp_path / str(number), shape=(100, 6), chunks=(1, 6), dtype="u1")
+        # A durable write always takes the lock.
+        handles = [array.with_config({"durable": column == 0 and number == 0}) for column in range(6)]
+        in_threads(lambda column: handles[column].__setitem__(np.s_[:, column], column + 1), 6)  # noqa: B023
+        assert (array[:] == np.arange(1, 7)).all()
+    assert strays(tmp_path) == []
 
 
 @pytest.mark.parametrize("theirs", [None, b"", b"13 odd", b"13 older"])
@@ -97,7 +188,7 @@ def test_a_cancelled_write_that_was_waiting_stores_no_further_chunk(array):
     assert (array[14:] == 1).all()
 
 
-@pytest.mark.parametrize("expected", ["old", "other"])
+@pytest.mark.parametrize("expected", ["old", "other", "absent"])
 def test_ctrl_c_at_each_call_in_turn_leaves_no_lock(store, tmp_path, expected):
     objects, before = dict(itertools.islice(batch(b"old").items(), 3)), open_descriptors()
     watched = {file_lock.__file__, local_batch.__file__}
@@ -110,9 +201,11 @@ def test_ctrl_c_at_each_call_in_turn_leaves_no_lock(store, tmp_path, expected):
             if due and next(countdown) == 0:  # noqa: B023
                 raise KeyboardInterrupt
 
+        for key in objects if expected == "absent" else ():
+            store.delete(key, SETTINGS)
         sys.setprofile(interrupt)
         try:
-            store.put_together(objects, SETTINGS, batch(expected.encode()))
+            store.put_together(objects, SETTINGS, {} if expected == "absent" else batch(expected.encode()))
         except KeyboardInterrupt:
             assert not file_lock.registered and open_descriptors() <= before
             assert strays(tmp_path) == []

@@ -163,10 +163,10 @@ def test_on_icechunk():
 @pytest.mark.parametrize("shards", [(8, 4, 3), None])
 def test_each_object_is_written_once(tmp_path, shards):
     array = stack(tmp_path, shards)
-    with recorded(os, "replace") as renames, array.writer() as writer:
+    with recorded(os, "replace") as renames, recorded(os, "link") as links, array.writer() as writer:
         for frame in frames(21):
             writer.append(frame)
-    counts = collections.Counter(target for _, target in renames if "/c/" in target)
+    counts = collections.Counter(target for _, target in renames + links if "/c/" in target)
     assert list(counts.values()) == [1] * (6 if shards else 22)
     assert len(files(tmp_path)) == len(counts) + 1
 

@@ -44,7 +44,7 @@ AHEAD_OF_TURN_BYTES = 64 << 20
 WORTH_SKIPPING_BYTES = 192 << 10
 WORTH_SKIPPING_IN_BATCH_BYTES = 32 << 10
 # Small objects that are stored between two looks for Ctrl-C.
-OBJECTS_AT_ONCE = 32
+OBJECTS_AT_ONCE = 64
 
 # Unwanted bytes that are cheaper to fetch than to step over.
 REMOTE_GAP_BYTES = 512 << 10

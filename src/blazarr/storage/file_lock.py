@@ -11,8 +11,8 @@
 7. Unlock; unregister and close under the mutex.
 8. Hold the mutex across `fork`, and close the registered descriptors in the child.
 
-Steps 5 and 6 are in `local_writer` and `local_batch`. Descriptors pass in lists, which are filled and emptied
-within single calls to C, where Ctrl-C cannot come between.
+Steps 5 and 6 are in `local_writer` and `local_batch`, which also adds new files without the lock. Descriptors
+pass in lists, which are filled and emptied within single calls to C, where Ctrl-C cannot come between.
 """
 
 from __future__ import annotations

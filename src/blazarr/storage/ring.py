@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.buffers import ABSENT
-from blazarr.storage.linux import is_ext4, libc
+from blazarr.storage.linux import is_on_ext4, libc
 
 T = TypeVar("T")
 
@@ -64,10 +64,9 @@ def _allowed() -> bool:
     return False
 
 
-@functools.lru_cache
 def _suits(folder: str) -> bool:
     """On other filesystems, a ring may hand each request to a kernel thread."""
-    return _allowed() and is_ext4(folder)
+    return _allowed() and is_on_ext4(folder)
 
 
 def _call(number: int, *arguments: int) -> int:
