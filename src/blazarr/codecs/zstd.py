@@ -249,10 +249,11 @@ class Zstd(ByteCodec):
             options |= {"threads": stream_threads(crew.threads, self.size), "job_size": job_size}
         context = zstandard.ZstdCompressor(compression_params=for_level(self._level, **options))
         stream = context.compressobj(self.size)
+        # With threads, a call hands back about one block. Fed faster than that, finished jobs would pile up.
+        step = _SLICE if crew.threads > 1 else MIB
         for piece in pieces:
-            # A call hands back about one block. Fed faster than that, finished jobs would pile up.
-            for start in range(0, len(piece), _SLICE):
-                if encoded := stream.compress(memoryview(piece)[start : start + _SLICE]):
+            for start in range(0, len(piece), step):
+                if encoded := stream.compress(memoryview(piece)[start : start + step]):
                     yield encoded
         yield stream.flush()
 

@@ -46,7 +46,8 @@ class Encoder:
         self.keeps_empty = settings.write_empty_chunks or array.keeps_empty_chunks
         # Whether chunks go through `stream` and not `encode`.
         self.streams = array.chain.streams and effort.in_slabs
-        threads_each = max(effort.threads // effort.chunk_count, 1)
+        # Twice a chunk's share of the threads, since a few large chunks seldom take equally long.
+        threads_each = max(min(2 * effort.threads // effort.chunk_count, effort.threads), 1)
         self._crew = Crew(threads_each, functools.partial(pool.run, width=effort.threads))
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing: contextlib.AbstractContextManager[Any] = (

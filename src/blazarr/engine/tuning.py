@@ -45,6 +45,8 @@ WORTH_SKIPPING_BYTES = 192 << 10
 WORTH_SKIPPING_IN_BATCH_BYTES = 32 << 10
 # Small objects that are stored between two looks for Ctrl-C.
 OBJECTS_AT_ONCE = 64
+# Threads beyond the cores, which keep those busy while others wait for the disk.
+SPARE_THREADS = 4
 
 # Unwanted bytes that are cheaper to fetch than to step over.
 REMOTE_GAP_BYTES = 512 << 10
@@ -72,6 +74,14 @@ def _copies(array: StoredArray, region: Region) -> bool:
         return True
     stacked = array.sharding is None or all(map(operator.ge, array.object_shape[1:], array.shape[1:]))
     return not (region.is_constant or (stacked and placement_of(array.layout, region).in_place is not None))
+
+
+def _stalls(array: StoredArray, settings: Settings, region: Region) -> bool:
+    """Judged by the first object. Compressing a shard takes so long that the waiting does not count."""
+    if settings.max_workers or (array.sharding and not array.chain.raw):
+        return False
+    first = next(region.boxes(array.object_shape, 1)).cells(array.object_shape)[0]
+    return array.store.stalls(array.key_template % first, settings)
 
 
 class Effort:
@@ -102,12 +112,14 @@ class Effort:
         # Shards are read together until they give this many chunks: all of them, if the read is short.
         short = chunk_count <= 2 * self.per_step and nbytes <= STEP_BYTES
         self.from_several = chunk_count if short else self.per_step
+        self.width = self.threads
         if self.threads > 1:
+            if not reading and chunk_count > self.threads and _stalls(array, settings, *regions):
+                self.width = min(self.threads + SPARE_THREADS, shares)
             # Several steps a thread even out the load, as long as each is worth its calls.
-            steps = min(max(shares // (24 * self.threads), 1), 6) * self.threads
+            steps = min(max(shares // (24 * self.width), 1), 6) * self.width
             self.per_step = min(self.per_step, -(-chunk_count // steps))
         self.per_batch = min(self.per_step * STEPS_IN_BATCH, MOST_CHUNKS_IN_BATCH)
-        self.width = self.threads
         if array.store.remote:
             held = min(array.object_nbytes, WHOLE_SHARD_BYTES, chunk_count * nbytes)
             self.width = min(settings.concurrency, max(IN_FLIGHT_BYTES // held, 1))

@@ -215,6 +215,10 @@ class Store(ABC):
         """A shortcut for `put`, or for `swap` of the keys in `expected`. Never waits; returns those done."""
         return []
 
+    def stalls(self, key: str, settings: Settings) -> bool:
+        """Whether a thread that stores this object is likely to spend much of its time waiting for a disk."""
+        return False
+
     def swap(self, key: str, before: Buffer | None, after: Buffer | None, settings: Settings) -> bool:
         """Replace an object if it still holds `before`, where None is absence. Not for remote stores."""
         with self.begin(key, settings) as writer:

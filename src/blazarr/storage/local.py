@@ -140,6 +140,10 @@ class LocalStore(Store):
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
         return local_writer.begin(self._folder + key, settings, head)
 
+    def stalls(self, key: str, settings: Settings) -> bool:
+        # A filesystem flushes a file that replaces another, and frees the other's blocks.
+        return settings.durable or os.access(self._folder + key, os.F_OK)
+
     def put_together(self, objects: Contents, settings: Settings, expected: Contents) -> list[str]:
         keys = [key for key, data in objects.items() if local_batch.takes(data, settings)]
         paths, done = [self._folder + key for key in keys], 0
