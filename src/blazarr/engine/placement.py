@@ -154,7 +154,7 @@ def _step_starts(counts: list[int], most: int, *, coarse: bool) -> list[int]:
             if 2 * unit <= 3 * most:
                 steps = rows * -(-count // ((most + unit // 2) // unit))
                 break
-        elif -(-total // (unit * steps)) * unit * 7 <= most * 8:
+        elif -(-total // (unit * steps)) * unit * 15 <= most * 16:
             break
     units = total // unit
     return sorted({-(-units * step // steps) * unit for step in range(steps)} - {total})

@@ -6,9 +6,11 @@ helpers joins the jobs that they have opened. So work that is split unevenly sti
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
+import operator
 import os
 import sys
 import threading
@@ -218,6 +220,20 @@ def run(tasks: Iterable[T], function: Callable[[T], object], width: int, *, aban
             raise job.error
         finally:
             job.error = Cancelled()  # the real one's traceback would form a cycle
+
+
+@contextlib.contextmanager
+def meanwhile(task: Callable[[], object]) -> Iterator[None]:
+    """Offer `task` to a worker while the block runs. Nothing waits for it, and it may not be done."""
+    pool, job = _pool, _Job(iter([task]), operator.call, 2)
+    try:
+        with pool.lock:
+            pool.open[job] = None
+            pool.invite(job)
+        yield
+    finally:
+        with pool.lock:
+            pool.open.pop(job, None)
 
 
 class Turns:

@@ -11,7 +11,7 @@ from functools import partial
 
 from blazarr.codecs.base import DecodeError, Window, bytes_of
 from blazarr.config import Settings
-from blazarr.engine import pool, skipping, tuning
+from blazarr.engine import paging, pool, skipping, tuning
 from blazarr.engine.blocks import Block, Layout
 from blazarr.engine.decode import Decoder
 from blazarr.engine.placement import Placement, overlapping, placement_of, places_of, steps_of
@@ -40,6 +40,12 @@ class Read:
         self.observer: Callable[[Edges, Block | None], None] | None = None
 
     def run(self) -> None:
+        if self.effort.threads == 1 or len(self.regions) > 1:
+            return self._read_objects()
+        with paging.ahead(self.regions[0].array):
+            return self._read_objects()
+
+    def _read_objects(self) -> None:
         if self.array.sharding is None:
             self._read_chunks(LooseChunks(self.array), self.regions, abandon=True)
             return

@@ -1,4 +1,4 @@
-"""Calls of Linux that `os` lacks, for shortcuts that are known to pay on ext4."""
+"""Calls of Linux that `os` lacks. Those on files are for shortcuts that are known to pay on ext4."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ def libc() -> ctypes.CDLL | None:
         library.sync_file_range.argtypes = [ctypes.c_int, word, word, ctypes.c_uint]
         library.mmap.argtypes = [ctypes.c_void_p, word, ctypes.c_int, ctypes.c_int, ctypes.c_int, word]
         library.munmap.argtypes = [word, word]
+        library.madvise.argtypes = [word, word, ctypes.c_int]
+        library.mincore.argtypes = [word, word, ctypes.c_char_p]
         library.mmap.restype = library.syscall.restype = word
     except AttributeError:
         return None

@@ -24,7 +24,7 @@ def plan(folder: str, fds: list[int], starts: list[int], lengths: list[int]) -> 
     nbytes = sum(lengths)
     if nbytes > files.CALL_BYTES:
         return lambda room: False
-    if any(map(eq, starts[1:], map(add, starts, lengths))):
+    if sum(map(eq, starts[1:], map(add, starts, lengths))) > len(fds) // 16:  # a few are not worth joining
         fds, starts, lengths = _runs(fds, starts, lengths)
     if len(fds) == 1:
         return lambda room: bool(files.preadv(fds[0], (room,), starts[0]) == nbytes)
