@@ -23,11 +23,17 @@ class Packed(Sequence[Any]):
     A view of each small chunk would cost a twentieth as much as decoding it, so none is made until asked for.
     """
 
-    __slots__ = ("lengths", "starts", "whole")
+    __slots__ = ("lengths", "starts", "whole", "wider")
 
-    def __init__(self, whole: memoryview, lengths: list[int], starts: Sequence[int] | None = None) -> None:
-        """Without `starts`, they lie end to end."""
-        self.whole, self.lengths = whole, lengths
+    def __init__(
+        self,
+        whole: memoryview,
+        lengths: list[int],
+        starts: Sequence[int] | None = None,
+        wider: memoryview = NO_ROOM,
+    ) -> None:
+        """Without `starts`, they lie end to end. `wider` is `whole` behind some bytes that anyone may use."""
+        self.whole, self.lengths, self.wider = whole, lengths, wider
         if starts is None:
             taken = [max(length, 0) for length in lengths] if ABSENT in lengths else lengths
             starts = list(accumulate(taken[:-1], initial=0))
@@ -45,7 +51,7 @@ class Packed(Sequence[Any]):
     def __getitem__(self, key: Any) -> Any:
         length, start = self.lengths[key], self.starts[key]
         if isinstance(key, slice):
-            return Packed(self.whole, length, start)
+            return Packed(self.whole, length, start, self.wider)
         return None if length == ABSENT else self.whole[start : start + length]
 
     def __iter__(self) -> Iterator[Any]:

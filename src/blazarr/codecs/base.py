@@ -138,6 +138,7 @@ class ByteCodec:
     windowed = False  # `window` is implemented, and saves work or memory
     quick = False  # it decodes several GB a second
     skips_in_batch = False  # `decode_batch` heeds what is wanted
+    headroom = 0  # bytes for each chunk that `decode_batch` would like to have in front of them all
     wraps = False  # `wrap_window` is implemented
     streams = False  # `encode_stream` does not gather its input
 

@@ -35,6 +35,7 @@ from blazarr.codecs.blosc_format import (
     SMALL,
     STORED,
     Header,
+    as_one_chunk,
     decode_each,
     decompress,
     parse_header,
@@ -47,6 +48,7 @@ _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 
 class Blosc(ByteCodec):
     quick = skips_in_batch = True
+    headroom = LEAD.size
 
     def __init__(self, config: Config, payload: Payload) -> None:
         super().__init__(payload)
@@ -144,17 +146,18 @@ class Blosc(ByteCodec):
         if list(stored_sizes) != encoded.lengths or len(out) != count * size:
             return False
         # Of a kind, only the shortest can have too little room for its table.
-        by_length = sorted(range(count), key=stored_sizes.__getitem__, reverse=True)
-        shortest = dict(zip(map(kinds.__getitem__, by_length), by_length, strict=True))
+        if len(set(kinds)) == 1:
+            shortest = {kinds[0]: stored_sizes.index(min(stored_sizes))}
+        else:
+            by_length = sorted(range(count), key=stored_sizes.__getitem__, reverse=True)
+            shortest = dict(zip(map(kinds.__getitem__, by_length), by_length, strict=True))
         headers = {kind: parse_header(encoded[at], stored_sizes[at]) for kind, at in shortest.items()}
         if any(header.size != size for header in headers.values()):
             return False
         header = headers[kinds[0]]
         alike = len(headers) == 1 and not header.flags & STORED and set(first_blocks) == {LEAD.size}
-        if alike and header.blocksize == size <= SMALL:  # as the blocks of one chunk
-            body, shift = encoded.span(), LEAD.size - encoded.starts[0]
-            lead = header.pack(len(out), [start + shift for start in encoded.starts], len(body))
-            decompress(b"".join((lead, body)), out)
+        if alike and header.blocksize == size and (joined := as_one_chunk(encoded, header)):
+            decompress(joined, out)
             return True
         return decode_each(encoded, map(headers.__getitem__, kinds), wanted or [(0, size)] * count, out)
 

@@ -20,7 +20,7 @@ HEADER = struct.Struct("<BBBBIII")
 # The header less its last word; that word, the stored size; and the offset of the first block.
 LEAD = struct.Struct("<12sII")
 STORED, _UNSPLIT = 0x02, 0x10
-SMALL = 64 * KIB  # up to this size, the chunks of a batch go through the library in one call
+SMALL = 64 * KIB  # up to this size, it pays to copy the chunks of a batch to make one call of the library
 RUN = MIB  # decoded bytes for each call on a large chunk
 
 
@@ -67,6 +67,20 @@ def parse_header(data: Buffer, stored_size: int) -> Header:
 
 def table(data: Buffer, header: Header) -> tuple[int, ...]:
     return struct.unpack_from(f"<{header.blocks}I", data, HEADER.size)
+
+
+def as_one_chunk(encoded: Packed, header: Header) -> Buffer | None:
+    """Chunks of one block each, all of that kind, as the blocks of a longer one. None if it does not pay."""
+    size, spare = header.size * len(encoded), len(encoded.wider) - len(encoded.whole)
+    if spare >= HEADER.size + 4 * len(encoded):
+        end = encoded.starts[-1] + encoded.lengths[-1]
+        lead = header.pack(size, [start + LEAD.size for start in encoded.starts], end)
+        encoded.wider[spare - len(lead) : spare] = lead
+        return encoded.wider[spare - len(lead) : spare + end]
+    if header.size > SMALL:
+        return None
+    body, shift = encoded.span(), LEAD.size - encoded.starts[0]
+    return b"".join((header.pack(size, [start + shift for start in encoded.starts], len(body)), body))
 
 
 _c_decompress = native.function(blosc, "blosc_decompress_ctx", c_int, c_void_p, c_void_p, c_size_t, c_int)

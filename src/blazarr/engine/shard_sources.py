@@ -198,11 +198,13 @@ def _plan_ranges(
         if not (sizes := list(compress(lengths, present))):
             return already(laid_out)
     read, nbytes = array.store.plan_ranges(readers, offsets, sizes), sum(sizes)
+    headroom = array.chain.headroom * len(sizes)
 
     def fetch(scratch: Scratch) -> Packed:
-        if not read(room := scratch.take(nbytes)):
+        wider = scratch.take(headroom + nbytes)
+        if not read(room := wider[headroom:]):
             raise too_short()
-        return Packed(room, lengths, laid_out.starts)
+        return Packed(room, lengths, laid_out.starts, wider)
 
     return fetch
 

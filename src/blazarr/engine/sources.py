@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from blazarr.buffers import Buffer
+from blazarr.buffers import Buffer, Packed
 from blazarr.codecs.base import DecodeError, Source, Window, cut_short
 from blazarr.config import Settings
 from blazarr.engine import tuning
@@ -133,10 +133,14 @@ class LooseChunks(ChunkSource):
         return [partial(self._get, keys[run]) for run in runs]
 
     def _get(self, keys: list[str], scratch: Scratch) -> Sequence[Buffer | None]:
-        array = self._array
+        chain = self._array.chain
+        headroom = len(keys) * chain.headroom
         # Compression seldom makes a chunk much larger.
-        room = scratch.take(len(keys) * (array.chain.nbytes + (0 if array.chain.raw else 64)))
-        return array.store.get_many(keys, array.chain.limit, room)
+        wider = scratch.take(headroom + len(keys) * (chain.nbytes + (0 if chain.raw else 64)))
+        found = self._array.store.get_many(keys, chain.limit, room := wider[headroom:])
+        if isinstance(found, Packed) and found.whole is room:
+            found.wider = wider
+        return found
 
     def open(self, chunk: Edges) -> Encoded:
         return Encoded(self._array.store.open(self._array.key_template % chunk), self.remote)
