@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import blazarr
+from blazarr.codecs import BloscCodec, blosc
 from blazarr.engine import read, tuning
 from blazarr.engine.blocks import Layout
 from blazarr.engine.placement import steps_of
@@ -66,7 +67,7 @@ def steps_for(edges, shape, key, most):
 
 def test_two_steps_are_nearly_equal_though_no_boxes_would_be():
     steps = steps_for((4, 4, 4), (16, 16, 16), np.s_[1:9, 2:10, 3:11], 14)
-    assert [run.stop - run.start for run, _ in steps] == [15, 12]
+    assert [run.stop - run.start for run, _ in steps] == [14, 13]
 
 
 def test_the_filled_steps_of_an_unaligned_batch_use_the_callers_memory():
@@ -82,3 +83,19 @@ def test_a_shard_is_planned_once_for_all_its_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(read, "steps_of", lambda *given: plans.append(steps_of(*given)) or plans[-1])
     np.testing.assert_array_equal(array[:], values)
     assert list(map(len, plans)) == [16]
+
+
+@pytest.mark.parametrize("shards", [None, (30, 50_000)])
+@pytest.mark.parametrize("rows", [6, 30], ids=["a few files", "a ring of them"])
+def test_a_step_of_one_block_blosc_chunks_takes_one_call(tmp_path, monkeypatch, shards, rows):
+    values = np.arange(1, 1_500_001).reshape(30, -1).astype("u2")
+    options = {"chunks": (1, 50_000), "shards": shards, "config": {"max_workers": 1}}
+    array = blazarr.create_array(tmp_path, data=values, compressors=BloscCodec(cname="lz4"), **options)
+    calls, decompress = [], blosc.decompress
+    monkeypatch.setattr(blosc, "decompress", lambda *given: calls.append(decompress(*given)))
+    np.testing.assert_array_equal(array[:rows], values[:rows])
+    assert len(calls) == 1
+    # Each run between absent chunks borrows the same bytes for its header.
+    array[2], values[2] = 0, 0
+    array[:rows, 5], values[:rows, 5] = values[:rows, 6], values[:rows, 6]
+    np.testing.assert_array_equal(array[:], values)

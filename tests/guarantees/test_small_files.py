@@ -11,7 +11,7 @@ import pytest
 import blazarr
 from blazarr.config import Settings
 from blazarr.engine import pool
-from blazarr.storage import LocalStore, descriptors, file_lock, linux, local_batch
+from blazarr.storage import LocalStore, descriptors, file_lock, linux, local_batch, local_writer
 from tests.guarantees.helpers import (
     before_each,
     exit_code,
@@ -95,7 +95,7 @@ def test_a_lock_holder_that_found_no_file_does_not_undo_a_link(blank, tmp_path, 
         elif moment == "at the next link":
             finish()
 
-    with before_each(os, "link", at_link), before_each(file_lock, "acquire", lambda _: finish()):
+    with before_each(os, "link", at_link), before_each(file_lock, "acquire", lambda *_: finish()):
         blank[:, 0] = 2
         finish()
     assert blank[13].tolist() == [2, 3 if ending == "commit" else 0] and strays(tmp_path) == []
@@ -188,24 +188,29 @@ def test_a_cancelled_write_that_was_waiting_stores_no_further_chunk(array):
     assert (array[14:] == 1).all()
 
 
-@pytest.mark.parametrize("expected", ["old", "other", "absent"])
+@pytest.mark.parametrize("expected", ["old", "other", "absent", "anything"])
 def test_ctrl_c_at_each_call_in_turn_leaves_no_lock(store, tmp_path, expected):
     objects, before = dict(itertools.islice(batch(b"old").items(), 3)), open_descriptors()
-    watched = {file_lock.__file__, local_batch.__file__}
+    watched = {file_lock.__file__, local_batch.__file__, local_writer.__file__}
     for number in itertools.count():
         countdown = itertools.count(number, -1)
 
         def interrupt(frame, event, _):
             # Python looks for signals as a function begins, and after a call to C.
             due = event in ("call", "c_return") and frame.f_code.co_filename in watched
-            if due and next(countdown) == 0:  # noqa: B023
+            if due and frame.f_code.co_name != "__del__" and next(countdown) == 0:  # noqa: B023
                 raise KeyboardInterrupt
 
         for key in objects if expected == "absent" else ():
             store.delete(key, SETTINGS)
         sys.setprofile(interrupt)
         try:
-            store.put_together(objects, SETTINGS, {} if expected == "absent" else batch(expected.encode()))
+            if expected == "anything":
+                store.put("c/0/0", [b"0 old"], SETTINGS)
+            else:
+                store.put_together(
+                    objects, SETTINGS, {} if expected == "absent" else batch(expected.encode())
+                )
         except KeyboardInterrupt:
             assert not file_lock.registered and open_descriptors() <= before
             assert strays(tmp_path) == []

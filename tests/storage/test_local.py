@@ -240,16 +240,23 @@ def test_durable_syncs_the_file_then_its_folders(store, tmp_path, monkeypatch):
     assert synced[-1] == (inodes[1], None)
 
 
-def test_a_long_durable_file_goes_to_the_disk_while_it_is_written(store, monkeypatch):
+@pytest.mark.parametrize("durable", [False, True])
+@pytest.mark.parametrize("replaces", [False, True])
+@pytest.mark.parametrize("ext4", [False, True])
+def test_a_file_that_its_commit_flushes_goes_to_the_disk_while_it_is_written(
+    store, monkeypatch, durable, replaces, ext4
+):
     started, start = [], linux.start_flush
     monkeypatch.setattr(linux, "start_flush", lambda fd: started.append(os.fstat(fd).st_size) or start(fd))
-    for settings in (SETTINGS, Settings(durable=True)):
-        with store.begin("k", settings) as writer:
-            for _ in range(5):
-                writer.append([bytes(4 << 20)])
-            writer.commit()
-    assert started == [8 << 20, 16 << 20]
-    assert store.get("k") == bytes(20 << 20)
+    monkeypatch.setattr(linux, "is_ext4", lambda fd: ext4)
+    if replaces:
+        store.put("k", [b"old"], SETTINGS)
+    with store.begin("k", Settings(durable=durable)) as writer:
+        for _ in range(5):
+            writer.append([bytes(1 << 20)])
+        writer.commit()
+    assert started == ([2 << 20, 4 << 20] if durable or (replaces and ext4) else [])
+    assert store.get("k") == bytes(5 << 20)
 
 
 def test_a_filesystem_without_locks(store, tmp_path, monkeypatch):

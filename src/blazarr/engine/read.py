@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import operator
 import threading
@@ -161,10 +162,12 @@ class Read:
             placed = [(slice(0, len(chunks)), overlapping(self.layout, regions, chunks))]
         decoder = Decoder(array, chunks, self.settings)
         reaches = None if self.observer else skipping.reaches(array, chunks, regions)
+        runs = [run for run, _ in placed]
+        apart = [reaches and skipping.one_by_one(array, chunks[run], reaches[run]) for run in runs]
+        fetches = [] if all(apart) else source.plan(chunks, runs)
         steps: list[Callable[[], None]] = []
-        fetches = source.plan(chunks, [run for run, _ in placed])
-        for (run, placement), fetch in zip(placed, fetches, strict=True):
-            if reaches and (wanted := skipping.one_by_one(array, chunks[run], reaches[run])):
+        for (run, placement), wanted, fetch in itertools.zip_longest(placed, apart, fetches):
+            if wanted:
                 decode = partial(decoder.one_by_one, source, run, wanted)
             else:
                 wanted = reaches and skipping.in_batch(array, chunks[run], reaches[run])

@@ -130,9 +130,9 @@ class LooseChunks(ChunkSource):
 
     def plan(self, chunks: Sequence[Edges], runs: Sequence[slice]) -> list[Fetch]:
         keys = list(map(self._array.key_template.__mod__, chunks))
-        return [partial(self._get, keys[run]) for run in runs]
+        return [partial(self.get, keys[run]) for run in runs]
 
-    def _get(self, keys: list[str], scratch: Scratch) -> Sequence[Buffer | None]:
+    def get(self, keys: list[str], scratch: Scratch) -> Sequence[Buffer | None]:
         chain = self._array.chain
         headroom = len(keys) * chain.headroom
         # Compression seldom makes a chunk much larger.

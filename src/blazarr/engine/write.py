@@ -79,12 +79,13 @@ class Write:
         Returns the keys that must be done on their own.
         """
         with Scratch() as scratch:
-            old = LooseChunks(self.array).fetch(list(step.partial.values()), scratch) if step.partial else []
+            unfilled = list(map(keys.__getitem__, step.partial))
+            old = LooseChunks(self.array).get(unfilled, scratch) if unfilled else []
             try:
                 new = self.encoder.encode(step, lambda *_: old, scratch)
             except CorruptChunkError:
                 return keys
-            seen = dict(zip(map(keys.__getitem__, step.partial), old, strict=True))
+            seen = dict(zip(unfilled, old, strict=True))
             pairs = zip(keys, new, strict=True)
             changes = [
                 (key, data) for key, data in pairs if data is not None or seen.get(key, b"") is not None

@@ -85,7 +85,7 @@ class _Publisher:
         rows = len(values)
         complete, unfinished = divmod(row + rows, self.rows_in_index)
         begun = complete + bool(unfinished)
-        if self._at.store.checks_bounds:
+        if self._at.store.transactional:
             self._grow(begun)
         if rows:
             corner, counts = self._corner(row), (*[1] * self.axis, rows, *inner)

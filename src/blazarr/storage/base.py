@@ -149,8 +149,8 @@ class Store(ABC):
     remote: bool = False
     # `Writer.remove` is as safe against other writers as `Writer.commit`.
     removes_safely: bool = True
-    # Chunk keys are refused outside the shape that the stored metadata gives.
-    checks_bounds: bool = False
+    # It shows nothing before a commit of its own, and takes only metadata and chunks inside the stored shape.
+    transactional: bool = False
     _origin: Any = None
 
     @abstractmethod

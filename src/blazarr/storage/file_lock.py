@@ -103,10 +103,9 @@ def _call_all(calls: Iterator[None]) -> None:
         raise
 
 
-def acquire(partial: str, *, wait: bool = True) -> int:
-    """The locked, empty file. Without `wait`, raise `BlockingIOError` if another writer has it."""
+def acquire(fds: list[int], partial: str, *, wait: bool = True) -> None:
+    """Put the locked, empty file in `fds`. Without `wait`, raise `BlockingIOError` if a writer has it."""
     while True:
-        fds: list[int] = []
         try:
             create(fds, [partial])
             [fd] = fds
@@ -118,7 +117,7 @@ def acquire(partial: str, *, wait: bool = True) -> int:
                 raise _without_locks(fd, partial, error) from error
             size = _size_if_current(fd, partial)  # Step 3.
             if size == 0:
-                return fd
+                return
             if size is not None:
                 os.unlink(partial)  # Step 4.
         except BaseException:

@@ -56,6 +56,6 @@ def reserve(fd: int, start: int, length: int) -> None:
 
 
 def start_flush(fd: int) -> None:
-    """Set the disk to work on what a file has so far. The sync that follows meets any error."""
+    """Set the disk to work on what a file has so far. A later sync meets any error."""
     if (library := libc()) is not None:
         library.sync_file_range(fd, 0, 0, _START_WRITING)

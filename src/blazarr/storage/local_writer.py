@@ -6,11 +6,13 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Literal
 
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
@@ -21,8 +23,9 @@ from blazarr.storage.locks import KeyLock
 
 WINDOWS = os.name == "nt"
 
-# A file that will be synced is sent to the disk in pieces of this size, while the rest is still being made.
-_FLUSH_BYTES = 8 << 20
+# A file that must go to the disk at its commit is sent in pieces of this size, while the rest is being made.
+_FLUSH_BYTES = 2 << 20
+_CREATE_NEW = file_lock.CREATE | os.O_EXCL
 _PAUSE = 0.002
 _WINDOWS_PATIENCE = 10.0
 
@@ -35,9 +38,7 @@ def begin(path: str, settings: Settings, head: int = 0) -> FileWriter:
 class FileWriter(Writer):
     """The lock is taken at the first call that needs it."""
 
-    _fd = -1
     _unflushed = 0
-    _reserves: bool | None = None
 
     def __init__(self, path: str, settings: Settings, head: int) -> None:
         self._path, self._settings, self._head = path, settings, head
@@ -45,6 +46,7 @@ class FileWriter(Writer):
         self._folder = folder + "/"
         self._partial = file_lock.partial_of(path)
         self._registry = file_lock.registered
+        self._fds: list[int] = []  # the temporary file, while it is open
 
     @abstractmethod
     def _acquire(self, wait: bool) -> None:
@@ -60,34 +62,34 @@ class FileWriter(Writer):
         """The temporary file's descriptor. Without `wait`, raise `BlockingIOError` if it is locked."""
         if self._registry is not file_lock.registered:
             raise StorageError(f"{self._path}: a write that began before a fork cannot go on in the child")
-        if self._fd < 0:
+        if not self._fds:
             try:
                 self._acquire(wait)
                 if self._head:
-                    os.lseek(self._fd, self._head, os.SEEK_SET)
+                    os.lseek(self._fds[0], self._head, os.SEEK_SET)
             except BaseException:
                 self.abort()
                 raise
-        return self._fd
+        return self._fds[0]
 
     def previous(self) -> Reader:
         self.lock()
         return files.open_file(self._path)
 
-    def _reserve(self, length: int) -> None:
-        if self._reserves is None:
-            # Not over an old object: ext4 flushes a file that replaces another, unless it has its blocks.
-            self._reserves = linux.is_ext4(self._fd) and not os.path.lexists(self._path)
-        if self._reserves:
-            linux.reserve(self._fd, os.lseek(self._fd, 0, os.SEEK_CUR), length)
+    @functools.cached_property
+    def _to_ext4(self) -> Literal["new", "replacement", None]:
+        """ext4 flushes a replacement as it is renamed, unless it already has its blocks."""
+        if not linux.is_ext4(self._fds[0]):
+            return None
+        return "replacement" if os.path.lexists(self._path) else "new"
 
     def append(self, buffers: Sequence[Buffer]) -> None:
-        fd = self.lock()
-        if (length := sum(map(len, buffers))) >= linux.LEAST_RESERVED_BYTES:
-            self._reserve(length)
+        fd, length = self.lock(), sum(map(len, buffers))
+        if length >= linux.LEAST_RESERVED_BYTES and self._to_ext4 == "new":
+            linux.reserve(fd, os.lseek(fd, 0, os.SEEK_CUR), length)
         files.write(fd, buffers, self._path)
         self._unflushed += length
-        if self._settings.durable and self._unflushed >= _FLUSH_BYTES:
+        if self._unflushed >= _FLUSH_BYTES and (self._settings.durable or self._to_ext4 == "replacement"):
             self._unflushed = 0
             linux.start_flush(fd)
 
@@ -113,7 +115,7 @@ class FileWriter(Writer):
                 files.sync_folder(folder)
 
     def remove(self) -> None:
-        if self._fd < 0 and not files.mode_of(self._path):
+        if not self._fds and not files.mode_of(self._path):
             return
         self.lock()
         with suppress(FileNotFoundError):
@@ -123,31 +125,23 @@ class FileWriter(Writer):
             files.sync_folder(self._folder)
 
     def __del__(self) -> None:
-        if self._fd >= 0:
+        if getattr(self, "_fds", None):
             self.abort()
 
 
 class FlockWriter(FileWriter):
     def _acquire(self, wait: bool) -> None:
-        self._fd = file_lock.acquire(self._partial, wait=wait)
+        file_lock.acquire(self._fds, self._partial, wait=wait)
 
     def _rename(self) -> None:
         os.replace(self._partial, self._path)
 
     def _release(self) -> None:
-        fd, self._fd = self._fd, -1
-        file_lock.release([fd])
+        file_lock.release(self._fds)
 
     def abort(self) -> None:
-        if self._fd >= 0 and self._registry is file_lock.registered:
-            fd, self._fd = self._fd, -1
-            file_lock.abandon([fd], [self._partial])
-
-
-def _create_new(path: str) -> int:
-    fds: list[int] = []
-    file_lock.create(fds, [path], file_lock.CREATE | os.O_EXCL)
-    return fds[0]
+        if self._fds and self._registry is file_lock.registered:
+            file_lock.abandon(self._fds, [self._partial])
 
 
 class PortableWriter(FileWriter):
@@ -161,20 +155,23 @@ class PortableWriter(FileWriter):
     """
 
     _thread_lock: KeyLock | None = None
-    _guard = -1
     _temporary = ""
+
+    def __init__(self, path: str, settings: Settings, head: int) -> None:
+        self._guard: list[int] = []
+        super().__init__(path, settings, head)
 
     def _acquire(self, wait: bool) -> None:
         self._thread_lock = KeyLock(os.path.realpath(self._folder) + "/" + self._name)
         if WINDOWS and self._settings.file_locks:
             self._take_guard(wait)
         self._temporary = f"{self._folder}.{self._name}.{os.urandom(16).hex()}.partial"
-        self._fd = _create_new(self._temporary)
+        file_lock.create(self._fds, [self._temporary], _CREATE_NEW)
 
     def _take_guard(self, wait: bool) -> None:
-        while self._guard < 0:
+        while not self._guard:
             try:
-                self._guard = _create_new(self._partial)
+                file_lock.create(self._guard, [self._partial], _CREATE_NEW)
             except FileExistsError:
                 try:
                     os.unlink(self._partial)
@@ -185,13 +182,8 @@ class PortableWriter(FileWriter):
                         raise BlockingIOError(errno.EAGAIN, "locked", self._path) from None
                     time.sleep(_PAUSE)
 
-    def _close_temporary(self) -> None:
-        fd, self._fd = self._fd, -1
-        if fd >= 0:
-            file_lock.close([fd])
-
     def _rename(self) -> None:
-        self._close_temporary()
+        file_lock.close(self._fds)
         deadline = time.monotonic() + _WINDOWS_PATIENCE
         while self._temporary:
             try:
@@ -204,10 +196,9 @@ class PortableWriter(FileWriter):
                 time.sleep(_PAUSE)
 
     def _release(self) -> None:
-        guard, self._guard = self._guard, -1
         try:
-            if guard >= 0:
-                file_lock.close([guard])
+            if self._guard:
+                file_lock.close(self._guard)
                 with suppress(OSError):
                     os.unlink(self._partial)
         finally:
@@ -218,7 +209,7 @@ class PortableWriter(FileWriter):
         if self._registry is not file_lock.registered:
             return
         with suppress(OSError):
-            self._close_temporary()
+            file_lock.close(self._fds)
         temporary, self._temporary = self._temporary, ""
         if temporary:
             with suppress(OSError):

@@ -91,7 +91,7 @@ class ZarrStoreAdapter(Adapter):
         inner = _innermost(store)
         self._store = self._origin = store
         self.read_only = store.read_only
-        self.checks_bounds = is_icechunk = _is_icechunk(inner)
+        self.transactional = is_icechunk = _is_icechunk(inner)
         is_obstore = isinstance(inner, zarr.storage.ObjectStore)
         is_nearby = isinstance(inner, zarr.storage.MemoryStore | zarr.storage.ZipStore)
         self._package = "icechunk" if is_icechunk else "obstore" if is_obstore else None

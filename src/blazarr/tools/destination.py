@@ -81,8 +81,7 @@ class Destination:
         self, at: StorePath, digest: str, settings: Settings, *, overwrite: bool, resume: bool
     ) -> None:
         self.at, self._digest, self._settings = at, digest, settings
-        # Such a store takes nothing but metadata and chunks, and shows nothing until its own commit.
-        self.transactional = at.store.checks_bounds
+        self.transactional = at.store.transactional
         if isinstance(at.store, LocalStore) and os.path.isfile(local_path(at) or ""):
             raise FileExistsError(f"will not replace {at}: it is a file")
         self._absent_parents, existing = survey(at, settings)

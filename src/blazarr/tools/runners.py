@@ -120,7 +120,7 @@ def runner_for(scheduler: Any, target: StorePath, settings: Settings) -> Iterato
     if scheduler is None:
         yield Threads(settings)
         return
-    if isinstance(target.store, MemoryStore | ZipStore) or target.store.checks_bounds:
+    if isinstance(target.store, MemoryStore | ZipStore) or target.store.transactional:
         raise ValueError(
             f"dask workers cannot write to {target}; give a directory or a bucket that they share"
         )

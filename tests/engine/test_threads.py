@@ -1,0 +1,55 @@
+"""What threads do beside the work itself."""
+
+import mmap
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.engine import paging, pool, tuning, write
+from tests.guarantees.helpers import recorded, until
+
+
+@pytest.mark.parametrize(
+    ("options", "spares"),
+    [
+        ({}, [False, True]),
+        ({"config": {"durable": True}}, [True, True]),
+        ({"config": {"max_workers": 2}}, [False, False]),
+        ({"shards": (2, 1 << 17)}, [False, False]),
+        ({"shards": (2, 1 << 17), "compressors": None}, [False, True]),
+    ],
+    ids=str,
+)
+def test_only_a_write_that_will_wait_for_the_disk_takes_spare_threads(tmp_path, monkeypatch, options, spares):
+    monkeypatch.setattr(pool, "thread_count", lambda settings: 2)
+    array = blazarr.create_array(tmp_path, shape=(16, 1 << 17), chunks=(1, 1 << 17), dtype="u4", **options)
+    with recorded(write.Write, "run") as writes:
+        array[:] = 1
+        array[:] = 2
+    assert [each.effort.width for (each,) in writes] == [2 + tuning.SPARE_THREADS * on for on in spares]
+    assert (array[:] == 2).all()
+
+
+def test_a_task_on_the_side_runs_on_a_worker_and_is_not_waited_for():
+    threads, go_on = [], threading.Event()
+    with pool.meanwhile(lambda: (threads.append(threading.current_thread()), go_on.wait(30))):
+        until(lambda: threads)
+    assert threads[0] is not threading.current_thread() and not go_on.is_set()
+    go_on.set()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs madvise and mincore")
+def test_only_fresh_memory_is_paged_in_and_no_byte_changes():
+    result = np.frombuffer(mmap.mmap(-1, 1 << 20), "u1")[100:]
+    result[:5000] = 7
+    with recorded(pool, "meanwhile") as offers:
+        paging.ahead(result)
+        [(task,)] = offers
+        if task() != 0:
+            pytest.skip("needs Linux 5.14")
+        paging.ahead(result)
+    assert len(offers) == 1
+    assert (result[:5000] == 7).all() and not result[5000:].any()
