@@ -18,6 +18,7 @@ from tests.guarantees.helpers import recorded, until
         ({}, [False, True]),
         ({"config": {"durable": True}}, [True, True]),
         ({"config": {"max_workers": 2}}, [False, False]),
+        ({"chunks": (5, 1 << 17)}, [False, False]),
         ({"shards": (2, 1 << 17)}, [False, False]),
         ({"shards": (2, 1 << 17), "compressors": None}, [False, True]),
     ],
@@ -25,7 +26,8 @@ from tests.guarantees.helpers import recorded, until
 )
 def test_only_a_write_that_will_wait_for_the_disk_takes_spare_threads(tmp_path, monkeypatch, options, spares):
     monkeypatch.setattr(pool, "thread_count", lambda settings: 2)
-    array = blazarr.create_array(tmp_path, shape=(16, 1 << 17), chunks=(1, 1 << 17), dtype="u4", **options)
+    options = {"chunks": (1, 1 << 17)} | options
+    array = blazarr.create_array(tmp_path, shape=(16, 1 << 17), dtype="u4", **options)
     with recorded(write.Write, "run") as writes:
         array[:] = 1
         array[:] = 2

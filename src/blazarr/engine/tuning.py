@@ -77,8 +77,8 @@ def _copies(array: StoredArray, region: Region) -> bool:
 
 
 def _stalls(array: StoredArray, settings: Settings, region: Region) -> bool:
-    """Judged by the first object. Compressing a shard takes so long that the waiting does not count."""
-    if settings.max_workers or (array.sharding and not array.chain.raw):
+    """By the first object. Large chunks would take too much memory, and compressed shards wait little."""
+    if settings.max_workers or array.layout.nbytes > STEP_BYTES or (array.sharding and not array.chain.raw):
         return False
     first = next(region.boxes(array.object_shape, 1)).cells(array.object_shape)[0]
     return array.store.stalls(array.key_template % first, settings)
