@@ -63,8 +63,9 @@ def test_suite_reruns_one_random_case(bench):
 
 
 def test_suite_scales_a_row(bench):
-    (small, large), text = bench("suite --scale 3 --row stack-fill --library blazarr")
-    assert large["bytes"] == 3 * small["bytes"]
+    rows, text = bench("suite --scale 3 --row stack-fill --library blazarr")
+    found = [(row["library"], row["bytes"] / rows[0]["bytes"]) for row in rows]
+    assert found == [("blazarr", 1), ("limit", 1), ("blazarr", 3), ("limit", 3)]
     assert "time per byte" in text
 
 

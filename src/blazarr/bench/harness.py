@@ -52,7 +52,7 @@ class Trial:
         self.found: Row = {}
         self.failure: Failure | None = None
         self.retired = False
-        self._primes = case.prime and entrant.library.can_write
+        self._primes = case.prime and entrant.library.can_write and task is not case.limit
         self._url = case.url
         self._own_urls: set[str] = set()
 

@@ -76,7 +76,8 @@ def _case(lab: Lab, row: Workload, scale: int | None = None) -> Case:
     }
     if scale:
         parameters |= {"group": "scale", "row": row.name, "scale": scale}
-        return Case(f"{row.name} ×{scale}", row.task(), entrants, parameters, prime=True, retire=_retire_slow)
+        name = f"{row.name} ×{scale}"
+        return Case(name, row.task(), entrants, parameters, row.limit(), prime=True, retire=_retire_slow)
     if row.group == "copies":
         return Case(row.name, row.task(), entrants, parameters, warm_up=False, prime=True, repeats=1)
     return Case(row.name, row.task(), entrants, parameters, limit=row.limit(), retire=_retire_slow)
