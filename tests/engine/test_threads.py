@@ -1,7 +1,6 @@
 """What threads do beside the work itself."""
 
 import mmap
-import sys
 import threading
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 
 import blazarr
 from blazarr.engine import paging, pool, tuning, write
+from blazarr.storage.linux import is_unfiltered
 from tests.guarantees.helpers import recorded, until
 
 
@@ -43,7 +43,7 @@ def test_a_task_on_the_side_runs_on_a_worker_and_is_not_waited_for():
     go_on.set()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs madvise and mincore")
+@pytest.mark.skipif(not is_unfiltered(), reason="needs Linux, with no filter of system calls")
 def test_only_fresh_memory_is_paged_in_and_no_byte_changes():
     result = np.frombuffer(mmap.mmap(-1, 1 << 20), "u1")[100:]
     result[:5000] = 7

@@ -13,7 +13,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from blazarr.engine import pool
-from blazarr.storage.linux import libc
+from blazarr.storage.linux import is_unfiltered, libc
 
 # Less does not pay for waking a thread, and for more NumPy asks for huge pages.
 _WORTH_PAGING = range(256 << 10, 4 << 20)
@@ -22,7 +22,7 @@ _POPULATE_FOR_WRITING = 23  # which changes no byte
 
 def ahead(result: NDArray[Any]) -> contextlib.AbstractContextManager[None]:
     library = libc()
-    if library is None or result.nbytes not in _WORTH_PAGING or not result.flags.forc:
+    if library is None or not (result.nbytes in _WORTH_PAGING and result.flags.forc and is_unfiltered()):
         return contextlib.nullcontext()
     start, resident = result.ctypes.data, ctypes.create_string_buffer(1)
     library.mincore((start + result.nbytes // 2) & -mmap.PAGESIZE, 1, resident)

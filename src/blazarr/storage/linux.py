@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import sys
+from contextlib import suppress
 
 # Reserving less than this is not worth the call.
 LEAST_RESERVED_BYTES = 1 << 20
@@ -32,6 +33,15 @@ def libc() -> ctypes.CDLL | None:
     except AttributeError:
         return None
     return library
+
+
+@functools.cache
+def is_unfiltered() -> bool:
+    """A filter of system calls, as in most containers, may kill the process for trying an unusual one."""
+    if libc() is not None:
+        with suppress(OSError), open("/proc/self/status", "rb") as status:
+            return b"Seccomp:\t0\n" in status.read()
+    return False
 
 
 def is_ext4(fd: int) -> bool:

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.buffers import ABSENT
-from blazarr.storage.linux import is_on_ext4, libc
+from blazarr.storage.linux import is_on_ext4, is_unfiltered, libc
 
 T = TypeVar("T")
 
@@ -57,11 +57,7 @@ _RESULT = np.dtype([("tag", "u8"), ("value", "i4"), ("flags", "u4")])
 
 @functools.cache
 def _allowed() -> bool:
-    """Not under a filter of system calls, as in most containers: one may kill the process for trying."""
-    if libc() is not None and os.uname().machine in ("x86_64", "aarch64"):
-        with suppress(OSError), open("/proc/self/status", "rb") as status:
-            return b"Seccomp:\t0\n" in status.read()
-    return False
+    return is_unfiltered() and os.uname().machine in ("x86_64", "aarch64")
 
 
 def _suits(folder: str) -> bool:

@@ -27,6 +27,13 @@ def _on_all_cores(function: Callable[[Any], object], items: Sequence[Any]) -> No
         list(pool.map(lambda first: [function(item) for item in items[first::count]], range(count)))
 
 
+def _timed_filling(result: Any, function: Callable[[Any], object], items: Sequence[Any]) -> Sample:
+    """As for a library's read, the result does not count as extra memory."""
+    sample = timed(lambda: _on_all_cores(function, items))[1]
+    sample["growth"] -= result.nbytes
+    return sample
+
+
 def _write_file(path: str, pieces: Sequence[Any]) -> None:
     with open(path, "wb") as file:  # buffered, which passes large pieces straight through and retries
         for piece in pieces:
@@ -52,7 +59,7 @@ class BareRead(Task):
                 file.seek(offset)
                 file.readinto(result[start : start + length].data)
 
-        return timed(lambda: _on_all_cores(read, pieces))[1]
+        return _timed_filling(result, read, pieces)
 
 
 @dataclass
@@ -108,9 +115,10 @@ class CodecAlone(Task):
         if not self.decode:
             return timed(lambda: _on_all_cores(lambda batch: len(self._encode(batch)), self._batches))[1]
         frames, sizes = zip(*self._encoded, strict=True)
-        parts = np.split(np.empty(sum(sizes), "u1"), list(itertools.accumulate(sizes[:-1])))
+        result = np.empty(sum(sizes), "u1")
+        parts = np.split(result, list(itertools.accumulate(sizes[:-1])))
         work = list(zip(frames, parts, strict=True))
-        return timed(lambda: _on_all_cores(lambda item: self._codec.decode(*item), work))[1]
+        return _timed_filling(result, lambda item: self._codec.decode(*item), work)
 
 
 def _split(layout: Layout, data: Any) -> Any:
