@@ -9,7 +9,7 @@ import pytest
 import blazarr
 from blazarr.engine import paging, pool, tuning, write
 from blazarr.storage.linux import is_unfiltered
-from tests.guarantees.helpers import recorded, until
+from tests.guarantees.helpers import before_each, recorded, until
 
 
 @pytest.mark.parametrize(
@@ -35,12 +35,17 @@ def test_only_a_write_that_will_wait_for_the_disk_takes_spare_threads(tmp_path, 
     assert (array[:] == 2).all()
 
 
-def test_a_task_on_the_side_runs_on_a_worker_and_is_not_waited_for():
-    threads, go_on = [], threading.Event()
-    with pool.meanwhile(lambda: (threads.append(threading.current_thread()), go_on.wait(30))):
-        until(lambda: threads)
-    assert threads[0] is not threading.current_thread() and not go_on.is_set()
-    go_on.set()
+def test_a_task_on_the_side_runs_on_a_worker_and_ends_with_the_block():
+    begun, ended, go_on = [], [], threading.Event()
+
+    def task():
+        begun.append(threading.current_thread())
+        ended.append(go_on.wait(30))
+
+    # The task is let go only by the caller's waiting for it.
+    with before_each(pool._pool.job_changed, "wait", lambda *_: go_on.set()), pool.meanwhile(task):
+        until(lambda: begun)
+    assert begun != [threading.current_thread()] and ended == [True]
 
 
 @pytest.mark.skipif(not is_unfiltered(), reason="needs Linux, with no filter of system calls")

@@ -29,5 +29,4 @@ def ahead(result: NDArray[Any]) -> contextlib.AbstractContextManager[None]:
     if resident.raw[0] & 1:
         return contextlib.nullcontext()
     first_page = start & -mmap.PAGESIZE
-    # The task holds `result`, so that its memory lasts.
     return pool.meanwhile(lambda: library.madvise(first_page, result.nbytes, _POPULATE_FOR_WRITING))

@@ -224,7 +224,7 @@ def run(tasks: Iterable[T], function: Callable[[T], object], width: int, *, aban
 
 @contextlib.contextmanager
 def meanwhile(task: Callable[[], object]) -> Iterator[None]:
-    """Offer `task` to a worker while the block runs. Nothing waits for it, and it may not be done."""
+    """Offer `task` to a worker while the block runs. It may fail unseen, or never be begun."""
     pool, job = _pool, _Job(iter([task]), operator.call, 2)
     try:
         with pool.lock:
@@ -232,8 +232,10 @@ def meanwhile(task: Callable[[], object]) -> Iterator[None]:
             pool.invite(job)
         yield
     finally:
-        with pool.lock:
-            pool.open.pop(job, None)
+        # The task may hold memory that the caller is about to unmap.
+        pool.finish(job, abandon=True)
+        if isinstance(job.error, KeyboardInterrupt):
+            raise KeyboardInterrupt
 
 
 class Turns:
