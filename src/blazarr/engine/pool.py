@@ -100,6 +100,14 @@ class _Pool:
         self.workers = 0
         self.idle = 0
 
+    def offer(self, job: _Job) -> None:
+        """Open the job to idle workers, and to any caller that waits for the job above it."""
+        with self.lock:
+            self.open[job] = _here.token
+            self.invite(job)
+            if job.parent is not None:
+                self.job_changed.notify_all()
+
     def invite(self, job: _Job) -> None:
         """Wake or start one worker for the job, if it has room. The lock is held."""
         if job.helpers + 1 >= job.width or job.root.seats + 1 >= job.root.width:
@@ -204,11 +212,7 @@ def run(tasks: Iterable[T], function: Callable[[T], object], width: int, *, aban
         return
     pool, job = _pool, _Job(iterator, function, width)
     try:
-        with pool.lock:
-            pool.open[job] = _here.token
-            pool.invite(job)
-            if job.parent is not None:
-                pool.job_changed.notify_all()
+        pool.offer(job)
         _drain(job)
     except BaseException as error:
         job.error = error
@@ -227,9 +231,7 @@ def meanwhile(task: Callable[[], object]) -> Iterator[None]:
     """Offer `task` to a worker while the block runs. It may fail unseen, or never be begun."""
     pool, job = _pool, _Job(iter([task]), operator.call, 2)
     try:
-        with pool.lock:
-            pool.open[job] = None
-            pool.invite(job)
+        pool.offer(job)
         yield
     finally:
         # The task may hold memory that the caller is about to unmap.

@@ -44,15 +44,20 @@ def is_unfiltered() -> bool:
     return False
 
 
-def is_ext4(fd: int) -> bool:
+def is_ext4(where: int | str) -> bool:
+    """Of an open file, or of a path."""
     library, status = libc(), (ctypes.c_long * 32)()
-    return library is not None and library.fstatfs(fd, status) == 0 and status[0] == _EXT4
+    if library is None:
+        return False
+    if isinstance(where, int):
+        return bool(library.fstatfs(where, status) == 0 and status[0] == _EXT4)
+    return bool(library.statfs(os.fsencode(where), status) == 0 and status[0] == _EXT4)
 
 
 @functools.lru_cache
 def is_on_ext4(folder: str) -> bool:
-    library, status = libc(), (ctypes.c_long * 32)()
-    return library is not None and library.statfs(os.fsencode(folder), status) == 0 and status[0] == _EXT4
+    """Remembered, which the answer for a descriptor cannot be."""
+    return is_ext4(folder)
 
 
 def reserve(fd: int, start: int, length: int) -> None:

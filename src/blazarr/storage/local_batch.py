@@ -21,7 +21,7 @@ _NAMELESS = os.O_WRONLY | getattr(os, "O_TMPFILE", 0)
 
 
 def takes(data: Buffer | None, settings: Settings) -> bool:
-    """Whether `replace` does all that a writer would."""
+    """Whether `add` or `replace` does all that a writer would."""
     plain = file_lock.HAS_FLOCK and settings.file_locks and not settings.durable
     return plain and data is not None and len(data) < linux.LEAST_RESERVED_BYTES
 
