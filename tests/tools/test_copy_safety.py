@@ -22,9 +22,9 @@ class Stop(Exception):
     pass
 
 
-def interrupt(source, target, verb="writing", **options):
-    def progress(what, done, total):
-        if what.startswith(verb) and done == 3:
+def interrupt(source, target, verb="writing", done=3, **options):
+    def progress(what, count, total):
+        if what.startswith(verb) and count == done:
             raise Stop
 
     with pytest.raises(Stop):
@@ -95,8 +95,25 @@ def test_resume_after_someone_opened_the_unfinished_copy_for_writing(images, tmp
     np.testing.assert_array_equal(zarr.open(tmp_path / "out", mode="r")[:], images[1])
 
 
+@pytest.mark.parametrize("shards", [None, (120, 10, 35)])
+def test_staged_values_go_as_they_are_written_and_the_rest_can_be_resumed(images, tmp_path, files, shards):
+    source, values = images
+    options = RECHUNK | {"shards": shards, "temp_dir": tmp_path / "temp"}
+
+    def stop_before_the_last(what, done, total):
+        if what.startswith("writing") and done == total - 1:
+            raise Stop
+
+    with pytest.raises(Stop):
+        copy(source, tmp_path / "out", progress=stop_before_the_last, **options)
+    assert 0 < sum(map(len, files(tmp_path / "temp").values())) <= values.nbytes // 8
+    done = copy(source, tmp_path / "out", resume=True, **options)
+    assert done["resumed_tasks"] == done["tasks"] - 1
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "out", mode="r")[:], values)
+
+
 def test_staging_elsewhere(images, tmp_path, files):
-    interrupt(images[0], tmp_path / "out", temp_dir=tmp_path / "temp")
+    interrupt(images[0], tmp_path / "out", done=0, temp_dir=tmp_path / "temp")
     assert sum(map(len, files(tmp_path / "temp").values())) == images[1].nbytes
     copy(images[0], tmp_path / "out", resume=True, temp_dir=tmp_path / "temp", **RECHUNK)
     assert list((tmp_path / "temp").iterdir()) == []

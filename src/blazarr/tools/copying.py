@@ -7,7 +7,9 @@ import hashlib
 import json
 import os
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from blazarr.config import Settings
@@ -186,21 +188,37 @@ class _Tally:
 
     def _run(self, what: str, each: Pass, marks: Marks) -> None:
         earlier, done = set(marks.done()), 0
+        readers = Counter(each.reads.values())
+
+        def count(name: str) -> None:
+            """The task is on record, so not even a resumed copy will need what it read."""
+            nonlocal done
+            done += 1
+            if folder := each.reads.get(name):
+                readers[folder] -= 1
+                if not readers[folder]:  # Deleting the whole stage meets any error again.
+                    cleaner.submit(folder.store.delete_below, folder.path, self._settings)
 
         def remaining() -> Tasks:
-            nonlocal done
             for name, task in each.tasks:
-                # A name grows with the array's rank, and a file's name cannot.
-                mark = hashlib.blake2b(name.encode(), digest_size=16).hexdigest()
-                if mark in earlier:
-                    done, self.resumed = done + 1, self.resumed + 1
+                if _mark_of(name) in earlier:
+                    self.resumed += 1
+                    count(name)
                 else:
-                    yield mark, task
+                    yield name, task
 
         self.tasks += each.total
         self._progress(what, 0, each.total)
-        with contextlib.closing(self._runner.run(remaining(), each.lanes)) as finished:
-            for mark in finished:
-                marks.add(mark)
-                done += 1
+        with (
+            ThreadPoolExecutor(1, "blazarr-clean") as cleaner,
+            contextlib.closing(self._runner.run(remaining(), each.lanes)) as finished,
+        ):
+            for name in finished:
+                marks.add(_mark_of(name))
+                count(name)
                 self._progress(what, done, each.total)
+
+
+def _mark_of(task_name: str) -> str:
+    """A task's name grows with the array's rank, and a file's name cannot."""
+    return hashlib.blake2b(task_name.encode(), digest_size=16).hexdigest()

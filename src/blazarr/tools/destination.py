@@ -46,7 +46,7 @@ def lies_in(place: StorePath, source: StorePath) -> bool:
     path, folder = local_path(place), local_path(source)
     if path is None or folder is None:
         return f"{place}/".startswith(f"{str(source).rstrip('/')}/")
-    return any(_lies_in(path, each) for each in (folder, *links_below(folder, set())))
+    return any(_lies_in(path, each) for each in (folder, *links_below(folder)))
 
 
 def refuse_overlap(source: StorePath, target: StorePath) -> None:
@@ -56,7 +56,7 @@ def refuse_overlap(source: StorePath, target: StorePath) -> None:
     if path is None or folder is None:
         holds = lies_in(source, target)
     else:
-        holds = any(_lies_in(each, folder) for each in (path, *links_below(path, set())))
+        holds = any(_lies_in(each, folder) for each in (path, *links_below(path)))
     if holds:
         raise ValueError(f"will not copy {source} over {target}, which holds the source or a part of it")
 

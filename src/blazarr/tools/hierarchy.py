@@ -61,16 +61,22 @@ def local_path(at: StorePath) -> str | None:
     return path or "/" if count else None
 
 
-def links_below(folder: str, seen: set[str]) -> Iterator[str]:
+def links_below(folder: str) -> Iterator[str]:
     """The symbolic links below a folder, and below the folders that they lead to."""
-    if (real := os.path.realpath(folder)) not in seen:
-        seen.add(real)
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_symlink():
-                    yield entry.path
-                if entry.is_dir():
-                    yield from links_below(entry.path, seen)
+    seen: set[str] = set()
+
+    def below(folder: str, real: str) -> Iterator[str]:
+        if real not in seen:
+            seen.add(real)
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if is_link := entry.is_symlink():
+                        yield entry.path
+                    if entry.is_dir():
+                        its_real = os.path.realpath(entry) if is_link else os.path.join(real, entry.name)
+                        yield from below(entry.path, its_real)
+
+    return below(folder, os.path.realpath(folder))
 
 
 def broken_links(node: Found) -> dict[str, str]:
@@ -83,7 +89,7 @@ def broken_links(node: Found) -> dict[str, str]:
     folder = os.path.join(node.at.store.root, node.at.path)
     return {
         os.path.relpath(link, folder).replace(os.sep, "/"): f"{link} is a link to a file that is absent"
-        for link in links_below(folder, set())
+        for link in links_below(folder)
         if not os.path.exists(link)
     }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from blazarr.tools.boxes import Box
 from blazarr.tools.contents import Contents
 from blazarr.tools.converting import same_chunks, same_fill
 from blazarr.tools.planning import Plan, make_plan, request_bytes
-from blazarr.tools.staging import Stage
+from blazarr.tools.staging import Stage, band_of
 from blazarr.tools.transfer import Transfer
 
 # What a task of passing chunks along takes on, going by their decoded size.
@@ -34,6 +34,8 @@ class Pass(NamedTuple):
     lanes: int
     # Where its results go, if that is not the destination.
     staged_at: StorePath | None = None
+    # By their names, the folders of staged values that tasks read.
+    reads: Mapping[str, StorePath] = {}
 
 
 class ArrayCopy:
@@ -73,7 +75,8 @@ class ArrayCopy:
         else:
             # Another plan's files are laid out otherwise.
             folder = stage_at / "x".join(map(str, plan.write_block))
-            stage = Stage(folder, self._source.metadata, plan.write_block)
+            band = band_of(whole.shape, plan.write_block, self._target.array.object_shape, folder)
+            stage = Stage(folder, self._source.metadata, plan.write_block, band)
             staged = list(_covering(self.contents.boxes(self._settings), plan.read_block).values())
             stage_block = self._transfer(plan.settings, stage).stage_block
             tasks = ((box.name, partial(stage_block, box)) for box in staged)
@@ -110,7 +113,8 @@ class ArrayCopy:
             (name, partial(transfer.write_blocks, list(map(with_staged, own)), shard))
             for name, (shard, own) in groups.items()
         )
-        return Pass("writing", tasks, len(groups), plan.lanes)
+        bands = {name: stage.folder_of(own[0]) for name, (_, own) in groups.items()} if stage else {}
+        return Pass("writing", tasks, len(groups), plan.lanes, reads=bands)
 
     def _unchanged_chunks(self) -> Pass:
         old, new, contents = self._source.array, self._target.array, self.contents

@@ -1,11 +1,13 @@
 """Temporary storage between the two passes of a rechunk.
 
-A block that was read is stored uncompressed as one object: its piece of each block that will be written,
-one after the other. So each value is written once and read once, in long runs.
+A block that was read is stored uncompressed: its piece of each block that will be written, one after the
+other. So each value is written once and read once, in long runs. The blocks to be written form a few bands,
+each with objects of its own, which are deleted as soon as the band is done.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -32,15 +34,32 @@ Values = NDArray[Any]
 
 # A slab that must be gathered or scattered stays in a core's cache meanwhile.
 _SLAB_BYTES = 512 << 10
+# What is deleted early frees its space, and as a rule the system has not yet spent time writing it out.
+_BANDS = 16
+
+
+def band_of(shape: Edges, write_block: Edges, objects: Edges, at: StorePath) -> Edges:
+    """Holds whole tasks of the second pass. On a remote store, more bands would mean more requests."""
+    count = 1 if at.store.remote else _BANDS
+    return aligned_block(shape, tuple(map(math.lcm, write_block, objects)), math.prod(shape) // count)
 
 
 class Stage(NamedTuple):
     at: StorePath
     source: ArrayMetadata
     write_block: Edges
+    band: Edges
+
+    def folder_of(self, box: Box) -> StorePath:
+        """That of the band that holds the box."""
+        return self.at / box.in_cells(self.band).name
 
     def put(self, box: Box, values: Values, settings: Settings) -> None:
-        store, key = self.at.store, self.at.key(box.name)
+        for part in box.pieces(self.band):
+            self._put_part(part, values[part.inside(box).slices], settings)
+
+    def _put_part(self, box: Box, values: Values, settings: Settings) -> None:
+        store, key = self.at.store, self.folder_of(box).key(box.name)
         pieces = ((piece, values[piece.inside(box).slices]) for piece in box.pieces(self.write_block))
         if values.dtype.hasobject:  # their size is not known ahead, so each piece is an object
             for piece, part in pieces:
@@ -56,7 +75,8 @@ class Stage(NamedTuple):
 
     def get(self, box: Box, piece: Box, out: Values) -> None:
         """Read one piece of a block that was put."""
-        store, key = self.at.store, self.at.key(box.name)
+        box = box.clipped(piece.rounded(self.band))
+        store, key = self.at.store, self.folder_of(box).key(box.name)
         try:
             if out.dtype.hasobject:
                 with store.open(f"{key}/{piece.name}") as reader:
