@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import blazarr
+from blazarr.codecs.chain import Chain
 from blazarr.engine import edges
+from blazarr.nodes import streaming
 from blazarr.storage import LocalStore
 from tests.guarantees.helpers import before_each, files, in_threads, recorded, run_python
 from tests.support.s3 import s3  # noqa: F401
@@ -37,6 +39,62 @@ def test_a_stale_handle_at_the_old_edge_keeps_what_was_appended(array, tmp_path,
     expected = np.ones((10, 10))
     expected[key] = value
     np.testing.assert_array_equal(fresh[...], np.concatenate([expected, np.full((10, 10), 2)], axis))
+
+
+@pytest.mark.parametrize("durable", [False, True])
+@pytest.mark.parametrize("value", [3, 7])
+def test_a_whole_overwrite_decodes_nothing(array, monkeypatch, durable, value):
+    decoded = []
+    with monkeypatch.context() as patch:
+        patch.setattr(Chain, "decode_into", lambda *arguments: decoded.append(arguments))
+        array.with_config({"durable": durable})[...] = np.full((10, 10), value)
+    assert not decoded
+    assert bool(array.nchunks_initialized) == (value != 7)
+    np.testing.assert_array_equal(
+        array.resize((12, 12))[...], np.pad(np.full((10, 10), value), (0, 2), constant_values=7)
+    )
+
+
+@pytest.mark.parametrize("durable", [False, True])
+@pytest.mark.parametrize("value", [3, 7])
+@pytest.mark.parametrize("layout", ["chunks", "v2"])
+def test_an_append_just_before_an_overwrite_takes_its_locks_is_kept(
+    tmp_path, monkeypatch, layout, durable, value
+):
+    array = blazarr.create_array(tmp_path, data=np.ones((10, 10), "i2"), fill_value=7, **LAYOUTS[layout])
+    put_together, rivals = LocalStore.put_together, [blazarr.open_array(tmp_path)]
+
+    def overtaken(*arguments):
+        if rivals:
+            rivals.pop().append(np.full((2, 10), 2))
+        return put_together(*arguments)
+
+    monkeypatch.setattr(LocalStore, "put_together", overtaken)
+    array.with_config({"durable": durable})[...] = np.full((10, 10), value)
+    assert not rivals
+    np.testing.assert_array_equal(blazarr.open_array(tmp_path)[...], [[value] * 10] * 10 + [[2] * 10] * 2)
+
+
+@pytest.mark.parametrize("file_locks", [True, False])
+def test_an_overwrite_keeps_streamed_frames_whose_shape_is_not_yet_stored(
+    array, tmp_path, monkeypatch, file_locks
+):
+    grow, early = streaming._Publisher._grow, []
+
+    def overtaken(publisher, length):
+        if length == 12 and not early:
+            early.append(blazarr.open_array(tmp_path).shape)
+            if file_locks:
+                run_python("import sys, blazarr; blazarr.open_array(sys.argv[1])[...] = 3", tmp_path)
+            else:
+                blazarr.open_array(tmp_path)[...] = 3
+        grow(publisher, length)
+
+    monkeypatch.setattr(streaming._Publisher, "_grow", overtaken)
+    with blazarr.config.set({"file_locks": file_locks}), array.writer() as writer:
+        writer.append(np.full((2, 10), 2))
+    assert early == [(10, 10)]
+    np.testing.assert_array_equal(array[...], [[3] * 10] * 10 + [[2] * 10] * 2)
 
 
 @pytest.mark.parametrize("small", [(5, 3), (8, 10), (0, 0), (1, 11), (12, 1)])

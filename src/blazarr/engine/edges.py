@@ -11,10 +11,10 @@ import numpy as np
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
 from blazarr.engine.objects import map_requests
+from blazarr.engine.padding import has_shape
 from blazarr.engine.read import Read
 from blazarr.engine.stored import StoredArray
 from blazarr.engine.write import Write
-from blazarr.format import load_json
 from blazarr.indexing import Edges, Region, Span
 from blazarr.storage.base import Conflict, Missing
 
@@ -76,7 +76,7 @@ def clear_box(array: StoredArray, corner: Edges, counts: Edges, settings: Settin
 def _require_same_shape(array: StoredArray) -> None:
     """Where metadata is swapped and not locked, values beyond the shape may be those of a rival's append."""
     document = array.store.get(array.metadata_key)
-    if document is None or load_json(document, array.url).get("shape") != list(array.shape):
+    if document is None or not has_shape(array, document):
         raise Conflict(array.metadata_key)
 
 

@@ -47,6 +47,8 @@ class StoredArray:
         self._counts = tuple(o // c for o, c in zip(self.object_shape, self.chunk_shape, strict=True))
         self._prefix = f"{store_path.path}/" if store_path.path else ""
         self.metadata_key = self._prefix + metadata.marker
+        # No object has this key; its lock is held while a stream is open.
+        self.stream_key = self._prefix + "writer"
         self.key_template = self._prefix.replace("%", "%%") + metadata.key_encoding.template(len(self.shape))
 
     def object_of(self, chunk: Edges) -> Edges:

@@ -1,8 +1,8 @@
 """The write loop.
 
 An object that the write fills is replaced without being read. Any other is read, changed and replaced with
-no other writer between. That includes objects at the array's edge, however much of them is written:
-through another handle the array may have grown, and what looks like padding may be data.
+no other writer between. At the array's edge, what looks like padding may be data that another handle has
+appended. So an object there goes unread only if `Padding` rules that out.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
 from blazarr.engine.encode import Encoder, Step
 from blazarr.engine.objects import attempts
+from blazarr.engine.padding import Padding
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard import ShardWriter, head_length
 from blazarr.engine.shard_sources import ShardChunks, in_memory
@@ -36,6 +37,7 @@ class Write:
         self.array, self.settings, self.region, self.store = array, settings, region, array.store
         self.effort = tuning.Effort(array, settings, [region])
         self.encoder = Encoder(array, settings, region, self.effort)
+        self._padding = Padding(array)
         # Objects that are built a few at a time are sent while later ones are still being encoded.
         sent_whole = self.store.remote and array.object_nbytes <= tuning.WHOLE_SHARD_BYTES
         self._building = threading.Semaphore(self.effort.threads) if sent_whole else None
@@ -54,8 +56,16 @@ class Write:
         for part in region.by_coverage(edges) if region.is_constant else [region]:
             for batch in part.boxes(edges, effort.per_batch):
                 keys = list(map(array.key_template.__mod__, batch.cells(edges)))
-                for step in self.encoder.plan(batch, effort.per_step):
-                    yield partial(self._write_step, batch, step, keys[step.run])
+                steps = self.encoder.plan(batch, effort.per_step)
+                unread = self._at_edge(batch, keys) if any(step.partial for step in steps) else set()
+                for step in steps:
+                    yield partial(self._write_step, batch, step, keys[step.run], unread)
+
+    def _at_edge(self, batch: Region, keys: list[str]) -> set[str]:
+        """The chunks of which only padding is left unwritten, if it seems that they need not be read."""
+        lacking = batch.lacking_only_padding(self.array.object_shape, self.array.shape)
+        found = set(itertools.compress(keys, lacking))
+        return found if found and self._padding.is_spare() else set()
 
     def _single_objects(self) -> Iterator[Callable[[], None]]:
         return (partial(self._write_announced, one) for one in self.region.boxes(self.array.object_shape, 1))
@@ -65,51 +75,65 @@ class Write:
         with caches.changing(self.array, [key]):
             self._write_object(key, piece)
 
-    def _write_step(self, batch: Region, step: Step, keys: list[str]) -> None:
+    def _write_step(self, batch: Region, step: Step, keys: list[str], unread: set[str]) -> None:
         with caches.changing(self.array, keys):
-            if left := set(self._write_together(step, keys)):
+            if left := set(self._write_together(step, keys, unread)):
                 pieces = itertools.islice(batch.boxes(self.array.object_shape, 1), step.run.start, None)
                 for key, piece in zip(keys, pieces, strict=False):
                     if key in left:
                         self._write_object(key, piece)
 
-    def _write_together(self, step: Step, keys: list[str]) -> list[str]:
-        """Work out a step with no lock held, and commit each chunk if what was read of it still holds.
+    def _write_together(self, step: Step, keys: list[str], unread: set[str]) -> list[str]:
+        """Work out a step with no lock held, and commit each chunk if what was assumed of it still holds.
 
         Returns the keys that must be done on their own.
         """
         with Scratch() as scratch:
             unfilled = list(map(keys.__getitem__, step.partial))
-            old = LooseChunks(self.array).get(unfilled, scratch) if unfilled else []
+            needed = list(itertools.filterfalse(unread.__contains__, unfilled))
+            old = LooseChunks(self.array).get(needed, scratch) if needed else []
+            seen = dict(zip(needed, old, strict=True))
+            if len(needed) < len(unfilled):
+                old = list(map(seen.get, unfilled))
             try:
                 new = self.encoder.encode(step, lambda *_: old, scratch)
             except CorruptChunkError:
                 return keys
-            seen = dict(zip(unfilled, old, strict=True))
-            pairs = zip(keys, new, strict=True)
             changes = [
-                (key, data) for key, data in pairs if data is not None or seen.get(key, b"") is not None
+                (key, data)
+                for key, data in zip(keys, new, strict=True)
+                if data is not None or self._may_exist(key, seen, unread)
             ]
-            return self._store_all(changes, seen)
+            return self._store_all(changes, seen, unread)
 
-    def _store_all(self, changes: list[tuple[str, Buffer | None]], seen: Contents) -> list[str]:
-        """Returns the keys that no longer held what was `seen`, and were left alone."""
-        store, settings, stale = self.store, self.settings, []
+    def _may_exist(self, key: str, seen: Contents, unread: set[str]) -> bool:
+        return (self.store.get(key, 0) if key in unread else seen.get(key, b"")) is not None
+
+    def _store_all(
+        self, changes: list[tuple[str, Buffer | None]], seen: Contents, unread: set[str]
+    ) -> list[str]:
+        """Returns the keys that no longer held what was `seen`, or had to be read after all."""
+        stale = []
         for start in range(0, len(changes), tuning.OBJECTS_AT_ONCE):
             pool.check()
             some = dict(changes[start : start + tuning.OBJECTS_AT_ONCE])
-            for key in store.put_together(some, settings, seen):
+            may_replace = None if unread.isdisjoint(some) else self._padding.is_spare
+            for key in self.store.put_together(some, self.settings, seen, may_replace):
                 del some[key]
-            for key, data in some.items():
-                pool.check()
-                if key in seen:
-                    if not store.swap(key, seen[key], data, settings):
-                        stale.append(key)
-                elif data is None:
-                    store.delete(key, settings)
-                else:
-                    store.put(key, [data], settings)
+            stale += [key for key, data in some.items() if not self._store_one(key, data, seen, unread)]
         return stale
+
+    def _store_one(self, key: str, data: Buffer | None, seen: Contents, unread: set[str]) -> bool:
+        pool.check()
+        if key in seen:
+            return self.store.swap(key, seen[key], data, self.settings)
+        with self.store.begin(key, self.settings) as writer:
+            if key in unread:
+                with contextlib.suppress(Missing), writer.previous():
+                    if not self._padding.is_spare():
+                        return False
+            writer.conclude(data)
+        return True
 
     def _write_object(self, key: str, region: Region) -> None:
         edges = self.array.object_shape
@@ -143,7 +167,10 @@ class Write:
 
     def _prepare(self, region: Region, old: Reader | None) -> Reader | None:
         """Called when no other writer can come between any more. Returns the version to build on."""
-        return old
+        covers = old is not None and any(
+            region.lacking_only_padding(self.array.object_shape, self.array.shape)
+        )
+        return None if covers and self._padding.is_spare() else old
 
     def _build_shard(
         self, key: str, region: Region, writer: Writer, reader: Reader | None, may_remove: bool

@@ -106,6 +106,13 @@ class Span:
         stop = self.start + self.count
         return [self.start <= cell * edge <= stop - edge for cell in self.cells(edges)]
 
+    def padded(self, edges: Edges, shape: Edges) -> Span:
+        """Up to the end of its last cell, if it is unbroken and reaches the end of the array."""
+        length = shape[self.axis]
+        padding = -length % edges[self.axis]
+        reaches = padding and self.step == 1 and self.start + self.count == length
+        return self._piece(0, self.count + padding) if reaches else self
+
     def distinct(self) -> int:
         return self.count
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from blazarr.indexing.parts import Edges, Part
+from blazarr.indexing.parts import Edges, Part, Span
 
 
 class Cells(Sequence[Edges]):
@@ -77,6 +77,13 @@ class Region:
     def filled(self, edges: Edges) -> list[bool]:
         """For each touched cell, whether all of it is selected."""
         return list(map(all, itertools.product(*[part.filled(edges) for part in self.parts])))
+
+    def lacking_only_padding(self, edges: Edges, shape: Edges) -> Iterator[bool]:
+        """For each touched cell, whether it is filled but for its part beyond `shape`. May end early."""
+        parts = tuple([part.padded(edges, shape) if type(part) is Span else part for part in self.parts])
+        if parts == self.parts:
+            return iter(())
+        return map(operator.gt, Region(parts, self.array).filled(edges), self.filled(edges))
 
     def covers(self, cell: Edges, edges: Edges, shape: Edges) -> bool:
         """Whether this region, which lies in `cell`, has all of that cell that is inside `shape`."""

@@ -37,8 +37,6 @@ if TYPE_CHECKING:
 _LEAST_BUFFER_BYTES = 4 << 20
 # Room for the frames that arrive while a layer is stored: this much, or a quarter of a larger layer.
 _SPARE_BYTES = 32 << 20
-# No object has this name; its lock is held while a writer is open.
-_LOCK_NAME = "writer"
 _FINALIZER_PATIENCE_SECONDS = 10
 
 
@@ -60,7 +58,9 @@ class _Publisher:
             stack.callback(setattr, shared, "has_writer", False)
             if not self._at.store.remote:
                 # Two processes' writers would each wait for shards that the other holds.
-                lock = stack.enter_context(self._at.store.begin(self._at.key(_LOCK_NAME), self._settings))
+                lock = stack.enter_context(
+                    self._at.store.begin(array._engine.array.stream_key, self._settings)
+                )
                 with contextlib.suppress(Missing):
                     lock.previous().close()
             self._stored = change_shape(array, lambda stored, _: stored.shape)

@@ -134,6 +134,13 @@ class Writer(ABC):
     def abort(self) -> None:
         """Leave the object as it was. Does nothing after `commit`, `remove` or `abort`."""
 
+    def conclude(self, data: Buffer | None) -> None:
+        """Commit a whole object, or for None remove it."""
+        if data is None:
+            return self.remove()
+        self.append([data])
+        return self.commit()
+
     def __enter__(self) -> Self:
         return self
 
@@ -211,9 +218,22 @@ class Store(ABC):
             writer.append(buffers)
             writer.commit()
 
-    def put_together(self, objects: Contents, settings: Settings, expected: Contents) -> list[str]:
-        """A shortcut for `put`, or for `swap` of the keys in `expected`. Never waits; returns those done."""
+    def put_together(
+        self,
+        objects: Contents,
+        settings: Settings,
+        expected: Contents,
+        may_replace: Callable[[], bool] | None = None,
+    ) -> list[str]:
+        """A shortcut for `put`, or for `swap` of the keys in `expected`. Never waits; returns those done.
+
+        `may_replace` is asked once objects that may exist are locked.
+        """
         return []
+
+    def is_idle(self, key: str) -> bool:
+        """Whether it is certain that no writer, in any process, holds the key's lock."""
+        return False
 
     def stalls(self, key: str, settings: Settings) -> bool:
         """Whether a thread that stores this object is likely to spend much of its time waiting for a disk."""
@@ -229,11 +249,7 @@ class Store(ABC):
                 found = None
             if not same_bytes(found, before):
                 return False
-            if after is None:
-                writer.remove()
-            else:
-                writer.append([after])
-                writer.commit()
+            writer.conclude(after)
         return True
 
     def delete(self, key: str, settings: Settings) -> None:

@@ -144,14 +144,23 @@ class LocalStore(Store):
         # A filesystem flushes a file that replaces another, and frees the other's blocks.
         return settings.durable or os.access(self._folder + key, os.F_OK)
 
-    def put_together(self, objects: Contents, settings: Settings, expected: Contents) -> list[str]:
+    def is_idle(self, key: str) -> bool:
+        return not files.mode_of(file_lock.partial_of(self._folder + key))
+
+    def put_together(
+        self,
+        objects: Contents,
+        settings: Settings,
+        expected: Contents,
+        may_replace: Callable[[], bool] | None = None,
+    ) -> list[str]:
         keys = [key for key, data in objects.items() if local_batch.takes(data, settings)]
         paths, done = [self._folder + key for key in keys], 0
         contents: list[Any] = [objects[key] for key in keys]
 
         def unchanged(count: int) -> bool:
             checked = [key for key in keys[done : done + count] if key in expected]
-            return not checked or self._hold(checked, expected)
+            return (not may_replace or may_replace()) and (not checked or self._hold(checked, expected))
 
         if linux.is_on_ext4(self._folder) and all(expected.get(key) is None for key in keys):
             while done < len(keys) and (count := local_batch.add(paths[done:], contents[done:])):
