@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import blazarr
 from blazarr.bench import process
 from blazarr.bench.entrants import Entrant, Environment
 from blazarr.bench.harness import Case, measure, measure_all
@@ -222,3 +223,10 @@ def test_a_bucket_without_keys_is_refused_before_any_request(monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
     with pytest.raises(BenchError, match="AWS_ACCESS_KEY_ID"):
         Lab(Options(store_prefix="s3://bucket"))
+
+
+@pytest.mark.parametrize("threads", [None, 3])
+def test_blazarr_has_its_default_threads_unless_they_are_limited(threads):
+    with blazarr.config.set({"threading.max_workers": 7}):
+        LIBRARIES["blazarr"](threads, 1)
+        assert blazarr.config.get("threading.max_workers") == threads

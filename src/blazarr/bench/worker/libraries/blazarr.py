@@ -19,7 +19,7 @@ class Blazarr(Library):
 
     def set_up(self) -> None:
         self.blazarr = importlib.import_module("blazarr")
-        self.blazarr.config.set({"threading.max_workers": self.threads})
+        self.blazarr.config.set({"threading.max_workers": self.threads if self.limited else None})
 
     def open(self, url: str, zarr_format: int, *, write: bool) -> OpenArray:
         mode, options = "r+" if write else "r", storage_options(url)
