@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from itertools import repeat
 from numcodecs import blosc
 
 from blazarr.buffers import Buffer, Packed
+from blazarr.codecs import blosc_zstd
 from blazarr.codecs.base import (
     KIB,
     MIB,
@@ -46,6 +48,12 @@ from blazarr.codecs.blosc_window import BloscWindow
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 
 
+@functools.lru_cache
+def _model(size: int, options: tuple[object, ...]) -> Header:
+    """The header that the library gives a chunk that compresses well."""
+    return Header._make(HEADER.unpack_from(blosc.compress(bytes(size), *options)))
+
+
 class Blosc(ByteCodec):
     quick = skips_in_batch = True
     headroom = LEAD.size
@@ -63,22 +71,36 @@ class Blosc(ByteCodec):
         if not (-1 <= shuffle <= 2 and 0 <= level <= 9 and 0 <= blocksize < 1 << 31 and typesize > 0):
             raise ValueError(f"shuffle, clevel, blocksize or typesize is out of range in {dict(config)}")
         self._options = (name.encode(), level, shuffle, blocksize, typesize if typesize < 256 else 1)
+        self._exact = payload.exact
         self.windowed = self.size > 2 * SMALL
         # Runs of blocks can be joined only if a block of zeros saves more than a run's table costs.
         joinable = level > 0 and (blocksize == 0 or 16 * KIB <= blocksize <= MIB)
         self.streams = payload.exact and joinable and self.size > 4 * MIB
-        self._model: Header | None = None  # of a long, compressible chunk
+
+    @functools.cached_property
+    def _own(self) -> blosc_zstd.Encoder | None:
+        name, level = self._options[:2]
+        if name != b"zstd" or not self._exact:
+            return None
+        return blosc_zstd.Encoder.like(_model(min(self.size, 2 * RUN), self._options), level)
 
     def encode(self, data: Buffer) -> Buffer:
+        if self._own and self._own.takes(len(data)):
+            return self._own.encode(memoryview(data), len(data))[0]
         encoded: bytes = blosc.compress(data, *self._options)
         return encoded
+
+    def encode_batch(self, data: memoryview) -> Sequence[Buffer]:
+        if self._own and self._own.takes(self.size):
+            return self._own.encode(data, self.size)
+        return super().encode_batch(data)
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         """Compress runs of blocks side by side. The table comes first, so all are held until the end."""
         if not self.streams:
             yield from super().encode_stream(pieces, crew)
             return
-        model = self._model = self._model or Header._make(HEADER.unpack_from(self.encode(bytes(2 * RUN))))
+        model = _model(2 * RUN, self._options)
         groups = regroup(pieces, max(1, RUN // model.blocksize) * model.blocksize)
         numbered: list[tuple[int, Buffer]] = []
         crew.share(enumerate(groups), lambda group: numbered.append((group[0], self.encode(group[1]))))
@@ -95,11 +117,7 @@ class Blosc(ByteCodec):
             yield model.pack(self.size, starts, total)
             yield from bodies
         else:
-            yield HEADER.pack(
-                *model._replace(
-                    flags=model.flags | STORED, size=self.size, stored_size=HEADER.size + self.size
-                )
-            )
+            yield model.pack_stored(self.size)
             yield from map(blosc.decompress, runs)
 
     def _blocks_like(self, model: Header, run: Buffer) -> tuple[list[int], memoryview]:
@@ -128,7 +146,7 @@ class Blosc(ByteCodec):
         if header.flags & STORED:
             copy_into(out, memoryview(data)[HEADER.size : header.stored_size])
         else:
-            decompress(data, out)
+            blosc_zstd.decompress(data, header, out)
 
     def decode_batch(
         self, encoded: Sequence[Buffer], out: memoryview, verify: bool, wanted: Ranges | None = None
@@ -155,6 +173,8 @@ class Blosc(ByteCodec):
         if any(header.size != size for header in headers.values()):
             return False
         header = headers[kinds[0]]
+        if len(headers) == 1 and blosc_zstd.decode(encoded, header, wanted, out):
+            return True
         alike = len(headers) == 1 and not header.flags & STORED and set(first_blocks) == {LEAD.size}
         if alike and header.blocksize == size and (joined := as_one_chunk(encoded, header)):
             decompress(joined, out)

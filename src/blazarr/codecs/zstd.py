@@ -5,11 +5,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from ctypes import c_size_t, c_void_p
-from itertools import repeat
+from itertools import accumulate, repeat
 from typing import Any, cast
 
 import numcodecs.zstd
-import numpy as np
 import zstandard
 
 from blazarr.buffers import Buffer, Packed
@@ -39,6 +38,7 @@ _LONGEST_HEADER = 18
 _LONGEST_BLOCK = 128 * KIB
 _FRAME_START, _TWO_WORDS, _BLOCK = struct.Struct("<IB"), struct.Struct("<II"), struct.Struct("<HB")
 _TRUNCATED = "the zstd frame is cut short"
+ENCODES_SEVERAL = "multi_compress_to_buffer" in zstandard.backend_features
 
 # Up to this size, the chunks of a batch are compressed by one call.
 _SMALL = 64 * KIB
@@ -72,7 +72,7 @@ def _keep(context: Any, idle: list[Any]) -> None:
         idle.append(context)
 
 
-def _fill(out: memoryview, frames: Buffer) -> bool:
+def fill(out: memoryview, frames: Buffer) -> bool:
     """Whether the frames decode to exactly the length of `out`: a cut one can swallow the next whole."""
     if _c_decompress and _c_new_context:
         try:
@@ -91,6 +91,19 @@ def _fill(out: memoryview, frames: Buffer) -> bool:
     except (RuntimeError, ValueError):
         return False
     return out[-len(_SENTINEL) :] != _SENTINEL
+
+
+def opening(size: int) -> bytes:
+    """How the usual frame of up to 64 KiB begins. It declares its size."""
+    if size < 256:
+        return _FRAME_START.pack(_MAGIC, 0x20) + bytes([size])
+    return _FRAME_START.pack(_MAGIC, 0x60) + (size - 256).to_bytes(2, "little")
+
+
+def raw_frame(data: Buffer) -> bytes:
+    """A frame that holds up to 128 KiB as they are."""
+    size, last_block = len(data).to_bytes(4, "little"), (len(data) << 3 | 1).to_bytes(3, "little")
+    return _FRAME_START.pack(_MAGIC, 0xA0) + size + last_block + data
 
 
 class _Frames:
@@ -228,14 +241,19 @@ class Zstd(ByteCodec):
 
     def encode_batch(self, data: memoryview) -> Sequence[Buffer]:
         count = len(data) // self.size
-        if count < 4 or self.size > _SMALL or "multi_compress_to_buffer" not in zstandard.backend_features:
+        if count < 4 or self.size > _SMALL or not ENCODES_SEVERAL:
             return super().encode_batch(data)
-        segments = np.full((count, 2), self.size, np.uint64)
-        segments[:, 0] = np.arange(0, len(data), self.size)
+        return [memoryview(frame) for frame in self.encode_several(data, [self.size] * count)]
+
+    def encode_several(self, data: memoryview, lengths: list[int]) -> list[Any]:
+        """A buffer with a frame for each of the stretches that `data` is made of, by one call."""
+        segments = [0, 0] * len(lengths)
+        segments[2::2], segments[1::2] = accumulate(lengths[:-1]), lengths
+        source = zstandard.BufferWithSegments(data, struct.pack(f"{len(segments)}Q", *segments))
         context: Any = self._compressor()
-        frames = context.multi_compress_to_buffer(zstandard.BufferWithSegments(data, segments.tobytes()))
+        frames = context.multi_compress_to_buffer(source)
         _keep(context, self._idle)
-        return [memoryview(frames[position]) for position in range(count)]
+        return list(map(frames.__getitem__, range(len(lengths))))
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         if not self.streams:
@@ -294,7 +312,7 @@ class Zstd(ByteCodec):
             sizes = {zstandard.frame_content_size(kind) for (kind,) in kinds}
         except (zstandard.ZstdError, struct.error):
             return False
-        return sizes == {self.size} and min(encoded.lengths) > header.size and _fill(out, encoded.joined())
+        return sizes == {self.size} and min(encoded.lengths) > header.size and fill(out, encoded.joined())
 
     def window(self, source: Source, verify: bool) -> Window:
         return _Window(source, self.size, verify)
