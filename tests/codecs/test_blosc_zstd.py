@@ -6,7 +6,7 @@ import numcodecs.blosc
 import numpy as np
 import pytest
 
-from blazarr.codecs import blosc_format, native, zstd
+from blazarr.codecs import blosc_format, native, zstd, zstd_native
 from blazarr.codecs.base import DecodeError
 from tests.support.chains import MIB, chain_of, crew, flip
 
@@ -112,7 +112,7 @@ def test_damage_gives_what_the_library_gives(typesize, monkeypatch):
 
 def test_without_the_c_functions(monkeypatch):
     monkeypatch.setattr(blosc_format, "_c_decompress", None)
-    monkeypatch.setattr(zstd, "_c_decompress", None)
+    monkeypatch.setattr(zstd_native, "AVAILABLE", False)
     values = sample(5000)
     for typesize in 1, 4:
         np.testing.assert_array_equal(

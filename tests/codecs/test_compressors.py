@@ -11,7 +11,7 @@ import numcodecs
 import numpy as np
 import pytest
 
-from blazarr.codecs import blosc, blosc_format, deflate, native, zstd
+from blazarr.codecs import blosc, blosc_format, deflate, native, zstd_native
 from blazarr.codecs.base import DecodeError
 from blazarr.errors import MetadataValidationError
 from tests.support.chains import MIB, chain_of, crew, decode, encode, flip, noise, skippable_frame, zstd_frame
@@ -118,9 +118,9 @@ def test_zstd_frames_without_a_size_or_with_skippable_ones():
     np.testing.assert_array_equal(chain_of(["bytes", "zstd"], (1000,)).decode_values(encoded, True), values)
 
 
-@pytest.mark.parametrize("entry_point", [zstd._c_decompress, None], ids=["direct", "wrapper"])
-def test_a_cut_zstd_frame_cannot_swallow_its_neighbour(entry_point, monkeypatch):
-    monkeypatch.setattr(zstd, "_c_decompress", entry_point)
+@pytest.mark.parametrize("direct", [zstd_native.AVAILABLE, False], ids=["direct", "wrapper"])
+def test_a_cut_zstd_frame_cannot_swallow_its_neighbour(direct, monkeypatch):
+    monkeypatch.setattr(zstd_native, "AVAILABLE", direct)
     neighbour = zstd_frame(bytes(2000))
     cut = zstd_frame(np.random.default_rng(0).bytes(2000))[: -len(neighbour)]
     with pytest.raises(DecodeError, match="cut short") as caught:
@@ -139,7 +139,7 @@ def test_sizes_that_add_up_are_still_wrong(codec):
 @pytest.mark.parametrize("size", [1000, 100_000])
 def test_without_the_libraries_own_entry_points(codec, size, monkeypatch):
     monkeypatch.setattr(blosc_format, "_c_decompress", None)
-    monkeypatch.setattr(zstd, "_c_decompress", None)
+    monkeypatch.setattr(zstd_native, "AVAILABLE", False)
     monkeypatch.setattr(deflate, "_MemberReader", None)
     chain, values = chain_of(["bytes", spec(codec)], (size,)), noise((4, size))
     encoded = [codec.encode(chunk) for chunk in values]

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import zstandard
 
+from blazarr.codecs import zstd, zstd_native
 from blazarr.codecs.base import DecodeError
 from tests.support.chains import (
     KIB,
@@ -50,6 +51,11 @@ CODECS = {
 CHECKED = ["zstd-checksum", "zstd-crc32c", "blosc-crc32c", "gzip", "zlib", "crc32c", "crc32c-twice"]
 
 
+@pytest.fixture(params=[0, np.inf], ids=["numcodecs", "zstandard"])
+def either_zstd(request, monkeypatch):
+    monkeypatch.setattr(zstd, "_NOISY_RATIO", request.param)
+
+
 @functools.cache
 def prepared(name):
     chain = chain_of(["bytes", *CODECS[name]], (COUNT,))
@@ -75,7 +81,7 @@ def stream(chain, data, threads):
 
 
 @pytest.mark.parametrize("name", CODECS)
-def test_windows_read_any_ranges(name):
+def test_windows_read_any_ranges(name, either_zstd):
     chain, data = prepared(name)
     assert chain.windowed == (name not in ("lz4", "crc32c-zstd"))
     assert read_all(chain, data) == PLAIN
@@ -89,7 +95,7 @@ def test_windows_read_any_ranges(name):
 
 
 @pytest.mark.parametrize("name", CODECS)
-def test_windows_find_cut_and_wrong_sized_chunks(name):
+def test_windows_find_cut_and_wrong_sized_chunks(name, either_zstd):
     chain, data = prepared(name)
     others = [
         encode(chain_of(["bytes", *CODECS[name]], (n,)), np.zeros(n, "u2")) for n in (COUNT - 1, COUNT + 1)
@@ -102,7 +108,7 @@ def test_windows_find_cut_and_wrong_sized_chunks(name):
 
 
 @pytest.mark.parametrize("name", CHECKED)
-def test_a_partial_read_verifies_the_checksum_unless_told_not_to(name):
+def test_a_partial_read_verifies_the_checksum_unless_told_not_to(name, either_zstd):
     chain, data = prepared(name)
     damaged = flip(data, -2)
     window = chain.window(MemorySource(damaged), True)
@@ -115,12 +121,41 @@ def test_a_partial_read_verifies_the_checksum_unless_told_not_to(name):
     assert source.bytes_read < len(data) / 4
 
 
-def test_zstd_stops_at_the_last_byte_needed():
+def test_zstd_stops_at_the_last_byte_needed(either_zstd):
     chain, data = prepared("zstd")
     window = chain.window(source := MemorySource(data), True)
     assert read_window(window, MIB, 2) == PLAIN[MIB : MIB + 2]
     window.finish(False)
     assert source.bytes_read < len(data) / 3
+
+
+def test_a_zstd_context_left_in_mid_frame_serves_the_next_chunk(either_zstd):
+    chain, data = prepared("zstd")
+    window = chain.window(MemorySource(data), True)
+    read_window(window, MIB, 2)
+    window.finish(False)
+    assert decode(chain, data).tobytes() == PLAIN == read_all(chain, data)
+
+
+def test_zstd_frames_with_the_widest_window(either_zstd):
+    parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=30)
+    encoder = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+    data = encoder.compress(PLAIN) + encoder.flush()
+    assert zstandard.get_frame_parameters(data).window_size == 1 << 30
+    assert read_all(prepared("zstd")[0], data) == PLAIN
+    assert all(each.memory_size() < 64 * MIB for each in zstd._native_contexts + zstd._decompressors)
+
+
+@pytest.mark.skipif(not zstd_native.AVAILABLE, reason="this build of numcodecs hides its zstd")
+def test_the_context_of_a_failed_zstd_window_is_freed(monkeypatch):
+    freed, free = [], zstd_native._free
+    monkeypatch.setattr(zstd_native, "_free", lambda handle: freed.append(free(handle)))
+    monkeypatch.setattr(zstd, "_native_contexts", [])
+    monkeypatch.setattr(zstd, "_NOISY_RATIO", 0)
+    chain, data = prepared("zstd-checksum")
+    with contextlib.suppress(DecodeError):
+        read_all(chain, flip(data, -2))
+    assert freed == [0] and not zstd._native_contexts
 
 
 def test_blosc_reads_the_header_and_one_block():
@@ -147,7 +182,7 @@ def test_blosc_blocks_in_any_order():
 
 
 @pytest.mark.parametrize("request_bytes", [1000, 64 * KIB, 16 * MIB])
-def test_windows_read_every_form_of_frame(request_bytes):
+def test_windows_read_every_form_of_frame(request_bytes, either_zstd):
     head, rest = PLAIN[:1001], PLAIN[1001:]
     frames = skippable_frame(bytes(3000)) + zstd_frame(head, checksum=True) + zstd_frame(rest, sized=False)
     assert read_all(prepared("zstd")[0], frames + skippable_frame() + b"junk" * 999, request_bytes) == PLAIN
@@ -156,7 +191,7 @@ def test_windows_read_every_form_of_frame(request_bytes):
 
 
 @pytest.mark.parametrize("name", CODECS)
-def test_errors_of_the_source_pass_through(name):
+def test_errors_of_the_source_pass_through(name, either_zstd):
     class Failing(MemorySource):
         def read(self, start, stop):
             if stop > self.size // 2:
@@ -169,7 +204,7 @@ def test_errors_of_the_source_pass_through(name):
 
 
 @pytest.mark.parametrize("name", ["zstd", "zstd-crc32c", "gzip", "crc32c"])
-def test_windows_hold_little(name):
+def test_windows_hold_little(name, either_zstd):
     chain, data = prepared(name)
     out = memoryview(bytearray(len(PLAIN)))
     tracemalloc.start()
@@ -218,7 +253,7 @@ def test_blosc_streams_with_incompressible_parts(config, random_bytes):
 
 @pytest.mark.parametrize("size", [500, 150_000])
 @pytest.mark.parametrize("name", ["blosc", "zstd"])
-def test_mutated_headers_give_a_value_or_a_clear_error(name, size):
+def test_mutated_headers_give_a_value_or_a_clear_error(name, size, either_zstd):
     chain, rng = chain_of(["bytes", name], (size,)), np.random.default_rng(size)
     sound, refused = encode(chain, noise(size)), 0
     for _ in range(400):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from ctypes import c_size_t, c_void_p
+from functools import partial
 from itertools import accumulate, repeat
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ import numcodecs.zstd
 import zstandard
 
 from blazarr.buffers import Buffer, Packed
-from blazarr.codecs import native
+from blazarr.codecs import zstd_native
 from blazarr.codecs.base import (
     KIB,
     MIB,
@@ -36,6 +36,7 @@ from blazarr.codecs.base import (
 _MAGIC, _SKIPPABLE = 0xFD2FB528, 0x184D2A50
 _LONGEST_HEADER = 18
 _LONGEST_BLOCK = 128 * KIB
+_WIDEST_WINDOW_LOG = 31
 _FRAME_START, _TWO_WORDS, _BLOCK = struct.Struct("<IB"), struct.Struct("<II"), struct.Struct("<HB")
 _TRUNCATED = "the zstd frame is cut short"
 ENCODES_SEVERAL = "multi_compress_to_buffer" in zstandard.backend_features
@@ -47,24 +48,28 @@ _TINY = 64
 _SENTINEL = bytes.fromhex("9d3c71e5b20f48a6")
 
 _SLICE = 64 * KIB
+# What shrinks less than this is mostly literals, which numcodecs' build decodes faster. Matches it does not.
+_NOISY_RATIO = 0.6
 
 # Idle contexts. Popping and appending are atomic, so no lock can be left held by a fork.
 _decompressors: list[zstandard.ZstdDecompressor] = []
 _compressors: dict[tuple[int, bool], list[zstandard.ZstdCompressor]] = {}
+_native_contexts: list[zstd_native.Context] = []
 _LARGEST_KEPT = 32 * MIB
-_c_contexts: list[int] = []
-
-_c_new_context = native.function(numcodecs.zstd, "ZSTD_createDCtx", c_void_p)
-_c_decompress = native.function(
-    numcodecs.zstd, "ZSTD_decompressDCtx", c_size_t, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t
-)
 
 
 def _decompressor() -> zstandard.ZstdDecompressor:
     try:
         return _decompressors.pop()
     except IndexError:
-        return zstandard.ZstdDecompressor(max_window_size=1 << 31)
+        return zstandard.ZstdDecompressor(max_window_size=1 << _WIDEST_WINDOW_LOG)
+
+
+def _native_context() -> zstd_native.Context:
+    try:
+        return _native_contexts.pop()
+    except IndexError:
+        return zstd_native.Context(_WIDEST_WINDOW_LOG)
 
 
 def _keep(context: Any, idle: list[Any]) -> None:
@@ -74,17 +79,11 @@ def _keep(context: Any, idle: list[Any]) -> None:
 
 def fill(out: memoryview, frames: Buffer) -> bool:
     """Whether the frames decode to exactly the length of `out`: a cut one can swallow the next whole."""
-    if _c_decompress and _c_new_context:
-        try:
-            context = _c_contexts.pop()
-        except IndexError:
-            context = _c_new_context()
-        if context:
-            try:
-                arguments = native.address(out), len(out), native.address(frames), len(frames)
-                return bool(_c_decompress(context, *arguments) == len(out))
-            finally:
-                _c_contexts.append(context)
+    if zstd_native.AVAILABLE:
+        context = _native_context()
+        filled = context.fill(out, frames)
+        _native_contexts.append(context)
+        return filled
     out[-len(_SENTINEL) :] = _SENTINEL  # the wrapper does not say how much it wrote
     try:
         numcodecs.zstd.decompress(frames, out)
@@ -184,10 +183,15 @@ class _Window(StreamWindow):
         super().__init__(size, verify)
         self._feed, self._stored_size = _Feed(source, size), source.size
         self._frames = self._feed.frames
-        self._context = _decompressor()
-        self._reader = self._context.stream_reader(
-            cast(Any, self._feed), source.request_bytes, read_across_frames=True
-        )
+        self._reader: Any
+        if zstd_native.AVAILABLE and source.size > _NOISY_RATIO * size:
+            kept = _native_context()
+            self._reader = zstd_native.Stream(kept, partial(self._feed.read, source.request_bytes))
+            self._release = partial(_keep, kept, _native_contexts)
+        else:
+            context, feed = _decompressor(), cast(Any, self._feed)
+            self._reader = context.stream_reader(feed, source.request_bytes, read_across_frames=True)
+            self._release = partial(_keep, context, _decompressors)
 
     def read_into(self, start: int, out: memoryview) -> None:
         if not self._position:  # Many windows are read only once.
@@ -198,7 +202,7 @@ class _Window(StreamWindow):
 
     def _pull(self, out: memoryview) -> int:
         try:
-            return self._reader.readinto(out)
+            return int(self._reader.readinto(out))
         except zstandard.ZstdError as error:
             raise DecodeError(str(error)) from error
 
@@ -211,7 +215,7 @@ class _Window(StreamWindow):
             raise wrong_size(frames.declared, self._size)
         super().finish(whole)
         del self._reader
-        _keep(self._context, _decompressors)
+        self._release()
 
 
 class Zstd(ByteCodec):
