@@ -37,19 +37,6 @@ def by_library(values, shuffle=1, typesize=4, blocksize=1024):
     return [numcodecs.blosc.compress(chunk, b"zstd", 1, shuffle, blocksize, typesize) for chunk in values]
 
 
-@pytest.mark.parametrize("typesize", [1, 2, 3, 4, 8, 16])
-@pytest.mark.parametrize("shuffle", [0, 1, 2])
-@pytest.mark.parametrize("size", SIZES)
-def test_the_library_reads_what_is_written(size, shuffle, typesize):
-    values = sample(size)
-    values[4] = np.random.default_rng(0).integers(0, 256, size)
-    encoded = chain_for(size, shuffle, typesize).encode(values)
-    assert [numcodecs.blosc.decompress(data) for data in encoded] == [chunk.tobytes() for chunk in values]
-    for ours, theirs in zip(encoded, by_library(values, shuffle, typesize), strict=True):
-        assert ours[:12] == theirs[:12]
-        assert len(ours) == int.from_bytes(ours[12:16], "little") <= min(size + 16, 1.05 * len(theirs))
-
-
 @pytest.mark.parametrize("typesize", [1, 2, 3, 8])
 @pytest.mark.parametrize("shuffle", [0, 1, 2])
 @pytest.mark.parametrize("size", SIZES)
@@ -68,19 +55,12 @@ def test_reads_what_the_library_writes(size, shuffle, typesize):
 
 
 @pytest.mark.parametrize("size", [4096, 5000])
-def test_a_batch_takes_one_call_of_zstd_each_way(size, monkeypatch):
+def test_a_batch_takes_one_call_of_zstd(size, monkeypatch):
     values, chain = sample(size), chain_for(size)
-    chain.encode(values)
-    monkeypatch.setattr(numcodecs.blosc, "compress", compress := mock.Mock(wraps=numcodecs.blosc.compress))
     monkeypatch.setattr(zstd, "fill", fill := mock.Mock(wraps=zstd.fill))
     monkeypatch.setattr("blazarr.codecs.blosc.decode_each", each := mock.Mock(return_value=False))
     np.testing.assert_array_equal(chain.decode_values(chain.encode(values), True), values)
-    assert (compress.call_count, fill.call_count, each.call_count) == (0, 1, 0)
-
-
-def test_a_chunk_is_the_same_in_any_batch():
-    values, chain = sample(5000), chain_for(5000)
-    assert list(chain.encode(values)) == [chain.encode(chunk[np.newaxis])[0] for chunk in values]
+    assert (fill.call_count, each.call_count) == (1, 0)
 
 
 @pytest.mark.parametrize("size", [5 * MIB, 5 * MIB + 8, 5 * MIB + 40_001])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -48,12 +47,6 @@ from blazarr.codecs.blosc_window import BloscWindow
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 
 
-@functools.lru_cache
-def _model(size: int, options: tuple[object, ...]) -> Header:
-    """The header that the library gives a chunk that compresses well."""
-    return Header._make(HEADER.unpack_from(blosc.compress(bytes(size), *options)))
-
-
 class Blosc(ByteCodec):
     quick = skips_in_batch = True
     headroom = LEAD.size
@@ -71,36 +64,22 @@ class Blosc(ByteCodec):
         if not (-1 <= shuffle <= 2 and 0 <= level <= 9 and 0 <= blocksize < 1 << 31 and typesize > 0):
             raise ValueError(f"shuffle, clevel, blocksize or typesize is out of range in {dict(config)}")
         self._options = (name.encode(), level, shuffle, blocksize, typesize if typesize < 256 else 1)
-        self._exact = payload.exact
         self.windowed = self.size > 2 * SMALL
         # Runs of blocks can be joined only if a block of zeros saves more than a run's table costs.
         joinable = level > 0 and (blocksize == 0 or 16 * KIB <= blocksize <= MIB)
         self.streams = payload.exact and joinable and self.size > 4 * MIB
-
-    @functools.cached_property
-    def _own(self) -> blosc_zstd.Encoder | None:
-        name, level = self._options[:2]
-        if name != b"zstd" or not self._exact:
-            return None
-        return blosc_zstd.Encoder.like(_model(min(self.size, 2 * RUN), self._options), level)
+        self._model: Header | None = None  # of a long, compressible chunk
 
     def encode(self, data: Buffer) -> Buffer:
-        if self._own and self._own.takes(len(data)):
-            return self._own.encode(memoryview(data), len(data))[0]
         encoded: bytes = blosc.compress(data, *self._options)
         return encoded
-
-    def encode_batch(self, data: memoryview) -> Sequence[Buffer]:
-        if self._own and self._own.takes(self.size):
-            return self._own.encode(data, self.size)
-        return super().encode_batch(data)
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         """Compress runs of blocks side by side. The table comes first, so all are held until the end."""
         if not self.streams:
             yield from super().encode_stream(pieces, crew)
             return
-        model = _model(2 * RUN, self._options)
+        model = self._model = self._model or Header._make(HEADER.unpack_from(self.encode(bytes(2 * RUN))))
         groups = regroup(pieces, max(1, RUN // model.blocksize) * model.blocksize)
         numbered: list[tuple[int, Buffer]] = []
         crew.share(enumerate(groups), lambda group: numbered.append((group[0], self.encode(group[1]))))
@@ -117,7 +96,11 @@ class Blosc(ByteCodec):
             yield model.pack(self.size, starts, total)
             yield from bodies
         else:
-            yield model.pack_stored(self.size)
+            yield HEADER.pack(
+                *model._replace(
+                    flags=model.flags | STORED, size=self.size, stored_size=HEADER.size + self.size
+                )
+            )
             yield from map(blosc.decompress, runs)
 
     def _blocks_like(self, model: Header, run: Buffer) -> tuple[list[int], memoryview]:

@@ -46,12 +46,6 @@ class Header(NamedTuple):
         header = HEADER.pack(*self[:2], flags, self.typesize, size, blocksize, lead + body_size)
         return header + struct.pack(f"<{len(starts)}I", *[lead + start for start in starts])
 
-    def pack_stored(self, size: int) -> bytes:
-        """The header for `size` bytes that follow as they are."""
-        return HEADER.pack(
-            *self._replace(flags=self.flags | STORED, size=size, stored_size=HEADER.size + size)
-        )
-
 
 def parse_header(data: Buffer, stored_size: int) -> Header:
     """The library trusts the lengths in a header, and would read past a chunk that is cut short."""

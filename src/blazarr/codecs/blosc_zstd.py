@@ -1,22 +1,20 @@
-"""Blosc chunks of small zstd blocks, made and read with contexts that are kept.
+"""Decodes Blosc chunks of small zstd blocks with contexts that are kept.
 
 The library makes a new zstd context for every block, and each asks the processor what it can do. A virtual
-machine traps that question, which then takes longer than decoding the block.
+machine traps that question, which then takes longer than decoding the block. Encoding is slow enough to hide
+it, and the same route would there hold the GIL three times as long.
 """
 
 from __future__ import annotations
 
 import functools
-import operator
 import struct
 from collections.abc import Sequence
 from itertools import accumulate
 
-import numpy as np
-
 from blazarr.buffers import Buffer, Packed
 from blazarr.codecs import blosc_format, native, zstd
-from blazarr.codecs.base import KIB, MIB, Payload, Ranges, empty
+from blazarr.codecs.base import KIB, MIB, Ranges, empty
 from blazarr.codecs.blosc_format import BIT_SHUFFLED, BYTE_SHUFFLED, HEADER, UNSPLIT, Header
 
 _UNSPLIT_ZSTD = 0x80 | UNSPLIT
@@ -41,67 +39,6 @@ def _interleaved(even: Sequence[Buffer], odd: Sequence[Buffer]) -> list[Buffer]:
     both = [*even, *odd]
     both[::2], both[1::2] = even, odd
     return both
-
-
-class Encoder:
-    """Makes chunks like `model`, which is one that the library has made at that level."""
-
-    def __init__(self, model: Header, level: int) -> None:
-        self._model = model
-        self._zstd = zstd.Zstd({"level": 2 * level - 1}, Payload(model.blocksize))
-
-    @classmethod
-    def like(cls, model: Header, level: int) -> Encoder | None:
-        """None where the library is as fast."""
-        quick = model.blocksize * level <= 2 * _LARGEST_BLOCK and level < 9
-        by_words = model.typesize in (1, 2, 4, 8) and not model.flags & BIT_SHUFFLED
-        return cls(model, level) if zstd.ENCODES_SEVERAL and quick and by_words and _suits(model) else None
-
-    def takes(self, size: int) -> bool:
-        return self._model.blocksize <= size <= _MOST_BYTES and size % self._model.typesize == 0
-
-    def encode(self, data: memoryview, size: int) -> Sequence[Buffer]:
-        """Encode each `size` bytes."""
-        model, shuffled = self._model, self._shuffled(data, size)
-        lengths = _block_lengths(size, model.blocksize)
-        blocks, lengths = len(lengths), lengths * (len(data) // size)
-        bodies = self._zstd.encode_several(shuffled, lengths)
-        if any(map(operator.ge, map(len, bodies), lengths)):  # a block that did not shrink stays as it is
-            plain = Packed(shuffled, lengths)
-            bodies = list(map(functools.partial(min, key=len), plain, bodies))
-        stored = list(map(len, bodies))
-        parts = _interleaved(list(map(_WORD.pack, stored)), bodies)
-        lead, encoded = struct.Struct(f"<4B{3 + blocks}I"), []
-        for first in range(0, len(stored), blocks):
-            *starts, end = accumulate(
-                map(_WORD.size.__add__, stored[first : first + blocks]), initial=lead.size
-            )
-            if end <= HEADER.size + size:
-                table = lead.pack(*model[:4], size, model.blocksize, end, *starts)
-                encoded.append(b"".join([table, *parts[2 * first : 2 * (first + blocks)]]))
-            else:
-                encoded.append(model.pack_stored(size) + data[first // blocks * size :][:size])
-        return encoded
-
-    def _shuffled(self, data: memoryview, size: int) -> memoryview:
-        width, blocksize = self._model.typesize, self._model.blocksize
-        if width == 1 or not self._model.flags & BYTE_SHUFFLED:
-            return data
-        out, (whole, rest) = empty(len(data)), divmod(size, blocksize)
-        for start, blocks, length in (0, whole, blocksize), (size - rest, 1, rest):
-            if items := length // width:
-                shape, strides = (len(data) // size, blocks), (size, blocksize)
-                planes = np.ndarray((*shape, width, items), "u1", out, start, (*strides, items, 1))
-                # NumPy narrows words four times as fast as it gathers bytes. The last word would overhang.
-                for byte in range(width if items > 1 else 0):
-                    words = np.ndarray(
-                        (*shape, items - 1), f"<u{width}", data, start + byte, (*strides, width)
-                    )
-                    planes[:, :, byte, :-1] = words
-                planes[..., -1] = np.ndarray(
-                    (*shape, width), "u1", data, start + length - width, (*strides, 1)
-                )
-        return out
 
 
 def decompress(data: Buffer, header: Header, out: memoryview) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, repeat
+from itertools import repeat
 from typing import Any, cast
 
 import numcodecs.zstd
+import numpy as np
 import zstandard
 
 from blazarr.buffers import Buffer, Packed
@@ -39,7 +40,6 @@ _LONGEST_BLOCK = 128 * KIB
 _WIDEST_WINDOW_LOG = 31
 _FRAME_START, _TWO_WORDS, _BLOCK = struct.Struct("<IB"), struct.Struct("<II"), struct.Struct("<HB")
 _TRUNCATED = "the zstd frame is cut short"
-ENCODES_SEVERAL = "multi_compress_to_buffer" in zstandard.backend_features
 
 # Up to this size, the chunks of a batch are compressed by one call.
 _SMALL = 64 * KIB
@@ -245,19 +245,14 @@ class Zstd(ByteCodec):
 
     def encode_batch(self, data: memoryview) -> Sequence[Buffer]:
         count = len(data) // self.size
-        if count < 4 or self.size > _SMALL or not ENCODES_SEVERAL:
+        if count < 4 or self.size > _SMALL or "multi_compress_to_buffer" not in zstandard.backend_features:
             return super().encode_batch(data)
-        return [memoryview(frame) for frame in self.encode_several(data, [self.size] * count)]
-
-    def encode_several(self, data: memoryview, lengths: list[int]) -> list[Any]:
-        """A buffer with a frame for each of the stretches that `data` is made of, by one call."""
-        segments = [0, 0] * len(lengths)
-        segments[2::2], segments[1::2] = accumulate(lengths[:-1]), lengths
-        source = zstandard.BufferWithSegments(data, struct.pack(f"{len(segments)}Q", *segments))
+        segments = np.full((count, 2), self.size, np.uint64)
+        segments[:, 0] = np.arange(0, len(data), self.size)
         context: Any = self._compressor()
-        frames = context.multi_compress_to_buffer(source)
+        frames = context.multi_compress_to_buffer(zstandard.BufferWithSegments(data, segments.tobytes()))
         _keep(context, self._idle)
-        return list(map(frames.__getitem__, range(len(lengths))))
+        return [memoryview(frames[position]) for position in range(count)]
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         if not self.streams:
