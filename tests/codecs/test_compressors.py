@@ -11,7 +11,7 @@ import numcodecs
 import numpy as np
 import pytest
 
-from blazarr.codecs import blosc, blosc_format, deflate, native, zstd_native
+from blazarr.codecs import blosc, blosc_format, deflate, zstd_native
 from blazarr.codecs.base import DecodeError
 from blazarr.errors import MetadataValidationError
 from tests.support.chains import MIB, chain_of, crew, decode, encode, flip, noise, skippable_frame, zstd_frame
@@ -158,7 +158,6 @@ def test_want_of_memory_is_not_damage(monkeypatch):
 @pytest.mark.parametrize("shuffle", [0, 1, 2])
 @pytest.mark.parametrize("size", [64, 1001, 4096])
 def test_small_blosc_chunks_decode_in_one_call(cname, shuffle, size, monkeypatch):
-    monkeypatch.setattr(native, "is_virtual", lambda: False)
     values = noise((8, size), "<u4") // 20
     encoded = [numcodecs.Blosc(cname, 5, shuffle).encode(chunk) for chunk in values]
     calls, decompress = [], blosc.decompress
@@ -187,7 +186,7 @@ def test_a_batch_of_blosc_chunks_gives_the_wanted_ranges(shuffle, typesize):
     chain_of(["bytes", "blosc"], (5004,)).decode_into(encoded, out, True, wanted)
     for found, expected, (low, high) in zip(out, values, wanted, strict=True):
         assert found.tobytes()[low:high] == expected.tobytes()[low:high]
-    assert (out[0, 512:] == 0xFFFF).all() and (out[1, :-512] == 0xFFFF).all()
+    assert (out[0, 8:] == 0xFFFF).all() and (out[1, :-8] == 0xFFFF).all()
 
 
 def test_a_damaged_blosc_block_among_the_wanted_is_named():

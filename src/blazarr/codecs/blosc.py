@@ -10,7 +10,6 @@ from itertools import repeat
 from numcodecs import blosc
 
 from blazarr.buffers import Buffer, Packed
-from blazarr.codecs import blosc_zstd
 from blazarr.codecs.base import (
     KIB,
     MIB,
@@ -129,7 +128,7 @@ class Blosc(ByteCodec):
         if header.flags & STORED:
             copy_into(out, memoryview(data)[HEADER.size : header.stored_size])
         else:
-            blosc_zstd.decompress(data, header, out)
+            decompress(data, out)
 
     def decode_batch(
         self, encoded: Sequence[Buffer], out: memoryview, verify: bool, wanted: Ranges | None = None
@@ -156,8 +155,6 @@ class Blosc(ByteCodec):
         if any(header.size != size for header in headers.values()):
             return False
         header = headers[kinds[0]]
-        if len(headers) == 1 and blosc_zstd.decode(encoded, header, wanted, out):
-            return True
         alike = len(headers) == 1 and not header.flags & STORED and set(first_blocks) == {LEAD.size}
         if alike and header.blocksize == size and (joined := as_one_chunk(encoded, header)):
             decompress(joined, out)

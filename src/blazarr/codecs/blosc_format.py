@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Sequence
 from ctypes import c_int, c_size_t, c_void_p
-from itertools import repeat
 from typing import NamedTuple
 
 from numcodecs import blosc
@@ -20,7 +19,7 @@ blosc.use_threads = False
 HEADER = struct.Struct("<BBBBIII")
 # The header less its last word; that word, the stored size; and the offset of the first block.
 LEAD = struct.Struct("<12sII")
-BYTE_SHUFFLED, STORED, BIT_SHUFFLED, UNSPLIT = 0x01, 0x02, 0x04, 0x10
+STORED, _UNSPLIT = 0x02, 0x10
 SMALL = 64 * KIB  # up to this size, it pays to copy the chunks of a batch to make one call of the library
 RUN = MIB  # decoded bytes for each call on a large chunk
 
@@ -42,7 +41,7 @@ class Header(NamedTuple):
         """The header and table for `size` bytes of such blocks, which begin at `starts` within the body."""
         flags, blocksize, lead = self.flags, self.blocksize, HEADER.size + 4 * len(starts)
         if size < blocksize:  # a chunk's short last block, which is never split, now stands alone
-            flags, blocksize = flags | UNSPLIT, size
+            flags, blocksize = flags | _UNSPLIT, size
         header = HEADER.pack(*self[:2], flags, self.typesize, size, blocksize, lead + body_size)
         return header + struct.pack(f"<{len(starts)}I", *[lead + start for start in starts])
 
@@ -98,16 +97,6 @@ def decompress(data: Buffer, out: memoryview) -> None:
         blosc.decompress(data, out)
     except (RuntimeError, ValueError) as error:
         raise DecodeError(str(error)) from error
-
-
-def decompress_all(
-    chunks: memoryview, starts: list[int], out: memoryview, places: list[int], sizes: list[int]
-) -> bool:
-    """Decode the chunk at each start to its place. Their headers are sound. False if one fails."""
-    if not _c_decompress:
-        return False
-    sources, targets = map(native.address(chunks).__add__, starts), map(native.address(out).__add__, places)
-    return list(map(_c_decompress, sources, targets, sizes, repeat(1))) == sizes
 
 
 def decode_each(encoded: Packed, headers: Iterable[Header], wanted: Ranges, out: memoryview) -> bool:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 
 from blazarr.codecs.base import KIB, DecodeError, Source, Window, copy_into, empty, wrong_size
-from blazarr.codecs.blosc_format import HEADER, RUN, STORED, Header, parse_header, table
-from blazarr.codecs.blosc_zstd import decompress
+from blazarr.codecs.blosc_format import HEADER, RUN, STORED, decompress, parse_header, table
 
 _FIRST_READ = 4 * KIB  # the header, and the table of a thousand blocks
 
@@ -70,7 +69,7 @@ class BloscWindow(Window):
         data = empty(len(lead) + high - low)
         data[: len(lead)] = lead
         self._source.read_into(low, data[len(lead) :])
-        decompress(data, Header._make(HEADER.unpack_from(lead)), out)
+        decompress(data, out)
         self._unseen.difference_update(range(first, stop))
 
     def finish(self, whole: bool) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -28,11 +27,3 @@ def address(data: Buffer) -> int:
         return ctypes.addressof(ctypes.c_char.from_buffer(data))
     except (TypeError, ValueError):  # it is read-only, or empty
         return int(np.frombuffer(data, np.uint8).ctypes.data)
-
-
-@functools.cache
-def is_virtual() -> bool:
-    """Whether this is Linux in a virtual x86 machine."""
-    with suppress(OSError), open("/proc/cpuinfo", "rb") as processors:
-        return b" hypervisor" in processors.read(4096)
-    return False

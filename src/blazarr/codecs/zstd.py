@@ -77,7 +77,7 @@ def _keep(context: Any, idle: list[Any]) -> None:
         idle.append(context)
 
 
-def fill(out: memoryview, frames: Buffer) -> bool:
+def _fill(out: memoryview, frames: Buffer) -> bool:
     """Whether the frames decode to exactly the length of `out`: a cut one can swallow the next whole."""
     if zstd_native.AVAILABLE:
         context = _native_context()
@@ -90,19 +90,6 @@ def fill(out: memoryview, frames: Buffer) -> bool:
     except (RuntimeError, ValueError):
         return False
     return out[-len(_SENTINEL) :] != _SENTINEL
-
-
-def opening(size: int) -> bytes:
-    """How the usual frame of up to 64 KiB begins. It declares its size."""
-    if size < 256:
-        return _FRAME_START.pack(_MAGIC, 0x20) + bytes([size])
-    return _FRAME_START.pack(_MAGIC, 0x60) + (size - 256).to_bytes(2, "little")
-
-
-def raw_frame(data: Buffer) -> bytes:
-    """A frame that holds up to 128 KiB as they are."""
-    size, last_block = len(data).to_bytes(4, "little"), (len(data) << 3 | 1).to_bytes(3, "little")
-    return _FRAME_START.pack(_MAGIC, 0xA0) + size + last_block + data
 
 
 class _Frames:
@@ -311,7 +298,7 @@ class Zstd(ByteCodec):
             sizes = {zstandard.frame_content_size(kind) for (kind,) in kinds}
         except (zstandard.ZstdError, struct.error):
             return False
-        return sizes == {self.size} and min(encoded.lengths) > header.size and fill(out, encoded.joined())
+        return sizes == {self.size} and min(encoded.lengths) > header.size and _fill(out, encoded.joined())
 
     def window(self, source: Source, verify: bool) -> Window:
         return _Window(source, self.size, verify)
