@@ -252,3 +252,14 @@ print({"numcodecs", "zstandard"} <= set(loaded()))
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert output.splitlines() == ["[]", "['deflate']", "True"]
+
+
+@pytest.mark.parametrize(
+    ("config", "kib"),
+    [({"clevel": 1}, 128), ({"clevel": 2}, 128), ({"clevel": 5}, 256), ({"clevel": 1, "blocksize": 8192}, 8)],
+)
+def test_blosc_zstd_blocks_are_short_only_on_request(config, kib):
+    values = noise(500_000)
+    data = encode(chain_of(["bytes", ("blosc", {"cname": "zstd"} | config)], values.shape), values)
+    assert int.from_bytes(data[8:12], "little") == kib << 10
+    assert numcodecs.Blosc().decode(data) == values.tobytes()

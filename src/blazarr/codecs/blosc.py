@@ -44,6 +44,9 @@ from blazarr.codecs.blosc_format import (
 from blazarr.codecs.blosc_window import BloscWindow
 
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
+# Blosc's choice for zstd at level 3. At 1 and 2 its blocks are so short that setting zstd up for each of them
+# takes a third of the time.
+_LEAST_ZSTD_BLOCK = 128 * KIB
 
 
 class Blosc(ByteCodec):
@@ -62,6 +65,8 @@ class Blosc(ByteCodec):
         typesize = integer(config, "typesize", 0) or payload.dtype.itemsize
         if not (-1 <= shuffle <= 2 and 0 <= level <= 9 and 0 <= blocksize < 1 << 31 and typesize > 0):
             raise ValueError(f"shuffle, clevel, blocksize or typesize is out of range in {dict(config)}")
+        if name == "zstd" and level in (1, 2) and not blocksize:
+            blocksize = _LEAST_ZSTD_BLOCK
         self._options = (name.encode(), level, shuffle, blocksize, typesize if typesize < 256 else 1)
         self.windowed = self.size > 2 * SMALL
         # Runs of blocks can be joined only if a block of zeros saves more than a run's table costs.
