@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gzip
+import itertools
 import struct
 import tracemalloc
 import zlib
@@ -12,14 +13,14 @@ import numpy as np
 import pytest
 import zstandard
 
-from blazarr.codecs import zstd, zstd_native
-from blazarr.codecs.base import DecodeError
+from blazarr.codecs import zstd, zstd_native, zstd_parts
+from blazarr.codecs.base import Crew, DecodeError
+from blazarr.engine import pool
 from tests.support.chains import (
     KIB,
     MIB,
     MemorySource,
     chain_of,
-    crew,
     decode,
     encode,
     flip,
@@ -69,15 +70,11 @@ def read_all(chain, data, request_bytes=64 * KIB):
     return decoded
 
 
-def stream(chain, data, threads):
-    def pieces():
-        reused = bytearray(MIB - 7)
-        for start in range(0, len(data), len(reused)):
-            piece = data[start : start + len(reused)]
-            reused[: len(piece)] = piece
-            yield memoryview(reused)[: len(piece)]
-
-    return b"".join(bytes(piece) for piece in chain.encode_stream(pieces(), crew(threads)))
+def stream(chain, data, threads, step=MIB - 7, *, adjacent=False):
+    whole = memoryview(data) if adjacent else data
+    pieces = (whole[start : start + step] for start in range(0, len(data), step))
+    with pool.Lookahead(threads) as lookahead:
+        return b"".join(chain.encode_stream(pieces, Crew(threads, lookahead.map)))
 
 
 @pytest.mark.parametrize("name", CODECS)
@@ -223,10 +220,47 @@ def test_streams_decode_whole(name, threads):
     assert decode(chain, stream(chain, PLAIN, threads)).tobytes() == PLAIN
 
 
-def test_a_zstd_stream_is_one_frame_with_its_size():
-    data = stream(prepared("zstd")[0], PLAIN, 2)
-    assert zstandard.frame_content_size(data) == len(PLAIN)
-    assert zstandard.ZstdDecompressor().decompress(data, allow_extra_data=False) == PLAIN
+def repetitive(size, seed):
+    """Short repeats at the offsets that a frame begins with, among others, and runs of one byte."""
+    rng = np.random.default_rng(seed)
+    periods = rng.choice([1, 2, 3, 4, 8, 13, 64, 700], size // 300)
+    stretches = [np.resize(rng.integers(0, 256, n, "u1"), rng.integers(300, 3000)) for n in periods]
+    return np.concatenate(stretches)[:size].tobytes()
+
+
+@pytest.mark.parametrize("in_parts", {zstd_parts.AVAILABLE, False})
+@pytest.mark.parametrize("level", [-5, *range(10)])
+def test_a_zstd_stream_is_one_frame_with_its_size(level, in_parts, monkeypatch):
+    monkeypatch.setattr(zstd_parts, "AVAILABLE", in_parts)
+    plain = repetitive(200_000, level + 5) + bytes(300_000) + PLAIN[:100_000]
+    chain = chain_of(["bytes", ("zstd", {"level": level})], (len(plain),), "u1")
+    for step, adjacent in itertools.product((5003, 270_000), (False, True)):
+        data = stream(chain, plain, 2, step, adjacent=adjacent)
+        assert zstandard.frame_content_size(data) == len(plain) > 4 * len(data)
+        assert zstandard.ZstdDecompressor().decompress(data, allow_extra_data=False) == plain
+        assert read_all(chain, data) == plain
+
+
+@pytest.mark.parametrize(("level", "window"), [(1, 512 * KIB), (3, 2 * MIB), (6, 2 * MIB)])
+def test_zstd_parts_look_into_each_other_no_further_than_the_header_says(level, window):
+    def sizes(plain, step):
+        data = stream(chain_of(["bytes", ("zstd", {"level": level})], (len(plain),), "u1"), plain, 2, step)
+        if zstd_parts.AVAILABLE:
+            assert zstandard.get_frame_parameters(data).window_size == window + window // 8
+        # A reader with little room to write to keeps only the declared window.
+        assert b"".join(zstandard.ZstdDecompressor().read_to_iter(data, write_size=4096)) == plain
+        return len(data)
+
+    unit = np.random.default_rng(0).bytes(window // 16)
+    assert sizes(unit * 100, MIB) < 2 * len(unit)
+    for gap in (window - len(unit) - 9, window, window + len(unit), 2 * window):
+        sizes((bytes(gap) + unit) * 6, gap + len(unit))
+
+
+def test_zstd_parts_that_look_like_a_dictionary():
+    plain = zstandard.train_dictionary(2000, [repetitive(900, seed) for seed in range(200)]).as_bytes()
+    chain = chain_of(["bytes", "zstd"], (300 * len(plain),), "u1")
+    assert decode(chain, stream(chain, plain * 300, 2, len(plain))).tobytes() == plain * 300
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,39 @@ def test_a_task_on_the_side_runs_on_a_worker_and_ends_with_the_block():
     assert begun != [threading.current_thread()] and ended == [True]
 
 
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_lookahead_keeps_the_order_and_its_bounds(width):
+    drawn, threads = [], set()
+
+    def double(number):
+        threads.add(threading.get_ident())
+        return 2 * number
+
+    with pool.Lookahead(width) as lookahead:
+        for place, result in enumerate(lookahead.map(double, (drawn.append(n) or n for n in range(200)), 4)):
+            assert result == 2 * place and len(drawn) <= place + 5
+    assert place == 199 and (width > 1 or threads == {threading.get_ident()})
+
+
+def test_a_failed_lookahead_waits_for_its_workers_and_raises_the_cause():
+    caller, begun, ended, go_on = threading.current_thread(), [], [], threading.Event()
+
+    def task(number):
+        if threading.current_thread() is caller:
+            until(lambda: begun)
+            raise OSError("no room")
+        begun.append(number)
+        ended.append(go_on.wait(30))
+
+    with (
+        pytest.raises(OSError, match="no room"),
+        before_each(pool._pool.job_changed, "wait", lambda *_: go_on.set()),
+        pool.Lookahead(2) as lookahead,
+    ):
+        list(lookahead.map(task, range(50), 3))
+    assert ended == [True] and len(begun) == 1
+
+
 @pytest.mark.skipif(not is_unfiltered(), reason="needs Linux, with no filter of system calls")
 def test_only_fresh_memory_is_paged_in_and_no_byte_changes():
     result = np.frombuffer(mmap.mmap(-1, 1 << 20), "u1")[100:]

@@ -1,13 +1,10 @@
 """Codec chains and encoded chunks for tests."""
 
-from functools import partial
-
 import numpy as np
 import zstandard
 
-from blazarr.codecs.base import Crew, Source
+from blazarr.codecs.base import Source
 from blazarr.codecs.chain import build_chain
-from blazarr.engine import pool
 from blazarr.format import CodecSpec
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -71,7 +68,3 @@ def read_window(window, start, size):
     out = bytearray(size)
     window.read_into(start, memoryview(out))
     return bytes(out)
-
-
-def crew(threads):
-    return Crew(threads, partial(pool.run, width=threads))

@@ -42,10 +42,13 @@ class Payload(NamedTuple):
 class Crew(NamedTuple):
     """The threads that may encode one large chunk."""
 
-    # How many a codec may start of its own.
     threads: int
-    # Calls a function on each task, here and on any of the caller's threads that fall idle.
-    share: Callable[[Iterable[Any], Callable[[Any], object]], None]
+    # `map`, on which the caller's idle threads run up to so many items ahead.
+    map: Callable[[Callable[[Any], Any], Iterable[Any], int], Iterator[Any]]
+
+    def share_of(self, size: int) -> int:
+        """Each thread buffers a few MiB: together they should stay near a tenth of a chunk of that size."""
+        return min(self.threads, max(2, size // (32 * MIB)))
 
 
 class Source:
@@ -281,24 +284,3 @@ def gather(decode: Callable[[], Iterator[Buffer]], limit: int) -> Buffer:
         if total <= 64 * MIB:
             pieces.append(piece)
     return b"".join(pieces if total <= 64 * MIB else decode())
-
-
-def regroup(pieces: Iterable[Buffer], size: int) -> Iterator[memoryview]:
-    """Copy a stream into buffers of `size` bytes, the last maybe shorter."""
-    group, filled = empty(size), 0
-    for piece in pieces:
-        rest = memoryview(piece)
-        while len(rest):
-            count = min(len(rest), size - filled)
-            copy_into(group[filled : filled + count], rest[:count])
-            rest, filled = rest[count:], filled + count
-            if filled == size:
-                yield group
-                group, filled = empty(size), 0
-    if filled:
-        yield group[:filled]
-
-
-def stream_threads(threads: int, size: int) -> int:
-    """Each thread buffers a few MiB: together they should stay near a tenth of the chunk."""
-    return min(threads, max(2, size // (32 * MIB)))

@@ -24,7 +24,6 @@ from blazarr.codecs.base import (
     copy_into,
     empty,
     integer,
-    regroup,
     too_long,
     wrong_size,
 )
@@ -47,6 +46,24 @@ _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 # Blosc's choice for zstd at level 3. At 1 and 2 its blocks are so short that setting zstd up for each of them
 # takes a third of the time.
 _LEAST_ZSTD_BLOCK = 128 * KIB
+
+
+def _regroup(pieces: Iterable[Buffer], size: int) -> Iterator[memoryview]:
+    """A stream as buffers of `size` bytes, the last maybe shorter."""
+    group, filled = empty(size), 0
+    for piece in pieces:
+        rest = memoryview(piece)
+        while len(rest):
+            part, rest = rest[: size - filled], rest[size - filled :]
+            if len(part) == size:
+                yield part
+                continue
+            copy_into(group[filled : filled + len(part)], part)
+            if (filled := filled + len(part)) == size:
+                yield group
+                group, filled = empty(size), 0
+    if filled:
+        yield group[:filled]
 
 
 class Blosc(ByteCodec):
@@ -84,10 +101,8 @@ class Blosc(ByteCodec):
             yield from super().encode_stream(pieces, crew)
             return
         model = self._model = self._model or Header._make(HEADER.unpack_from(self.encode(bytes(2 * RUN))))
-        groups = regroup(pieces, max(1, RUN // model.blocksize) * model.blocksize)
-        numbered: list[tuple[int, Buffer]] = []
-        crew.share(enumerate(groups), lambda group: numbered.append((group[0], self.encode(group[1]))))
-        runs = [run for _, run in sorted(numbered)]
+        groups = _regroup(pieces, max(1, RUN // model.blocksize) * model.blocksize)
+        runs = list(crew.map(self.encode, groups, crew.threads))
         starts: list[int] = []
         bodies, total = [], 0
         if sum(map(len, runs)) < self.size:

@@ -210,7 +210,7 @@ class Chain:
         return opener(source)
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
-        """Encode one chunk of a flat chain. A piece, given or yielded, lasts until the next is drawn."""
+        """Encode one chunk of a flat chain. Unless it is raw, a piece must not change once it is given."""
         stream = self._first.encode_stream(pieces, crew)
         for codec in self._later:
             stream = codec.encode_stream(stream, crew)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import operator
 import struct
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import deflate
 
@@ -28,16 +27,12 @@ from blazarr.codecs.base import (
     Window,
     gather,
     integer,
-    regroup,
-    stream_threads,
 )
 
 try:
     from isal import isal_zlib as _streaming
 except ImportError:  # it has no wheels for some processors
     _streaming = zlib  # type: ignore[misc,unused-ignore]
-
-T = TypeVar("T")
 
 _StreamError: Any = _streaming.error
 # Decodes any number of gzip members without taking the GIL between them.
@@ -73,23 +68,6 @@ def _inflate(blocks: Iterator[Buffer], gzip: bool) -> Iterator[Buffer]:
             data += more
         if not (gzip and data.startswith(_GZIP_MAGIC)):
             return
-
-
-def _map_ahead(function: Callable[[memoryview], T], items: Iterable[memoryview], threads: int) -> Iterator[T]:
-    """`map` on several threads, drawing only as many items ahead as keep them busy."""
-    if threads < 2:
-        yield from map(function, items)
-        return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    with ThreadPoolExecutor(threads, "blazarr-encode") as pool:
-        running: deque[Future[T]] = deque()
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
 
 
 class _Window(StreamWindow):
@@ -139,15 +117,13 @@ class Deflate(ByteCodec):
             return
         update, checksum = (_streaming.crc32, 0) if self._gzip else (_streaming.adler32, 1)
 
-        def compress(group: memoryview) -> tuple[memoryview, bytes]:
+        def compress(piece: Buffer) -> tuple[Buffer, bytes]:
             stream = self._stream(wbits=-15)
-            return group, stream.compress(group) + stream.flush(zlib.Z_SYNC_FLUSH)
+            return piece, stream.compress(piece) + stream.flush(zlib.Z_SYNC_FLUSH)
 
         yield _GZIP_HEADER if self._gzip else _ZLIB_HEADER
-        for group, blocks in _map_ahead(
-            compress, regroup(pieces, MIB // 2), stream_threads(crew.threads, self.size)
-        ):
-            checksum = update(group, checksum)
+        for piece, blocks in crew.map(compress, pieces, crew.share_of(self.size)):
+            checksum = update(piece, checksum)
             yield blocks
         if self._gzip:
             yield _LAST_BLOCK + struct.pack("<II", checksum, self.size & 0xFFFFFFFF)

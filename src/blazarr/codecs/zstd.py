@@ -13,7 +13,7 @@ import numpy as np
 import zstandard
 
 from blazarr.buffers import Buffer, Packed
-from blazarr.codecs import zstd_native
+from blazarr.codecs import zstd_native, zstd_parts
 from blazarr.codecs.base import (
     KIB,
     MIB,
@@ -29,7 +29,6 @@ from blazarr.codecs.base import (
     Window,
     gather,
     integer,
-    stream_threads,
     too_long,
     wrong_size,
 )
@@ -242,19 +241,27 @@ class Zstd(ByteCodec):
         return [memoryview(frames[position]) for position in range(count)]
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
+        level, threads = self._level, crew.share_of(self.size)
         if not self.streams:
             yield from super().encode_stream(pieces, crew)
-            return
+        elif (
+            threads > 1 and zstd_parts.AVAILABLE and level <= zstd_parts.HIGHEST_LEVEL and not self._checksum
+        ):
+            yield from zstd_parts.frame(level, self.size, pieces, crew)
+        else:
+            yield from self._stream(pieces, threads)
+
+    def _stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
         for_level = zstandard.ZstdCompressionParameters.from_level
         options = {"source_size": self.size, "write_checksum": self._checksum, "write_content_size": True}
-        if crew.threads > 1:
+        if threads > 1:
             # The default job is four windows long, and several are buffered.
             job_size = max(768 * KIB, 1 << for_level(self._level, **options).window_log - 2)
-            options |= {"threads": stream_threads(crew.threads, self.size), "job_size": job_size}
+            options |= {"threads": threads, "job_size": job_size}
         context = zstandard.ZstdCompressor(compression_params=for_level(self._level, **options))
         stream = context.compressobj(self.size)
         # With threads, a call hands back about one block. Fed faster than that, finished jobs would pile up.
-        step = _SLICE if crew.threads > 1 else MIB
+        step = _SLICE if threads > 1 else MIB
         for piece in pieces:
             for start in range(0, len(piece), step):
                 if encoded := stream.compress(memoryview(piece)[start : start + step]):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import itertools
 import operator
 import threading
@@ -47,8 +46,8 @@ class Encoder:
         # Whether chunks go through `stream` and not `encode`.
         self.streams = array.chain.streams and effort.in_slabs
         # Twice a chunk's share of the threads, since a few large chunks seldom take equally long.
-        threads_each = max(min(2 * effort.threads // effort.chunk_count, effort.threads), 1)
-        self._crew = Crew(threads_each, functools.partial(pool.run, width=effort.threads))
+        self._threads_each = max(min(2 * effort.threads // effort.chunk_count, effort.threads), 1)
+        self._threads = effort.threads
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing: contextlib.AbstractContextManager[Any] = (
             threading.Semaphore(effort.threads) if array.store.remote else contextlib.nullcontext()
@@ -122,21 +121,32 @@ class Encoder:
                 encoded += [None] * len(chunks) if is_empty else self.array.chain.encode(chunks)
             return encoded
 
-    def stream(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Iterator[Buffer] | None:
-        """The region's one large chunk, encoded piece by piece. A piece lasts until the next is drawn."""
-        slabs = self._slabs(region, old, scratch)
-        if not self.keeps_empty:
-            blanks = 0
-            for values in slabs:
-                if not self.layout.all_fill(values[np.newaxis])[0]:
-                    break
-                blanks += len(values)
-            else:
-                return None
-            blank = np.full(min(blanks, tuning.SLAB_BYTES // values.itemsize + 1), self.layout.fill)
-            before = (blank[: blanks - start] for start in range(0, blanks, len(blank) or 1))
-            slabs = itertools.chain(before, [values], slabs)
-        return self.array.chain.encode_stream(map(bytes_of, slabs), self._crew)
+    @contextlib.contextmanager
+    def whole(self, region: Region, old: ChunkSource | None) -> Iterator[Iterator[Buffer] | None]:
+        """The region's one chunk, as a stream of one piece."""
+        with Scratch() as scratch:
+            [data] = self.encode(self.plan(region, 1)[0], old.fetch if old else None, scratch)
+            yield None if data is None else iter([data])
+
+    @contextlib.contextmanager
+    def stream(self, region: Region, old: ChunkSource | None) -> Iterator[Iterator[Buffer] | None]:
+        """The region's one large chunk, encoded piece by piece. A raw piece lasts until the next is drawn."""
+        with Scratch() as scratch, pool.Lookahead(self._threads) as lookahead:
+            slabs: Iterator[Block] | None = self._slabs(region, old, scratch)
+            if slabs and not self.keeps_empty:
+                slabs = self._unless_empty(slabs)
+            crew = Crew(self._threads_each, lookahead.map)
+            yield self.array.chain.encode_stream(map(bytes_of, slabs), crew) if slabs else None
+
+    def _unless_empty(self, slabs: Iterator[Block]) -> Iterator[Block] | None:
+        blanks = 0
+        for values in slabs:
+            if not self.layout.all_fill(values[np.newaxis])[0]:
+                blank = np.full(min(blanks, tuning.SLAB_BYTES // values.itemsize + 1), self.layout.fill)
+                before = (blank[: blanks - start] for start in range(0, blanks, len(blank) or 1))
+                return itertools.chain(before, [values], slabs)
+            blanks += len(values)
+        return None
 
     def _slabs(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Iterator[Block]:
         """The chunk's new values in stored order, as flat arrays."""
@@ -153,8 +163,12 @@ class Encoder:
             return
 
         slab = layout.slab(tuning.slab_bytes(self.array))
-        pieces = {p.cells(slab.edges)[0]: p for p in region.within(chunk, layout.edges).boxes(slab.edges, 1)}
-        block = slab.new_block(1, scratch)
+        plan: dict[Edges, tuple[TwoWay | None, bool]] = {}
+        for piece in region.within(chunk, layout.edges).boxes(slab.edges, 1):
+            cell = piece.cells(slab.edges)[0]
+            plan[cell] = placement_of(slab, piece), piece.covers(cell, slab.edges, layout.edges)
+        # A codec may still be at work on the slabs before.
+        reused = slab.new_block(1, scratch) if self.array.chain.raw else None
         try:
             with contextlib.ExitStack() as stack:
                 window = None
@@ -164,18 +178,15 @@ class Encoder:
                         window = open_window(self.array, encoded, self.settings)
                 for cell, start, length in self._slab_places(slab.edges):
                     pool.check()
-                    values, piece = block.reshape(-1)[:length], pieces.get(cell)
-                    if (
-                        piece is None
-                        or piece.size < length
-                        or not piece.covers(cell, slab.edges, layout.edges)
-                    ):
+                    block = np.empty((1, *slab.stored_shape), slab.dtype) if reused is None else reused
+                    values, (placement, covered) = block.reshape(-1)[:length], plan.get(cell, (None, False))
+                    if not covered:
                         if window is None:
                             layout.blank(values[np.newaxis], [0])
                         else:
                             window.read_into(start, bytes_of(values))
-                    if piece is not None:
-                        placement_of(slab, piece).load(block)
+                    if placement is not None:
+                        placement.load(block)
                     yield values
                 if window is not None:
                     window.finish(True)

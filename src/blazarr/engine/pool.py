@@ -15,12 +15,14 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar
 
 from blazarr.config import Settings
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _END: Any = object()
 # How long Ctrl-C waits for tasks that are stuck on a lock or a slow link.
@@ -217,6 +219,11 @@ def run(tasks: Iterable[T], function: Callable[[T], object], width: int, *, aban
     except BaseException as error:
         job.error = error
     pool.finish(job, abandon=abandon)
+    _conclude(job)
+
+
+def _conclude(job: _Job) -> None:
+    """Be done with a job, and raise its error if it has one."""
     # A worker may hold on to the job for a moment longer, but not to the caller's arrays.
     job.tasks, job.function = iter(()), id
     if job.error is not None:
@@ -238,6 +245,51 @@ def meanwhile(task: Callable[[], object]) -> Iterator[None]:
         pool.finish(job, abandon=True)
         if isinstance(job.error, KeyboardInterrupt):
             raise KeyboardInterrupt
+
+
+class Lookahead:
+    """`map`, on which idle workers run a few items ahead. None of them outlasts the `with` block."""
+
+    def __init__(self, width: int) -> None:
+        self._root = _Job(iter(()), id, width)  # which counts the seats, if no job is above it
+        self._unfinished: dict[_Job, None] = {}
+
+    def map(self, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
+        offered: deque[tuple[_Job, list[R]]] = deque()
+        for item in items:
+            offered.append(self._offer(function, item))
+            if len(offered) > ahead:
+                yield self._take(offered)
+        while offered:
+            yield self._take(offered)
+
+    def _offer(self, function: Callable[[T], R], item: T) -> tuple[_Job, list[R]]:
+        results: list[R] = []
+        job = _Job(iter([item]), lambda item: results.append(function(item)), 2)
+        job.parent, self._unfinished[job] = self._root, None
+        _pool.offer(job)
+        return job, results
+
+    def _take(self, offered: deque[tuple[_Job, list[R]]]) -> R:
+        """The first result. Until that is there, the caller does whatever nobody has begun."""
+        first, results = offered[0]
+        for job, _ in offered:
+            if not results:
+                _drain(job)
+            if job.error is not None:
+                _conclude(job)
+        _pool.finish(first, abandon=False)
+        del self._unfinished[first], offered[0]
+        _conclude(first)
+        return results[0]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._root.error = Cancelled()
+        for job in self._unfinished:
+            _pool.finish(job, abandon=False)
 
 
 class Turns:

@@ -96,8 +96,7 @@ class ShardWriter:
 
         def write_large(task: tuple[int, Region]) -> None:
             number, box = task
-            with Scratch() as scratch:
-                pieces = encoder.stream(box, old, scratch)
+            with encoder.stream(box, old) as pieces:
                 early: list[Buffer] = []
                 # Compress ahead of its turn as far as memory allows. Nothing is gained by copying ahead.
                 room = 0 if array.chain.raw else tuning.AHEAD_OF_TURN_BYTES

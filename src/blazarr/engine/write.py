@@ -11,7 +11,7 @@ import contextlib
 import itertools
 import operator
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from blazarr.buffers import Buffer
@@ -198,13 +198,7 @@ class Write:
     ) -> Callable[[], None]:
         old = None if reader is None else OneChunk(self.array, reader)
         encoder = self.encoder if may_remove else self.encoder.keeping_empty()
-        with Scratch() as scratch:
-            pieces: Iterable[Buffer] | None
-            if encoder.streams:
-                pieces = encoder.stream(region, old, scratch)
-            else:
-                [data] = encoder.encode(encoder.plan(region, 1)[0], old.fetch if old else None, scratch)
-                pieces = None if data is None else [data]
+        with encoder.stream(region, old) if encoder.streams else encoder.whole(region, old) as pieces:
             for piece in pieces or ():
                 writer.append([piece])
         return writer.remove if pieces is None else writer.commit
