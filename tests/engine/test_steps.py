@@ -12,6 +12,8 @@ from blazarr.engine import read, tuning
 from blazarr.engine.blocks import Layout
 from blazarr.engine.placement import steps_of
 from blazarr.indexing import select
+from blazarr.storage import files
+from tests.guarantees.helpers import recorded
 
 
 def random_case(seed):
@@ -99,3 +101,13 @@ def test_a_step_of_one_block_blosc_chunks_takes_one_call(tmp_path, monkeypatch, 
     array[2], values[2] = 0, 0
     array[:rows, 5], values[:rows, 5] = values[:rows, 6], values[:rows, 6]
     np.testing.assert_array_equal(array[:], values)
+
+
+@pytest.mark.parametrize(("key", "calls"), [(np.s_[:], 8), (np.s_[:, 1:], 16)], ids=["in place", "copied"])
+def test_a_large_chunk_is_read_in_longer_slabs_where_they_take_no_memory(tmp_path, key, calls):
+    values = np.arange(16 << 20, dtype="u4").reshape(4096, -1)
+    options = {"chunks": values.shape, "compressors": None, "config": {"max_workers": 2}}
+    array = blazarr.create_array(tmp_path, data=values, **options)
+    with recorded(files.FileReader, "read_into") as reads:
+        assert np.array_equal(array[key], values[key])
+    assert len(reads) == calls

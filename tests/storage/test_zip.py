@@ -190,3 +190,16 @@ def test_a_change_keeps_the_comment_and_the_permissions(path):
     blazarr.open_group(path).store.close()
     assert zipfile.ZipFile(path).comment == b"by whom, and when"
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_large_uncompressed_chunk_is_read_a_little_at_a_time(path):
+    values = np.arange(16 << 20, dtype="u4")
+    with ZipStore(path, mode="w") as store:
+        blazarr.create_array(store, data=values, chunks=values.shape, compressors=None)
+    with ZipStore(path, mode="r") as store:
+        array = blazarr.open_array(store, mode="r").with_config({"max_workers": 1})
+        tracemalloc.start()
+        found = array[:]
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert np.array_equal(found, values) and peak < 1.15 * values.nbytes

@@ -25,6 +25,7 @@ from blazarr.codecs.base import (
     Source,
     StreamWindow,
     Window,
+    copy_into,
     gather,
     integer,
 )
@@ -80,7 +81,8 @@ class _Window(StreamWindow):
     def _pull(self, out: memoryview) -> int:
         rest = self._rest if len(self._rest) else memoryview(next(self._pieces, b""))
         count = min(len(out), len(rest))
-        out[:count], self._rest = rest[:count], rest[count:]
+        copy_into(out[:count], rest[:count])
+        self._rest = rest[count:]
         return count
 
 

@@ -27,6 +27,7 @@ from blazarr.codecs.base import (
     Source,
     StreamWindow,
     Window,
+    empty,
     gather,
     integer,
     too_long,
@@ -158,10 +159,10 @@ class _Feed:
             return b""
         count = min(count, max(self.likely_stop - start, count // 8))
         stop = source.size if source.size - start <= count + _LONGEST_HEADER else start + count
-        data = source.read(start, min(stop + _LONGEST_HEADER, source.size))
+        source.read_into(start, data := empty(min(stop + _LONGEST_HEADER, source.size) - start))
         frames.follow(data, start, stop)
         self._position = min(stop, frames.end)
-        return memoryview(data)[: self._position - start]
+        return data[: self._position - start]
 
 
 class _Window(StreamWindow):

@@ -5,25 +5,21 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
-import operator
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from blazarr.buffers import Buffer
-from blazarr.codecs.base import Crew, DecodeError, bytes_of
+from blazarr.codecs.base import Crew, bytes_of
 from blazarr.config import Settings
-from blazarr.engine import pool, tuning
+from blazarr.engine import pool, slabs, tuning
 from blazarr.engine.blocks import Block
 from blazarr.engine.decode import Decoder
-from blazarr.engine.placement import TwoWay, placement_of, steps_of
+from blazarr.engine.placement import TwoWay, steps_of
 from blazarr.engine.scratch import Scratch
-from blazarr.engine.sources import ChunkSource, Fetcher, open_window
+from blazarr.engine.sources import ChunkSource, Fetcher
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region
-from blazarr.storage.base import Missing
 
 
 class Step(NamedTuple):
@@ -132,75 +128,7 @@ class Encoder:
     def stream(self, region: Region, old: ChunkSource | None) -> Iterator[Iterator[Buffer] | None]:
         """The region's one large chunk, encoded piece by piece. A raw piece lasts until the next is drawn."""
         with Scratch() as scratch, pool.Lookahead(self._threads) as lookahead:
-            slabs: Iterator[Block] | None = self._slabs(region, old, scratch)
-            if slabs and not self.keeps_empty:
-                slabs = self._unless_empty(slabs)
+            values = slabs.new_values(self.array, self.settings, region, old, scratch)
+            kept = values if self.keeps_empty else slabs.unless_empty(self.layout, values)
             crew = Crew(self._threads_each, lookahead.map)
-            yield self.array.chain.encode_stream(map(bytes_of, slabs), crew) if slabs else None
-
-    def _unless_empty(self, slabs: Iterator[Block]) -> Iterator[Block] | None:
-        blanks = 0
-        for values in slabs:
-            if not self.layout.all_fill(values[np.newaxis])[0]:
-                blank = np.full(min(blanks, tuning.SLAB_BYTES // values.itemsize + 1), self.layout.fill)
-                before = (blank[: blanks - start] for start in range(0, blanks, len(blank) or 1))
-                return itertools.chain(before, [values], slabs)
-            blanks += len(values)
-        return None
-
-    def _slabs(self, region: Region, old: ChunkSource | None, scratch: Scratch) -> Iterator[Block]:
-        """The chunk's new values in stored order, as flat arrays."""
-        layout, chunk = self.layout, region.cells(self.layout.edges)[0]
-        in_place = placement_of(layout, region).in_place
-        if in_place is not None:
-            # Files take writes fastest at offsets that are multiples of a large power of two.
-            uncopied = self.array.chain.raw and not self.array.store.remote
-            nbytes = tuning.UNCOPIED_BYTES if uncopied else tuning.slab_bytes(self.array)
-            values, step = in_place.reshape(-1), max(nbytes // layout.dtype.itemsize, 1)
-            for start in range(0, len(values), step):
-                pool.check()
-                yield values[start : start + step]
-            return
-
-        slab = layout.slab(tuning.slab_bytes(self.array))
-        plan: dict[Edges, tuple[TwoWay | None, bool]] = {}
-        for piece in region.within(chunk, layout.edges).boxes(slab.edges, 1):
-            cell = piece.cells(slab.edges)[0]
-            plan[cell] = placement_of(slab, piece), piece.covers(cell, slab.edges, layout.edges)
-        # A codec may still be at work on the slabs before.
-        reused = slab.new_block(1, scratch) if self.array.chain.raw else None
-        try:
-            with contextlib.ExitStack() as stack:
-                window = None
-                if old is not None and not region.fills(layout.edges):
-                    with contextlib.suppress(Missing):
-                        encoded = stack.enter_context(contextlib.closing(old.open(chunk)))
-                        window = open_window(self.array, encoded, self.settings)
-                for cell, start, length in self._slab_places(slab.edges):
-                    pool.check()
-                    block = np.empty((1, *slab.stored_shape), slab.dtype) if reused is None else reused
-                    values, (placement, covered) = block.reshape(-1)[:length], plan.get(cell, (None, False))
-                    if not covered:
-                        if window is None:
-                            layout.blank(values[np.newaxis], [0])
-                        else:
-                            window.read_into(start, bytes_of(values))
-                    if placement is not None:
-                        placement.load(block)
-                    yield values
-                if window is not None:
-                    window.finish(True)
-        except DecodeError as cause:
-            raise self.array.damaged(chunk, cause) from None
-
-    def _slab_places(self, slab_edges: Edges) -> Iterator[tuple[Edges, int, int]]:
-        """Each slab of a chunk in stored order: its cell, its byte offset and its number of elements."""
-        layout = self.layout
-        along = [range(0, layout.edges[axis], slab_edges[axis]) for axis in layout.order]
-        for stored in itertools.product(*along):
-            corner = [stored[layout.order.index(axis)] for axis in range(len(stored))]
-            length = 1
-            for at, edge, end in zip(corner, slab_edges, layout.edges, strict=True):
-                length *= min(edge, end - at)
-            cell = tuple(map(operator.floordiv, corner, slab_edges))
-            yield cell, sum(map(operator.mul, corner, layout.strides)), length
+            yield self.array.chain.encode_stream(map(bytes_of, kept), crew) if kept else None

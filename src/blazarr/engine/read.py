@@ -5,20 +5,18 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from blazarr.codecs.base import DecodeError, Window, bytes_of
 from blazarr.config import Settings
-from blazarr.engine import paging, pool, skipping, tuning
-from blazarr.engine.blocks import Block, Layout
+from blazarr.engine import paging, pool, skipping, slabs, tuning
+from blazarr.engine.blocks import Block
 from blazarr.engine.decode import Decoder
-from blazarr.engine.placement import Placement, overlapping, placement_of, places_of, steps_of
+from blazarr.engine.placement import Placement, overlapping, places_of, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory, remembered_index
-from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, open_window
+from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region, split
 from blazarr.storage import descriptors
@@ -212,42 +210,9 @@ class Read:
         return not self.observer and (self.array.chain.raw or self.array.chain.windowed)
 
     def _read_slabs(self, source: ChunkSource, regions: list[Region]) -> None:
-        """Read only the wanted stretches of one chunk, never holding more than a slab of it."""
-        array, chunk = self.array, regions[0].cells(self.edges)[0]
         try:
-            with contextlib.closing(source.open(chunk)) as encoded:
-                window = open_window(array, encoded, self.settings)
-                slab = self.layout.slab(
-                    max(encoded.request_bytes, tuning.slab_bytes(array), 16 * window.granule)
-                )
-                if source.remote and array.chain.raw and self.layout.nbytes <= tuning.REQUEST_BYTES:
-                    slab = self.layout
-                inside = [region.within(chunk, self.edges) for region in regions]
-                starts = tuple(map(operator.mul, slab.edges, self.layout.strides))
-                slabs = [
-                    (sum(map(operator.mul, pieces[0].cells(slab.edges)[0], starts)), pieces)
-                    for pieces in split(inside, slab.edges, 1)
-                ]
-                slabs.sort(key=operator.itemgetter(0))
-                width = tuning.REMOTE_SLABS_IN_FLIGHT if source.remote else self.effort.threads
-                pool.run(slabs, lambda s: self._read_slab(window, slab, *s), width if window.seekable else 1)
-                window.finish(any(region.covers(chunk, self.edges, array.shape) for region in regions))
+            slabs.read(self.array, self.settings, source, regions, self.effort.threads)
         except Missing:
-            if isinstance(source, ShardChunks) and source.any_present([chunk]):
+            if isinstance(source, ShardChunks) and source.any_present(self._chunks(regions)):
                 raise  # the whole shard has gone
             self._read_absent(regions)
-        except DecodeError as cause:
-            raise array.damaged(chunk, cause) from None
-
-    def _read_slab(self, window: Window, slab: Layout, start: int, regions: list[Region]) -> None:
-        bounds = [region.bounds(self.layout.strides) for region in regions]
-        first, end = min(bounds)[0], max([last for _, last in bounds]) + slab.dtype.itemsize
-        in_place = slab.stretch_in_place(regions[0], end - first) if len(regions) == 1 else None
-        if in_place is not None:
-            return window.read_into(first, in_place)
-        with Scratch() as scratch:
-            block = slab.new_block(1, scratch)
-            window.read_into(first, bytes_of(block)[first - start : end - start])
-            for region in regions:
-                placement_of(slab, region).unload(block)
-        return None

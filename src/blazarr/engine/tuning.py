@@ -37,7 +37,7 @@ LARGEST_WHOLE_BYTES = 8 << 20
 MANY_CHUNKS_A_THREAD = 8
 # Uncompressed bytes move so fast that their steps and slabs must be longer.
 RAW_SLAB_BYTES = 4 << 20
-# Those that are written from where they lie take no memory either.
+# Bytes that go straight from or to the caller's array take no memory either.
 UNCOPIED_BYTES = 32 << 20
 AHEAD_OF_TURN_BYTES = 64 << 20
 # How much of each chunk must go unwanted for it to pay to take chunks one by one, or to skip within a batch.

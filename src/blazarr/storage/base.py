@@ -15,6 +15,8 @@ from blazarr.buffers import NO_ROOM, Buffer, Packed, same_bytes
 from blazarr.config import Settings
 from blazarr.storage.listing import METADATA_NAMES
 
+_COPIED_AT_ONCE = 4 << 20
+
 # What some keys hold, where None is absence.
 Contents: TypeAlias = Mapping[str, Buffer | None]
 
@@ -58,9 +60,12 @@ class Reader(ABC):
 
     def read_into(self, start: int, out: memoryview) -> int:
         """Fill `out` from `start` on; return how many bytes there were."""
-        data = self.read(start, start + len(out))
-        out[: len(data)] = data
-        return len(data)
+        done = 0
+        for at in range(0, len(out), _COPIED_AT_ONCE):
+            data = self.read(start + at, start + min(at + _COPIED_AT_ONCE, len(out)))
+            out[at : at + len(data)] = data
+            done += len(data)
+        return done
 
     def read_tail(self, length: int) -> Buffer:
         """The last `length` bytes, in one request where the store can."""
