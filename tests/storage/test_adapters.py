@@ -155,11 +155,12 @@ def test_icechunk_fork_and_merge_across_processes(repo, tmp_path):
         blazarr.create_array(store, name="v", shape=(8, 8), dtype="i4", **LAYOUT)
     session = repo.writable_session("main")
     code = """
-        import pathlib, pickle, sys
+        import os, pathlib, pickle, sys
         file, half = pathlib.Path(sys.argv[1]), int(sys.argv[2])
         z = pickle.loads(file.read_bytes())
         z[4 * half : 4 * half + 4] = half + 1
         file.write_bytes(pickle.dumps(z.store.session))
+        os._exit(0)  # icechunk at times crashes as Python shuts down, under zarr-python too
     """
     files = [tmp_path / "0", tmp_path / "1"]
     for file in files:
