@@ -27,19 +27,15 @@ from blazarr.codecs.base import (
     Source,
     StreamWindow,
     Window,
-    empty,
     gather,
     integer,
     too_long,
     wrong_size,
 )
+from blazarr.codecs.zstd_frames import Feed, whole_frames
 
-_MAGIC, _SKIPPABLE = 0xFD2FB528, 0x184D2A50
-_LONGEST_HEADER = 18
 _LONGEST_BLOCK = 128 * KIB
 _WIDEST_WINDOW_LOG = 31
-_FRAME_START, _TWO_WORDS, _BLOCK = struct.Struct("<IB"), struct.Struct("<II"), struct.Struct("<HB")
-_TRUNCATED = "the zstd frame is cut short"
 
 # Up to this size, the chunks of a batch are compressed by one call.
 _SMALL = 64 * KIB
@@ -92,83 +88,10 @@ def _fill(out: memoryview, frames: Buffer) -> bool:
     return out[-len(_SENTINEL) :] != _SENTINEL
 
 
-class _Frames:
-    """Follows the headers to where the frames end, as the library takes a cut stream for a whole one."""
-
-    def __init__(self, size: int, limit: int) -> None:
-        self._size, self._limit, self._in_frame, self._trailer = size, limit, False, 0
-        self.end, self.done, self.checksummed = 0, False, False
-        self.declared, self.all_declared = 0, True  # the decoded size, by the frames so far
-
-    def follow(self, data: Buffer, base: int, stop: int) -> None:
-        """Pass the headers that begin before `stop`. `data` holds them, and starts at `base`."""
-        end = self.end
-        try:
-            while end < stop:
-                if self._in_frame:
-                    low, high = _BLOCK.unpack_from(data, end - base)
-                    is_run = low & 6 == 2
-                    end += 4 if is_run else 3 + (low >> 3 | high << 13)
-                    if low & 1:
-                        end += self._trailer
-                        self._in_frame = False
-                    continue
-                magic, flags = _FRAME_START.unpack_from(data, end - base) if self._size - end > 4 else (0, 0)
-                if magic == _MAGIC:
-                    single_segment = flags >> 5 & 1
-                    width = (single_segment, 2, 4, 8)[flags >> 6]
-                    end += 6 - single_segment + (0, 1, 2, 4)[flags & 3] + width
-                    self.declared += int.from_bytes(data[end - base - width : end - base], "little")
-                    self.declared += 256 if width == 2 else 0
-                    self.all_declared &= width > 0
-                    self._in_frame, self._trailer = True, flags & 4
-                    self.checksummed |= bool(flags & 4)
-                elif magic & ~15 == _SKIPPABLE:
-                    end += 8 + _TWO_WORDS.unpack_from(data, end - base)[1]
-                else:
-                    self.done = True
-                    break
-        except struct.error:
-            raise DecodeError(_TRUNCATED) from None
-        if not end:
-            raise DecodeError("it does not start with a zstd frame")
-        if end > self._size or (end == self._size and self._in_frame):
-            raise DecodeError(_TRUNCATED)
-        if self.declared > self._limit:
-            raise too_long(self._limit)
-        self.end, self.done = end, self.done or end == self._size
-
-
-def _whole_frames(data: Buffer, limit: int) -> Buffer:
-    frames = _Frames(len(data), limit)
-    frames.follow(data, 0, len(data))
-    return data if frames.end == len(data) else memoryview(data)[: frames.end]
-
-
-class _Feed:
-    """A source as the file that the library reads, ending with the last frame."""
-
-    def __init__(self, source: Source, limit: int) -> None:
-        self._source, self._position = source, 0
-        self.frames = _Frames(source.size, limit)
-        self.likely_stop = source.size
-
-    def read(self, count: int) -> Buffer:
-        frames, source, start = self.frames, self._source, self._position
-        if frames.done and start >= frames.end:
-            return b""
-        count = min(count, max(self.likely_stop - start, count // 8))
-        stop = source.size if source.size - start <= count + _LONGEST_HEADER else start + count
-        source.read_into(start, data := empty(min(stop + _LONGEST_HEADER, source.size) - start))
-        frames.follow(data, start, stop)
-        self._position = min(stop, frames.end)
-        return data[: self._position - start]
-
-
 class _Window(StreamWindow):
     def __init__(self, source: Source, size: int, verify: bool) -> None:
         super().__init__(size, verify)
-        self._feed, self._stored_size = _Feed(source, size), source.size
+        self._feed, self._stored_size = Feed(source, size), source.size
         self._frames = self._feed.frames
         self._reader: Any
         if zstd_native.AVAILABLE and source.size > _NOISY_RATIO * size:
@@ -270,7 +193,7 @@ class Zstd(ByteCodec):
         yield stream.flush()
 
     def decode(self, data: Buffer, verify: bool) -> Buffer:
-        frames, context = _whole_frames(data, self.size), _decompressor()
+        frames, context = whole_frames(data, self.size), _decompressor()
 
         def pieces() -> Iterator[Buffer]:
             reader = context.stream_reader(frames, read_across_frames=True)
@@ -283,7 +206,7 @@ class Zstd(ByteCodec):
 
     def decode_one(self, data: Buffer, out: memoryview, verify: bool) -> None:
         context = _decompressor()
-        reader = context.stream_reader(_whole_frames(data, self.size), read_across_frames=True)
+        reader = context.stream_reader(whole_frames(data, self.size), read_across_frames=True)
         if (count := reader.readinto(out)) != self.size:
             raise wrong_size(count, self.size)
         if reader.read(1):
