@@ -44,7 +44,7 @@ from blazarr.codecs.blosc_window import BloscWindow
 
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 # Blosc's choice for zstd at level 3. At 1 and 2 its blocks are so short that setting zstd up for each of them
-# takes a third of the time.
+# can take a third of the time.
 _LEAST_ZSTD_BLOCK = 128 * KIB
 
 

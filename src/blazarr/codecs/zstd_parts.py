@@ -42,12 +42,12 @@ _begin = _function(
 )
 _continue = _function("ZSTD_compressContinue", c_ssize_t, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t)
 _forget_offsets = _function("ZSTD_invalidateRepCodes", None, c_void_p)
-
-# What the last few take is not promised beyond the releases that are tested.
 _version = _function("ZSTD_versionNumber", c_uint)
-AVAILABLE = all((_version, _parameters, _create, _free, _bound, _begin, _continue, _forget_offsets)) and (
-    _version() // 100 == 105
-)
+
+_FUNCTIONS = _version, _parameters, _create, _free, _bound, _begin, _continue, _forget_offsets
+# zstd does not promise what these do, and a change could spoil data unseen. Add a release once it is tested.
+_TESTED_RELEASES = {10506}
+AVAILABLE = all(_FUNCTIONS) and _version() in _TESTED_RELEASES
 
 
 def frame(level: int, size: int, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
