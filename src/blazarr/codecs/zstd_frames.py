@@ -7,7 +7,7 @@ import struct
 from blazarr.buffers import Buffer
 from blazarr.codecs.base import DecodeError, Source, empty, too_long
 
-_MAGIC, _SKIPPABLE = 0xFD2FB528, 0x184D2A50
+MAGIC, _SKIPPABLE = 0xFD2FB528, 0x184D2A50
 _LONGEST_HEADER = 18
 _FRAME_START, _TWO_WORDS, _BLOCK = struct.Struct("<IB"), struct.Struct("<II"), struct.Struct("<HB")
 _TRUNCATED = "the zstd frame is cut short"
@@ -35,7 +35,7 @@ class Frames:
                         self._in_frame = False
                     continue
                 magic, flags = _FRAME_START.unpack_from(data, end - base) if self._size - end > 4 else (0, 0)
-                if magic == _MAGIC:
+                if magic == MAGIC:
                     single_segment = flags >> 5 & 1
                     width = (single_segment, 2, 4, 8)[flags >> 6]
                     end += 6 - single_segment + (0, 1, 2, 4)[flags & 3] + width

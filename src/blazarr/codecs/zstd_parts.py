@@ -15,13 +15,14 @@ import numcodecs.zstd
 from blazarr.buffers import Buffer
 from blazarr.codecs import native
 from blazarr.codecs.base import Crew, copy_into, empty
+from blazarr.codecs.zstd_frames import MAGIC
 
 # Higher levels look so far back that parts would cost them size.
 HIGHEST_LEVEL = 8
 
-# The magic number, a flag for a size of eight bytes, the window and that size.
-_HEADER = struct.Struct("<5sBQ")
-_LEAD = b"\x28\xb5\x2f\xfd\xc0"
+# The magic number, flags, the window and the size.
+_HEADER = struct.Struct("<IBBQ")
+_SIZE_IN_EIGHT_BYTES = 0xC0
 _EMPTY_LAST_BLOCK = b"\1\0\0"
 _DICTIONARY_MAGIC = b"\x37\xa4\x30\xec"
 _UNKNOWN_SIZE = (1 << 64) - 1
@@ -53,7 +54,7 @@ AVAILABLE = all(_FUNCTIONS) and _version() in _TESTED_RELEASES
 def frame(level: int, size: int, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
     parameters = _parameters(level, size, 0)
     # A part may look into the one before by an eighth of the window, which the header adds to it.
-    yield _HEADER.pack(_LEAD, parameters.window_log - 10 << 3 | 1, size)
+    yield _HEADER.pack(MAGIC, _SIZE_IN_EIGHT_BYTES, parameters.window_log - 10 << 3 | 1, size)
     parts = _overlapping(pieces, 1 << parameters.window_log - 3)
     yield from crew.map(lambda part: _blocks(parameters, *part), parts, crew.share_of(size))
     yield _EMPTY_LAST_BLOCK

@@ -36,7 +36,8 @@ def read(
         with contextlib.closing(source.open(chunk)) as encoded:
             window = open_window(array, encoded, settings)
             width = 1 if not window.seekable else tuning.REMOTE_SLABS_IN_FLIGHT if source.remote else threads
-            slab = layout.slab(_bytes_to_read(array, inside, window, width, source.remote))
+            usual = max(encoded.request_bytes, tuning.slab_bytes(array), 16 * window.granule)
+            slab = layout.slab(_bytes_to_read(array, inside, usual, width, source.remote))
             starts = tuple(map(operator.mul, slab.edges, layout.strides))
             slabs = {
                 sum(map(operator.mul, pieces[0].cells(slab.edges)[0], starts)): pieces
@@ -49,16 +50,13 @@ def read(
         raise array.damaged(chunk, cause) from None
 
 
-def _bytes_to_read(
-    array: StoredArray, regions: list[Region], window: Window, width: int, remote: bool
-) -> int:
+def _bytes_to_read(array: StoredArray, regions: list[Region], usual: int, width: int, remote: bool) -> int:
     if remote and array.chain.raw and array.layout.nbytes <= tuning.REQUEST_BYTES:
         return array.layout.nbytes
-    nbytes = max(tuning.REMOTE_SLAB_BYTES if remote else tuning.slab_bytes(array), 16 * window.granule)
     if remote or (in_place := _stretch(array.layout, regions)[2]) is None:
-        return nbytes
+        return usual
     # Such slabs take no memory, so they need only be enough to even out the threads' load.
-    return nbytes * max(min(len(in_place) // (4 * width), tuning.UNCOPIED_BYTES) // nbytes, 1)
+    return usual * max(min(len(in_place) // (4 * width), tuning.UNCOPIED_BYTES) // usual, 1)
 
 
 def _stretch(layout: Layout, regions: list[Region]) -> tuple[int, int, memoryview | None]:
@@ -110,9 +108,8 @@ def new_values(
             window = None
             if old is not None and not region.fills(layout.edges):
                 with contextlib.suppress(Missing):
-                    window = open_window(
-                        array, stack.enter_context(contextlib.closing(old.open(chunk))), settings
-                    )
+                    encoded = stack.enter_context(contextlib.closing(old.open(chunk)))
+                    window = open_window(array, encoded, settings)
             plan = _plan_write(layout, slab, region.within(chunk, layout.edges))
             for start, length, placement, covered in _in_batches(plan):
                 pool.check()
