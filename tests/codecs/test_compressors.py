@@ -12,9 +12,19 @@ import numpy as np
 import pytest
 
 from blazarr.codecs import blosc, blosc_format, deflate, zstd_native
-from blazarr.codecs.base import Crew, DecodeError
+from blazarr.codecs.base import DecodeError
 from blazarr.errors import MetadataValidationError
-from tests.support.chains import MIB, chain_of, decode, encode, flip, noise, skippable_frame, zstd_frame
+from tests.support.chains import (
+    MIB,
+    chain_of,
+    decode,
+    encode,
+    flip,
+    noise,
+    skippable_frame,
+    stream,
+    zstd_frame,
+)
 
 COMPRESSORS = [
     numcodecs.Zstd(1),
@@ -224,9 +234,7 @@ def test_threads_share_a_chain(name, size):
 def _round_trips():
     for name in ("zstd", "blosc", "gzip"):
         chain, values = chain_of(["bytes", name], (3 * MIB,)), np.resize(noise(1000), 3 * MIB)
-        stored = b"".join(
-            map(bytes, chain.encode_stream([values.tobytes()], Crew(2, lambda f, items, _: map(f, items))))
-        )
+        stored = stream(chain, values.tobytes(), 2)
         np.testing.assert_array_equal(decode(chain, stored), values)
 
 

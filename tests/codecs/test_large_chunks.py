@@ -14,8 +14,7 @@ import pytest
 import zstandard
 
 from blazarr.codecs import zstd, zstd_native, zstd_parts
-from blazarr.codecs.base import Crew, DecodeError
-from blazarr.engine import pool
+from blazarr.codecs.base import DecodeError
 from tests.support.chains import (
     KIB,
     MIB,
@@ -27,6 +26,7 @@ from tests.support.chains import (
     noise,
     read_window,
     skippable_frame,
+    stream,
     zstd_frame,
 )
 
@@ -68,13 +68,6 @@ def read_all(chain, data, request_bytes=64 * KIB):
     decoded = read_window(window, 0, chain.nbytes)
     window.finish(True)
     return decoded
-
-
-def stream(chain, data, threads, step=MIB - 7, *, adjacent=False):
-    whole = memoryview(data) if adjacent else data
-    pieces = (whole[start : start + step] for start in range(0, len(data), step))
-    with pool.Lookahead(threads) as lookahead:
-        return b"".join(chain.encode_stream(pieces, Crew(threads, lookahead.map)))
 
 
 @pytest.mark.parametrize("name", CODECS)
@@ -220,6 +213,12 @@ def test_streams_decode_whole(name, threads):
     assert decode(chain, stream(chain, PLAIN, threads)).tobytes() == PLAIN
 
 
+def test_a_zstd_stream_is_one_frame_with_its_size():
+    data = stream(prepared("zstd")[0], PLAIN, 2)
+    assert zstandard.frame_content_size(data) == len(PLAIN)
+    assert zstandard.ZstdDecompressor().decompress(data, allow_extra_data=False) == PLAIN
+
+
 def repetitive(size, seed):
     """Short repeats at the offsets that a frame begins with, among others, and runs of one byte."""
     rng = np.random.default_rng(seed)
@@ -230,7 +229,7 @@ def repetitive(size, seed):
 
 @pytest.mark.parametrize("in_parts", {zstd_parts.AVAILABLE, False})
 @pytest.mark.parametrize("level", [-5, *range(10)])
-def test_a_zstd_stream_is_one_frame_with_its_size(level, in_parts, monkeypatch):
+def test_short_repeats_survive_the_joins_of_a_zstd_stream(level, in_parts, monkeypatch):
     monkeypatch.setattr(zstd_parts, "AVAILABLE", in_parts)
     plain = repetitive(200_000, level + 5) + bytes(300_000) + PLAIN[:100_000]
     chain = chain_of(["bytes", ("zstd", {"level": level})], (len(plain),), "u1")

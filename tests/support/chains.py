@@ -3,8 +3,9 @@
 import numpy as np
 import zstandard
 
-from blazarr.codecs.base import Source
+from blazarr.codecs.base import Crew, Source
 from blazarr.codecs.chain import build_chain
+from blazarr.engine import pool
 from blazarr.format import CodecSpec
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -28,6 +29,13 @@ def decode(chain, data, verify=True):
 
 def encode(chain, values):
     return bytes(chain.encode_values(np.asarray(values)[np.newaxis])[0])
+
+
+def stream(chain, data, threads, step=MIB - 7, *, adjacent=False):
+    whole = memoryview(data) if adjacent else data
+    pieces = (whole[start : start + step] for start in range(0, len(data), step))
+    with pool.Lookahead(threads) as lookahead:
+        return b"".join(chain.encode_stream(pieces, Crew(threads, lookahead.map)))
 
 
 def zstd_frame(data, *, sized=True, checksum=False):
