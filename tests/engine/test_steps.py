@@ -1,5 +1,6 @@
 """However a batch is cut into steps, each value is placed once, where NumPy puts it."""
 
+import itertools
 import math
 import random
 
@@ -11,7 +12,7 @@ from blazarr.codecs import BloscCodec, blosc
 from blazarr.engine import read, tuning
 from blazarr.engine.blocks import Layout
 from blazarr.engine.placement import steps_of
-from blazarr.indexing import select
+from blazarr.indexing import Span, select
 from blazarr.storage import files
 from tests.guarantees.helpers import recorded
 
@@ -111,3 +112,15 @@ def test_a_large_chunk_is_read_in_longer_slabs_where_they_take_no_memory(tmp_pat
     with recorded(files.FileReader, "read_into") as reads:
         assert np.array_equal(array[key], values[key])
     assert len(reads) == calls
+
+
+def test_runs_are_counted_right_without_being_made():
+    for start, step, count, edge in itertools.product(range(13), range(1, 14), range(1, 15), range(1, 9)):
+        span = Span(0, start, step, count)
+        assert span.run_count((edge,)) == len(span.runs((edge,))), (start, step, count, edge)
+
+
+def test_a_stride_that_differs_in_each_chunk_is_not_planned_chunk_by_chunk():
+    with recorded(Span, "runs") as calls:
+        steps = steps_for((7,), (70_000,), np.s_[::3], 1000)
+    assert len(steps) == 10 and not calls

@@ -109,23 +109,22 @@ def _strided(layout: Layout, region: Region, most: int | None) -> list[tuple[sli
     spans = [part for part in region.parts if isinstance(part, Span)]
     if len(spans) != len(edges) or layout.dtype.hasobject:
         return []
-    runs = [span.runs(edges) for span in spans]
-    counts = [along[-1][0].stop for along in runs]
-    total = math.prod(counts)
-    if math.prod(map(len, runs)) > 3 ** len(runs) + total * nbytes // SMALL_COPY_BYTES:
+    counts = [span.cell_count(edges) for span in spans]
+    run_counts, total = [span.run_count(edges) for span in spans], math.prod(counts)
+    if math.prod(run_counts) > 3 ** len(spans) + total * nbytes // SMALL_COPY_BYTES:
         return []
     alike = layout.lies_like(region.array)
     starts = [0] if most is None or total <= most else _step_starts(counts, most, coarse=alike)
     moves: list[_Move] = [(region.array, layout.dtype, 0, ())]
     unit = 1
     for axis in reversed(range(len(edges))):
-        along, count = runs[axis], counts[axis]
-        if len(starts) > 1 and len(along) < count:
+        count = counts[axis]
+        cuts: set[int] = set()
+        if len(starts) > 1 and run_counts[axis] < count:
             # No move may reach into the next step.
             cuts = {start // unit % count for start in starts}
             cuts.update([start // unit % count + 1 for start in starts if start % unit])
-            along = spans[axis].runs(edges, cuts)
-        moves = _divided(moves, axis, along, unit * nbytes, layout.strides[axis])
+        moves = _divided(moves, axis, spans[axis].runs(edges, cuts), unit * nbytes, layout.strides[axis])
         if axis == len(edges) - 1 and not alike:
             moves = list(map(_by_rows, moves))
         unit *= count

@@ -116,6 +116,16 @@ class Span:
     def distinct(self) -> int:
         return self.count
 
+    def run_count(self, edges: Edges) -> int:
+        """The number of `runs`, without making them."""
+        edge, step = edges[self.axis], self.step
+        if edge % step:
+            return self.cell_count(edges) if step % edge else 1
+        in_cell = edge // step
+        head = min(-(self.start // step) % in_cell, self.count)
+        body, tail = divmod(self.count - head, in_cell)
+        return (head > 0) + (body > 0) + (tail > 0)
+
     def runs(self, edges: Edges, cuts: Iterable[int] = ()) -> list[Run]:
         """The cells whose ranks are in `cuts` each begin a run."""
         edge, step, ahead = edges[self.axis], self.step, sorted(cuts) if cuts else None
