@@ -32,6 +32,7 @@ ROUTES = {
     },
     "skipping": {
         "WORTH_SKIPPING_BYTES": 1,
+        "WORTH_SKIPPING_LOCAL_RAW_BYTES": 1,
     },
     "shortcuts within batches": {"WORTH_SKIPPING_IN_BATCH_BYTES": 1, "LEAST_FILES": 2, "LEAST_RANGES": 2},
 }

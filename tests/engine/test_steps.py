@@ -124,3 +124,12 @@ def test_a_stride_that_differs_in_each_chunk_is_not_planned_chunk_by_chunk():
     with recorded(Span, "runs") as calls:
         steps = steps_for((7,), (70_000,), np.s_[::3], 1000)
     assert len(steps) == 10 and not calls
+
+
+@pytest.mark.parametrize("shards", [None, (128, 256 * 40)])
+def test_a_row_of_uncompressed_tiles_fetches_only_that_row(tmp_path, shards):
+    values = np.arange(128 * 256 * 40, dtype="f4").reshape(128, -1)
+    array = blazarr.create_array(tmp_path, data=values, chunks=(128, 256), shards=shards, compressors=None)
+    with recorded(files.FileReader, "read_into") as reads:
+        assert np.array_equal(array[5], values[5])
+    assert sum(len(out) for *_, out in reads) == values[5].nbytes

@@ -16,6 +16,9 @@ from blazarr.engine.sources import ChunkSource, Fetch, Fetcher, open_window, wro
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
 from blazarr.storage.base import Missing
+from blazarr.storage.chatter import Chatter
+
+_CALLS_A_CHUNK = 4  # open, measure, read, close
 
 
 class Decoder:
@@ -72,20 +75,23 @@ class Decoder:
         """Not even fetching more of each chunk than its wanted bytes take."""
         array, out, absent = self._array, bytes_of(block), []
         nbytes = array.chain.nbytes
-        for place, (chunk, (start, stop)) in enumerate(zip(self._chunks[run], wanted, strict=True)):
-            try:
-                encoded = source.open(chunk)
-            except Missing:
-                absent.append(place)
-                continue
-            try:
-                window = open_window(array, encoded, self._settings)
-                window.read_into(start, out[place * nbytes + start : place * nbytes + stop])
-                window.finish(stop - start == nbytes)
-            except DecodeError as cause:
-                raise array.damaged(chunk, cause) from None
-            finally:
-                encoded.close()
+        # A codec runs long enough between the calls for threads not to fight.
+        calls = _CALLS_A_CHUNK * len(wanted) if array.chain.raw else 0
+        with Chatter(calls, sum([stop - start for start, stop in wanted])):
+            for place, (chunk, (start, stop)) in enumerate(zip(self._chunks[run], wanted, strict=True)):
+                try:
+                    encoded = source.open(chunk)
+                except Missing:
+                    absent.append(place)
+                    continue
+                try:
+                    window = open_window(array, encoded, self._settings)
+                    window.read_into(start, out[place * nbytes + start : place * nbytes + stop])
+                    window.finish(stop - start == nbytes)
+                except DecodeError as cause:
+                    raise array.damaged(chunk, cause) from None
+                finally:
+                    encoded.close()
         return absent
 
 

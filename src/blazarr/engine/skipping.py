@@ -13,7 +13,7 @@ from blazarr.indexing import Edges, Region
 def reaches(array: StoredArray, chunks: Sequence[Edges], regions: Sequence[Region]) -> Ranges | None:
     """The offsets of the first and the last wanted element of each chunk; None if skipping cannot pay."""
     chain, edges, strides = array.chain, array.chunk_shape, array.layout.strides
-    least = tuning.WORTH_SKIPPING_IN_BATCH_BYTES if chain.skips_in_batch else tuning.WORTH_SKIPPING_BYTES
+    least = tuning.WORTH_SKIPPING_IN_BATCH_BYTES if chain.skips_in_batch else _worth_opening(array)
     skips = chain.raw or chain.windowed or chain.skips_in_batch
     if not skips or chain.nbytes <= least or all(region.fills(edges) for region in regions):
         return None
@@ -28,9 +28,15 @@ def reaches(array: StoredArray, chunks: Sequence[Edges], regions: Sequence[Regio
 
 def one_by_one(array: StoredArray, chunks: Sequence[Edges], reaches: Ranges) -> Ranges | None:
     """The bytes to decode of each chunk, if it pays to open each on its own and fetch only those."""
+    in_parts = array.chain.raw or array.chain.windowed
+    return _stretches(array, chunks, reaches, _worth_opening(array)) if in_parts else None
+
+
+def _worth_opening(array: StoredArray) -> int:
+    if array.chain.raw and not array.store.remote:
+        return tuning.WORTH_SKIPPING_LOCAL_RAW_BYTES
     # A codec that skips within a batch would be spared only the fetching.
-    enough = tuning.WORTH_SKIPPING_BYTES * (8 if array.chain.skips_in_batch else 1)
-    return _stretches(array, chunks, reaches, enough) if array.chain.raw or array.chain.windowed else None
+    return tuning.WORTH_SKIPPING_BYTES * (8 if array.chain.skips_in_batch else 1)
 
 
 def in_batch(array: StoredArray, chunks: Sequence[Edges], reaches: Ranges) -> Ranges | None:

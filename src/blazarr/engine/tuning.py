@@ -42,6 +42,7 @@ UNCOPIED_BYTES = 32 << 20
 AHEAD_OF_TURN_BYTES = 64 << 20
 # How much of each chunk must go unwanted for it to pay to take chunks one by one, or to skip within a batch.
 WORTH_SKIPPING_BYTES = 192 << 10
+WORTH_SKIPPING_LOCAL_RAW_BYTES = 96 << 10
 WORTH_SKIPPING_IN_BATCH_BYTES = 32 << 10
 # Small objects that are stored between two looks for Ctrl-C.
 OBJECTS_AT_ONCE = 64
