@@ -11,9 +11,11 @@ import numcodecs
 import numpy as np
 import pytest
 
+from blazarr.buffers import Packed
 from blazarr.codecs import blosc, blosc_format, deflate, zstd_native
 from blazarr.codecs.base import DecodeError
 from blazarr.errors import MetadataValidationError
+from tests.guarantees.helpers import recorded
 from tests.support.chains import (
     MIB,
     chain_of,
@@ -197,6 +199,28 @@ def test_a_batch_of_blosc_chunks_gives_the_wanted_ranges(shuffle, typesize):
     for found, expected, (low, high) in zip(out, values, wanted, strict=True):
         assert found.tobytes()[low:high] == expected.tobytes()[low:high]
     assert (out[0, 8:] == 0xFFFF).all() and (out[1, :-8] == 0xFFFF).all()
+
+
+@pytest.mark.parametrize(("gaps", "at_once"), [((0, 0, 0), True), ((9, 9, 9), True), ((9, 0, 9), False)])
+def test_blosc_chunks_that_did_not_shrink_are_copied_together(gaps, at_once):
+    values = np.random.default_rng(0).integers(0, 1 << 16, (4, 500), "u2")
+    whole, starts = bytearray(5), []
+    for chunk, gap in zip(values, (*gaps, 0), strict=True):
+        starts.append(len(whole))
+        whole += numcodecs.Blosc("lz4").encode(chunk) + bytes(gap)
+    with recorded(blosc, "decode_each") as one_by_one:
+        encoded = Packed(memoryview(whole), [1016] * 4, starts)
+        found = chain_of(["bytes", "blosc"], (500,)).decode_values(encoded, True)
+    np.testing.assert_array_equal(found, values)
+    assert bool(one_by_one) != at_once
+
+
+def test_only_the_wanted_bytes_of_a_blosc_chunk_that_did_not_shrink_are_copied():
+    values = np.random.default_rng(0).integers(1, 1 << 16, (2, 50_000), "u2")
+    encoded, out = list(map(numcodecs.Blosc("lz4").encode, values)), np.zeros_like(values)
+    chain_of(["bytes", "blosc"], (50_000,)).decode_into(encoded, out, True, [(20, 40)] * 2)
+    np.testing.assert_array_equal(out[:, 10:20], values[:, 10:20])
+    assert np.count_nonzero(out) == 20
 
 
 def test_a_damaged_blosc_block_among_the_wanted_is_named():

@@ -35,6 +35,7 @@ from blazarr.codecs.blosc_format import (
     STORED,
     Header,
     as_one_chunk,
+    copy_stored,
     decode_each,
     decompress,
     parse_header,
@@ -175,6 +176,8 @@ class Blosc(ByteCodec):
         if any(header.size != size for header in headers.values()):
             return False
         header = headers[kinds[0]]
+        if len(headers) == 1 and header.flags & STORED and not wanted and copy_stored(encoded, out):
+            return True
         alike = len(headers) == 1 and not header.flags & STORED and set(first_blocks) == {LEAD.size}
         if alike and header.blocksize == size and (joined := as_one_chunk(encoded, header)):
             decompress(joined, out)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Sequence
 from ctypes import c_int, c_size_t, c_void_p
+from operator import sub
 from typing import NamedTuple
 
+import numpy as np
 from numcodecs import blosc
 
 from blazarr.buffers import Buffer, Packed
@@ -83,6 +85,16 @@ def as_one_chunk(encoded: Packed, header: Header) -> Buffer | None:
     return b"".join((header.pack(size, [start + shift for start in encoded.starts], len(body)), body))
 
 
+def copy_stored(encoded: Packed, out: memoryview) -> bool:
+    """Copy chunks that Blosc left uncompressed, without the GIL. False unless they are evenly spaced."""
+    gaps = set(map(sub, encoded.starts[1:], encoded.starts))
+    if len(gaps) != 1:
+        return False
+    shape, first = (len(encoded), len(out) // len(encoded)), encoded.starts[0] + HEADER.size
+    np.ndarray(shape, np.uint8, out)[...] = np.ndarray(shape, np.uint8, encoded.whole, first, (*gaps, 1))
+    return True
+
+
 _c_decompress = native.function(blosc, "blosc_decompress_ctx", c_int, c_void_p, c_void_p, c_size_t, c_int)
 _c_get_items = native.function(blosc, "blosc_getitem", c_int, c_void_p, c_int, c_int, c_void_p)
 
@@ -106,8 +118,8 @@ def decode_each(encoded: Packed, headers: Iterable[Header], wanted: Ranges, out:
     source, target, at = native.address(encoded.whole), native.address(out), 0
     for start, header, (low, high) in zip(encoded.starts, headers, wanted, strict=True):
         _, _, flags, typesize, size, blocksize, _ = header
-        if flags & STORED and size <= SMALL:  # not worth handing the GIL over
-            out[at : at + size] = encoded.whole[start + HEADER.size : start + HEADER.size + size]
+        if flags & STORED and high - low <= SMALL:  # not worth handing the GIL over
+            out[at + low : at + high] = encoded.whole[start + HEADER.size + low : start + HEADER.size + high]
         elif (low < blocksize and high > size - blocksize) or size % typesize:
             if _c_decompress(source + start, target + at, size, 1) != size:
                 return False
