@@ -1,4 +1,4 @@
-"""Every Python example of the manual runs, and every link in it leads somewhere."""
+"""Every Python example of the manual runs, every link in it leads somewhere, and every table is whole."""
 
 import os
 import re
@@ -66,3 +66,10 @@ def test_links_lead_to_files_and_headings(page):
         if not target.exists() or (link.fragment and link.fragment not in anchors_of(target)):
             broken.append(link.geturl())
     assert broken == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_row_of_a_table_has_its_headers_columns(page):
+    # Markdown would silently drop the extra cells, or pad a short row.
+    for table in re.findall(r"(?:^\|.*\n)+", prose_of(page), re.MULTILINE):
+        assert len({len(re.findall(r"(?<!\\)\|", row)) for row in table.splitlines()}) == 1, table
