@@ -10,6 +10,7 @@ from typing import Any
 from blazarr.buffers import ABSENT, Buffer, Packed, lengths_of
 from blazarr.codecs.base import DecodeError, Ranges, bytes_of, copy_into
 from blazarr.config import Settings
+from blazarr.engine import skipping
 from blazarr.engine.blocks import Block
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Fetch, Fetcher, open_window, wrong_length
@@ -77,7 +78,7 @@ class Decoder:
         nbytes = array.chain.nbytes
         # A codec runs long enough between the calls for threads not to fight.
         calls = _CALLS_A_CHUNK * len(wanted) if array.chain.raw else 0
-        with Chatter(calls, sum([stop - start for start, stop in wanted])):
+        with Chatter(calls, skipping.length_of(wanted)):
             for place, (chunk, (start, stop)) in enumerate(zip(self._chunks[run], wanted, strict=True)):
                 try:
                     encoded = source.open(chunk)

@@ -48,11 +48,11 @@ def in_batch(array: StoredArray, chunks: Sequence[Edges], reaches: Ranges) -> Ra
 def _stretches(array: StoredArray, chunks: Sequence[Edges], reaches: Ranges, enough: int) -> Ranges | None:
     """None unless much of each chunk, on average, lies outside its stretch."""
     most = (array.layout.nbytes - max(enough, array.layout.nbytes // 3)) * len(chunks)
-    if _total(reaches) > most:
+    if length_of(reaches) > most:
         return None
     stretches = [array.stretch(chunk, *reach) for chunk, reach in zip(chunks, reaches, strict=True)]
-    return stretches if _total(stretches) <= most else None
+    return stretches if length_of(stretches) <= most else None
 
 
-def _total(ranges: Ranges) -> int:
+def length_of(ranges: Ranges) -> int:
     return sum([stop - start for start, stop in ranges])
