@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from operator import add
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 Buffer: TypeAlias = bytes | bytearray | memoryview
 NO_ROOM = memoryview(bytearray())
 ABSENT = -1
+# For up to this many, a loop is faster than NumPy.
+FEW_CHUNKS = 48
 
 
 class Packed(Sequence[Any]):
@@ -62,6 +64,14 @@ class Packed(Sequence[Any]):
     def span(self) -> memoryview:
         """From the first chunk to the last, with any gaps. None may be absent."""
         return self.whole[self.starts[0] : self.starts[-1] + self.lengths[-1]]
+
+    def leads(self, length: int) -> bytes:
+        """The first `length` bytes of every chunk, end to end. Each must have that many."""
+        whole, starts = self.whole, self.starts
+        if len(starts) <= FEW_CHUNKS:
+            return b"".join([whole[start : start + length] for start in starts])
+        at_every_byte = np.ndarray(len(whole) - length + 1, f"V{length}", whole, 0, 1)
+        return cast(bytes, at_every_byte[table_of(starts)[0]].tobytes())
 
     def joined(self) -> Buffer:
         span = self.span()

@@ -77,6 +77,7 @@ class Window:
 
     seekable = False  # in any order and from many threads; otherwise ascending and from one
     granule = 1  # decoded bytes that come as one piece anyway
+    best_whole = False  # one read of all its bytes is faster than several
 
     def read_into(self, start: int, out: memoryview) -> None:
         raise NotImplementedError
@@ -140,6 +141,7 @@ class ByteCodec:
     overhead: int | None = None  # bytes added, if that is always the same
     windowed = False  # `window` is implemented, and saves work or memory
     quick = False  # it decodes several GB a second
+    chatters = False  # `encode_batch` makes a call for each chunk, shorter than it takes to wake a thread
     skips_in_batch = False  # `decode_batch` heeds what is wanted
     headroom = 0  # bytes for each chunk that `decode_batch` would like to have in front of them all
     wraps = False  # `wrap_window` is implemented

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import repeat
 
+import numpy as np
 from numcodecs import blosc
 
 from blazarr.buffers import Buffer, Packed
@@ -47,6 +46,8 @@ _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 # Blosc's choice for zstd at level 3. At 1 and 2 its blocks are so short that setting zstd up for each of them
 # can take a third of the time.
 _LEAST_ZSTD_BLOCK = 128 * KIB
+# The fastest compressors take under 10 µs for this much.
+_BRIEF = 8 * KIB
 
 
 def _regroup(pieces: Iterable[Buffer], size: int) -> Iterator[memoryview]:
@@ -69,7 +70,7 @@ def _regroup(pieces: Iterable[Buffer], size: int) -> Iterator[memoryview]:
 
 class Blosc(ByteCodec):
     quick = skips_in_batch = True
-    headroom = LEAD.size
+    headroom = LEAD.itemsize
 
     def __init__(self, config: Config, payload: Payload) -> None:
         super().__init__(payload)
@@ -87,6 +88,7 @@ class Blosc(ByteCodec):
             blocksize = _LEAST_ZSTD_BLOCK
         self._options = (name.encode(), level, shuffle, blocksize, typesize if typesize < 256 else 1)
         self.windowed = self.size > 2 * SMALL
+        self.chatters = name in ("lz4", "blosclz") and self.size < _BRIEF
         # Runs of blocks can be joined only if a block of zeros saves more than a run's table costs.
         joinable = level > 0 and (blocksize == 0 or 16 * KIB <= blocksize <= MIB)
         self.streams = payload.exact and joinable and self.size > 4 * MIB
@@ -154,7 +156,7 @@ class Blosc(ByteCodec):
     def decode_batch(
         self, encoded: Sequence[Buffer], out: memoryview, verify: bool, wanted: Ranges | None = None
     ) -> None:
-        with suppress(DecodeError, struct.error):  # the plain route says which chunk, and why
+        with suppress(DecodeError):  # the plain route says which chunk, and why
             if (wanted or len(encoded) > 1) and self._decode_together(Packed.of(encoded), out, wanted):
                 return
         super().decode_batch(encoded, out, verify)
@@ -162,12 +164,14 @@ class Blosc(ByteCodec):
     def _decode_together(self, encoded: Packed, out: memoryview, wanted: Ranges | None) -> bool:
         """Check each kind of header once. False if anything is unusual."""
         size, count = self.size, len(encoded)
-        leads = map(LEAD.unpack_from, repeat(encoded.whole), encoded.starts)
-        kinds, stored_sizes, first_blocks = zip(*leads, strict=True)
-        if list(stored_sizes) != encoded.lengths or len(out) != count * size:
+        if min(encoded.lengths) < LEAD.itemsize or len(out) != count * size:
+            return False
+        leads = np.frombuffer(encoded.leads(LEAD.itemsize), LEAD)
+        kinds, stored_sizes = leads["kind"].tolist(), leads["stored_size"].tolist()
+        if stored_sizes != encoded.lengths:
             return False
         # Of a kind, only the shortest can have too little room for its table.
-        if len(set(kinds)) == 1:
+        if kinds.count(kinds[0]) == count:
             shortest = {kinds[0]: stored_sizes.index(min(stored_sizes))}
         else:
             by_length = sorted(range(count), key=stored_sizes.__getitem__, reverse=True)
@@ -178,7 +182,8 @@ class Blosc(ByteCodec):
         header = headers[kinds[0]]
         if len(headers) == 1 and header.flags & STORED and not wanted and copy_stored(encoded, out):
             return True
-        alike = len(headers) == 1 and not header.flags & STORED and set(first_blocks) == {LEAD.size}
+        first_blocks = set(leads["first_block"].tolist())
+        alike = len(headers) == 1 and not header.flags & STORED and first_blocks == {LEAD.itemsize}
         if alike and header.blocksize == size and (joined := as_one_chunk(encoded, header)):
             decompress(joined, out)
             return True

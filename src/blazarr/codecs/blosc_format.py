@@ -20,8 +20,9 @@ blosc.use_threads = False
 
 HEADER = struct.Struct("<BBBBIII")
 # The header less its last word; that word, the stored size; and the offset of the first block.
-LEAD = struct.Struct("<12sII")
-STORED, _UNSPLIT = 0x02, 0x10
+LEAD = np.dtype([("kind", "V12"), ("stored_size", "<u4"), ("first_block", "<u4")])
+FLAGS_AT = 2
+SHUFFLED, STORED, BIT_SHUFFLED, _UNSPLIT = 0x01, 0x02, 0x04, 0x10
 SMALL = 64 * KIB  # up to this size, it pays to copy the chunks of a batch to make one call of the library
 RUN = MIB  # decoded bytes for each call on a large chunk
 
@@ -39,13 +40,14 @@ class Header(NamedTuple):
     def blocks(self) -> int:
         return -(-self.size // self.blocksize)
 
-    def pack(self, size: int, starts: Sequence[int], body_size: int) -> bytes:
-        """The header and table for `size` bytes of such blocks, which begin at `starts` within the body."""
+    def pack(self, size: int, starts: Sequence[int], body_size: int, shift: int = 0) -> bytes:
+        """The header and table for `size` bytes of such blocks, at `starts` + `shift` in the body."""
         flags, blocksize, lead = self.flags, self.blocksize, HEADER.size + 4 * len(starts)
         if size < blocksize:  # a chunk's short last block, which is never split, now stands alone
             flags, blocksize = flags | _UNSPLIT, size
         header = HEADER.pack(*self[:2], flags, self.typesize, size, blocksize, lead + body_size)
-        return header + struct.pack(f"<{len(starts)}I", *[lead + start for start in starts])
+        shift += lead
+        return header + struct.pack(f"<{len(starts)}I", *[shift + start for start in starts])
 
 
 def parse_header(data: Buffer, stored_size: int) -> Header:
@@ -76,13 +78,13 @@ def as_one_chunk(encoded: Packed, header: Header) -> Buffer | None:
     size, spare = header.size * len(encoded), len(encoded.wider) - len(encoded.whole)
     if spare >= HEADER.size + 4 * len(encoded):
         end = encoded.starts[-1] + encoded.lengths[-1]
-        lead = header.pack(size, [start + LEAD.size for start in encoded.starts], end)
+        lead = header.pack(size, encoded.starts, end, LEAD.itemsize)
         encoded.wider[spare - len(lead) : spare] = lead
         return encoded.wider[spare - len(lead) : spare + end]
     if header.size > SMALL:
         return None
-    body, shift = encoded.span(), LEAD.size - encoded.starts[0]
-    return b"".join((header.pack(size, [start + shift for start in encoded.starts], len(body)), body))
+    body, shift = encoded.span(), LEAD.itemsize - encoded.starts[0]
+    return b"".join((header.pack(size, encoded.starts, len(body), shift), body))
 
 
 def copy_stored(encoded: Packed, out: memoryview) -> bool:

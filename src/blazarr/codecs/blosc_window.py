@@ -4,10 +4,24 @@ from __future__ import annotations
 
 from bisect import bisect_right
 
+import numpy as np
+
 from blazarr.codecs.base import KIB, DecodeError, Source, Window, copy_into, empty, wrong_size
-from blazarr.codecs.blosc_format import HEADER, RUN, STORED, decompress, parse_header, table
+from blazarr.codecs.blosc_format import (
+    BIT_SHUFFLED,
+    FLAGS_AT,
+    HEADER,
+    RUN,
+    SHUFFLED,
+    STORED,
+    decompress,
+    parse_header,
+    table,
+)
 
 _FIRST_READ = 4 * KIB  # the header, and the table of a thousand blocks
+# NumPy unshuffles far more slowly than Blosc, so it is given at most this fraction of a block.
+_SMALL_SHARE = 1 / 256
 
 
 class BloscWindow(Window):
@@ -29,7 +43,7 @@ class BloscWindow(Window):
         if self._edges[0] < lead or self._edges[-1] >= header.stored_size:
             raise DecodeError("a Blosc block offset is outside the chunk")
         self._edges.append(header.stored_size)
-        self._recent = (-1, memoryview(b""))
+        self._recent = ((-1, False), memoryview(b""))
         self._unseen = set(range(header.blocks))
 
     def read_into(self, start: int, out: memoryview) -> None:
@@ -43,9 +57,7 @@ class BloscWindow(Window):
                 self._source.read_into(HEADER.size + position, out[position - start : end - start])
             elif skip or stop < min(position + blocksize, size):
                 end = min(stop, position - skip + blocksize)
-                copy_into(
-                    out[position - start : end - start], self._block(block)[skip : skip + end - position]
-                )
+                self._read_part(block, skip, out[position - start : end - start])
             else:
                 end = position + max(1, step // blocksize) * blocksize
                 if end > stop:
@@ -53,21 +65,31 @@ class BloscWindow(Window):
                 self._decode_blocks(block, out[position - start : end - start])
             position = end
 
-    def _block(self, block: int) -> memoryview:
+    def _read_part(self, block: int, skip: int, out: memoryview) -> None:
+        """For a few values, the block is left shuffled: each byte of theirs is then in a plane of its own."""
+        header, stop = self._header, skip + len(out)
+        size, width = min(header.blocksize, header.size - block * header.blocksize), header.typesize
+        few = len(out) <= _SMALL_SHARE * size and not (skip % width or stop % width or size % width)
+        shuffled = few and header.flags & (SHUFFLED | BIT_SHUFFLED) == SHUFFLED
         recent, decoded = self._recent
-        if recent != block:
-            decoded = empty(min(self.granule, self._header.size - block * self.granule))
-            self._decode_blocks(block, decoded)
-            self._recent = block, decoded
-        return decoded
+        if recent != (block, shuffled):
+            self._decode_blocks(block, decoded := empty(size), keep_shuffled=shuffled)
+            self._recent = (block, shuffled), decoded
+        if shuffled:
+            shape, strides = (len(out) // width, width), (1, size // width)
+            out[:] = np.ndarray(shape, np.uint8, decoded, skip // width, strides).tobytes()
+        else:
+            copy_into(out, decoded[skip:stop])
 
-    def _decode_blocks(self, first: int, out: memoryview) -> None:
+    def _decode_blocks(self, first: int, out: memoryview, *, keep_shuffled: bool = False) -> None:
         stop = first - (-len(out) // self.granule)
         starts = self._starts[first:stop]
         low, high = min(starts), self._edges[bisect_right(self._edges, max(starts))]
-        lead = self._header.pack(len(out), [start - low for start in starts], high - low)
+        lead = self._header.pack(len(out), starts, high - low, -low)
         data = empty(len(lead) + high - low)
         data[: len(lead)] = lead
+        if keep_shuffled:
+            data[FLAGS_AT] &= ~SHUFFLED
         self._source.read_into(low, data[len(lead) :])
         decompress(data, out)
         self._unseen.difference_update(range(first, stop))

@@ -57,6 +57,7 @@ class _CheckedWindow(Window):
     def __init__(self, inner: Window, source: _CheckedSource, verify: bool) -> None:
         self._inner, self._source = inner, source
         self.seekable, self.granule = inner.seekable and not verify, inner.granule
+        self.best_whole = inner.best_whole
 
     def read_into(self, start: int, out: memoryview) -> None:
         self._inner.read_into(start, out)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import repeat
 from typing import Any, cast
 
 import numcodecs.zstd
@@ -89,30 +87,39 @@ def _fill(out: memoryview, frames: Buffer) -> bool:
 
 
 class _Window(StreamWindow):
+    best_whole = zstd_native.IS_TESTED
+
     def __init__(self, source: Source, size: int, verify: bool) -> None:
         super().__init__(size, verify)
-        self._feed, self._stored_size = Feed(source, size), source.size
+        self._source, self._feed = source, Feed(source, size)
         self._frames = self._feed.frames
-        self._reader: Any
-        if zstd_native.AVAILABLE and source.size > _NOISY_RATIO * size:
-            kept = _native_context()
-            self._reader = zstd_native.Stream(kept, partial(self._feed.read, source.request_bytes))
-            self._release = partial(_keep, kept, _native_contexts)
-        else:
-            context, feed = _decompressor(), cast(Any, self._feed)
-            self._reader = context.stream_reader(feed, source.request_bytes, read_across_frames=True)
-            self._release = partial(_keep, context, _decompressors)
+        self._decode: Callable[[memoryview], int] | None = None
 
     def read_into(self, start: int, out: memoryview) -> None:
-        if not self._position:  # Many windows are read only once.
-            self._feed.likely_stop = (start + len(out) + _LONGEST_BLOCK) * self._stored_size // self._size
+        stored = self._source.size
+        if self._decode is None:  # Many windows are read only once.
+            self._feed.likely_stop = (start + len(out) + _LONGEST_BLOCK) * stored // self._size
+            self._decode = self._begin(whole=self.best_whole and len(out) == self._size)
         else:
-            self._feed.likely_stop = self._stored_size
+            self._feed.likely_stop = stored
         super().read_into(start, out)
 
+    def _begin(self, *, whole: bool) -> Callable[[memoryview], int]:
+        stored, request = self._source.size, self._source.request_bytes
+        if whole or (zstd_native.AVAILABLE and stored > _NOISY_RATIO * self._size):
+            kept = _native_context()
+            self._release = partial(_keep, kept, _native_contexts)
+            stream = zstd_native.Stream(kept, partial(self._feed.read, request))
+            return stream.read_all if whole else stream.readinto
+        context: Any = _decompressor()
+        self._release = partial(_keep, context, _decompressors)
+        reader = context.stream_reader(self._feed, request, read_across_frames=True)
+        return cast(Callable[[memoryview], int], reader.readinto)
+
     def _pull(self, out: memoryview) -> int:
+        assert self._decode is not None
         try:
-            return int(self._reader.readinto(out))
+            return self._decode(out)
         except zstandard.ZstdError as error:
             raise DecodeError(str(error)) from error
 
@@ -124,8 +131,9 @@ class _Window(StreamWindow):
         if frames.done and frames.all_declared and frames.declared != self._size:
             raise wrong_size(frames.declared, self._size)
         super().finish(whole)
-        del self._reader
-        self._release()
+        if self._decode is not None:
+            self._decode = None
+            self._release()
 
 
 class Zstd(ByteCodec):
@@ -224,12 +232,17 @@ class Zstd(ByteCodec):
     def _decode_joined(self, encoded: Packed, out: memoryview) -> bool:
         """Decode all in one call. False if anything is unusual: the plain route then says what."""
         try:
-            header = struct.Struct(f"{zstandard.frame_header_size(encoded[0])}s")
-            kinds = set(map(header.unpack_from, repeat(encoded.whole), encoded.starts))
-            sizes = {zstandard.frame_content_size(kind) for (kind,) in kinds}
-        except (zstandard.ZstdError, struct.error):
+            length = zstandard.frame_header_size(encoded[0])
+            if min(encoded.lengths) <= length:
+                return False
+            leads = encoded.leads(length)
+            if leads == leads[:length] * len(encoded):
+                leads = leads[:length]
+            kinds = {leads[at : at + length] for at in range(0, len(leads), length)}
+            sizes = set(map(zstandard.frame_content_size, kinds))
+        except zstandard.ZstdError:
             return False
-        return sizes == {self.size} and min(encoded.lengths) > header.size and _fill(out, encoded.joined())
+        return sizes == {self.size} and _fill(out, encoded.joined())
 
     def window(self, source: Source, verify: bool) -> Window:
         return _Window(source, self.size, verify)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from ctypes import POINTER, Structure, c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
+from ctypes import POINTER, Structure, c_char_p, c_int, c_size_t, c_ssize_t, c_uint, c_void_p
 from functools import partial
 
 import numcodecs.zstd
 
 from blazarr.buffers import Buffer
 from blazarr.codecs import native
-from blazarr.codecs.base import DecodeError
+from blazarr.codecs.base import DecodeError, too_long
 
-_RESET_SESSION, _WINDOW_LOG_MAX = 1, 100
+_RESET_SESSION, _WINDOW_LOG_MAX, _STABLE_OUTPUT = 1, 100, 1001
+_NO_ROOM = -70
 
 
 class _Cursor(Structure):
@@ -29,8 +30,11 @@ _decode = _function("ZSTD_decompressDCtx", c_size_t, c_void_p, c_void_p, c_size_
 # An error is a negative count.
 _advance = _function("ZSTD_decompressStream", c_ssize_t, c_void_p, POINTER(_Cursor), POINTER(_Cursor))
 _error_name = _function("ZSTD_getErrorName", c_char_p, c_ssize_t)
+_version = _function("ZSTD_versionNumber", c_uint)
 
-AVAILABLE = all((_create, _free, _size_of, _set, _reset, _decode, _advance, _error_name))
+AVAILABLE = all((_create, _free, _size_of, _set, _reset, _decode, _advance, _error_name, _version))
+# A change to what zstd calls experimental could spoil data unseen. Add a release once it is tested.
+IS_TESTED = AVAILABLE and _version() in {10506}
 
 
 class Context:
@@ -63,13 +67,31 @@ class Stream:
 
     def readinto(self, out: memoryview) -> int:
         target = _Cursor(native.address(out), len(out))
-        while target.position < len(out):
-            if self._hungry:
-                self._piece = piece = self._more()  # held, for the cursor has only its address
-                if not len(piece):
-                    break
-                self._source = _Cursor(native.address(piece), len(piece))
-            if (code := _advance(self._context.handle, target, self._source)) < 0:
-                raise DecodeError(f"zstd decompress error: {_error_name(code).decode()}")
+        while target.position < len(out) and self._advance(target):
             self._hungry = target.position < len(out) and self._source.position == self._source.size
         return int(target.position)
+
+    def read_all(self, out: memoryview) -> int:
+        """Decode with `out` as zstd's history, which spares a copy of every byte. Needs `IS_TESTED`."""
+        target, handle = _Cursor(native.address(out), len(out)), self._context.handle
+        _set(handle, _STABLE_OUTPUT, 1)
+        try:
+            while self._advance(target):
+                self._hungry = self._source.position == self._source.size
+        finally:
+            _reset(handle, _RESET_SESSION)
+            _set(handle, _STABLE_OUTPUT, 0)
+        return int(target.position)
+
+    def _advance(self, target: _Cursor) -> bool:
+        """False at the end of the input."""
+        if self._hungry:
+            self._piece = piece = self._more()  # held, for the cursor has only its address
+            if not len(piece):
+                return False
+            self._source = _Cursor(native.address(piece), len(piece))
+        if (code := _advance(self._context.handle, target, self._source)) < 0:
+            if code == _NO_ROOM:
+                raise too_long(target.size)
+            raise DecodeError(f"zstd decompress error: {_error_name(code).decode()}")
+        return True

@@ -16,6 +16,7 @@ from blazarr.buffers import Buffer
 from blazarr.codecs import native
 from blazarr.codecs.base import Crew, copy_into, empty
 from blazarr.codecs.zstd_frames import MAGIC
+from blazarr.codecs.zstd_native import IS_TESTED
 
 # Higher levels look so far back that parts would cost them size.
 HIGHEST_LEVEL = 8
@@ -43,12 +44,8 @@ _begin = _function(
 )
 _continue = _function("ZSTD_compressContinue", c_ssize_t, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t)
 _forget_offsets = _function("ZSTD_invalidateRepCodes", None, c_void_p)
-_version = _function("ZSTD_versionNumber", c_uint)
 
-_FUNCTIONS = _version, _parameters, _create, _free, _bound, _begin, _continue, _forget_offsets
-# zstd does not promise what these do, and a change could spoil data unseen. Add a release once it is tested.
-_TESTED_RELEASES = {10506}
-AVAILABLE = all(_FUNCTIONS) and _version() in _TESTED_RELEASES
+AVAILABLE = IS_TESTED and all((_parameters, _create, _free, _bound, _begin, _continue, _forget_offsets))
 
 
 def frame(level: int, size: int, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
