@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 import zstandard
 
-from blazarr.codecs import zstd, zstd_native, zstd_parts
+from blazarr.codecs import blosc_window, zstd, zstd_native, zstd_parts
 from blazarr.codecs.base import DecodeError
+from tests.guarantees.helpers import recorded
 from tests.support.chains import (
     KIB,
     MIB,
@@ -63,9 +64,11 @@ def prepared(name):
     return chain, encode(chain, VALUES)
 
 
-def read_all(chain, data, request_bytes=64 * KIB):
+def read_all(chain, data, request_bytes=64 * KIB, first=0):
     window = chain.window(MemorySource(data, request_bytes), True)
-    decoded = read_window(window, 0, chain.nbytes)
+    decoded = (read_window(window, 0, first) if first else b"") + read_window(
+        window, first, chain.nbytes - first
+    )
     window.finish(True)
     return decoded
 
@@ -95,6 +98,17 @@ def test_windows_find_cut_and_wrong_sized_chunks(name, either_zstd):
             window = chain.window(MemorySource(damaged), True)
             read_window(window, 0, 2)
             window.finish(True)
+        with pytest.raises(DecodeError):
+            read_all(chain, damaged)
+
+
+@pytest.mark.parametrize(("extra", "cause"), [(-1, "instead of"), (1, "more than"), (MIB, "more than")])
+@pytest.mark.parametrize("first", [0, 1], ids=["at once", "in parts"])
+def test_a_zstd_frame_that_hides_its_wrong_size_is_refused(extra, cause, first, either_zstd):
+    chain, sound = prepared("zstd")
+    with pytest.raises(DecodeError, match=cause):
+        read_all(chain, zstd_frame((PLAIN * 2)[: len(PLAIN) + extra], sized=False), first=first)
+    assert read_all(chain, sound, first=1 - first) == PLAIN
 
 
 @pytest.mark.parametrize("name", CHECKED)
@@ -127,12 +141,13 @@ def test_a_zstd_context_left_in_mid_frame_serves_the_next_chunk(either_zstd):
     assert decode(chain, data).tobytes() == PLAIN == read_all(chain, data)
 
 
-def test_zstd_frames_with_the_widest_window(either_zstd):
+@pytest.mark.parametrize("first", [0, 1], ids=["at once", "in parts"])
+def test_zstd_frames_with_the_widest_window(first, either_zstd):
     parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=30)
     encoder = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
     data = encoder.compress(PLAIN) + encoder.flush()
     assert zstandard.get_frame_parameters(data).window_size == 1 << 30
-    assert read_all(prepared("zstd")[0], data) == PLAIN
+    assert read_all(prepared("zstd")[0], data, first=first) == PLAIN
     assert all(each.memory_size() < 64 * MIB for each in zstd._native_contexts + zstd._decompressors)
 
 
@@ -158,6 +173,24 @@ def test_blosc_reads_the_header_and_one_block():
     assert source.bytes_read < window.granule < len(PLAIN) / 8
 
 
+@pytest.mark.parametrize("typesize", [1, 2, 3, 8, 24])
+@pytest.mark.parametrize("shuffle", [0, 1, 2])
+@pytest.mark.parametrize("cname", ["lz4", "zstd", "blosclz"])
+def test_a_few_values_come_from_a_blosc_block_that_is_left_shuffled(cname, shuffle, typesize):
+    rng = np.random.default_rng(typesize)
+    for size in (1_200_000, 1_200_002):  # the last block is short, and may end within a value
+        plain = (np.frombuffer(PLAIN, "u1")[:size] % 4).tobytes()
+        data = numcodecs.blosc.compress(plain, cname.encode(), 5, shuffle, 0, typesize)
+        window = chain_of(["bytes", "blosc"], (size // 2,)).window(MemorySource(data), True)
+        with recorded(blosc_window, "decompress") as calls:
+            for start in [0, size - 240, *(rng.integers(size // 24 - 400, size=4) * 24).tolist()]:
+                for at, length in [(0, 24), (24, 48), (1, 24), (24, 5), (0, 240), (0, 9000)]:
+                    wanted = plain[start + at :][:length]
+                    assert read_window(window, start + at, len(wanted)) == wanted
+        flags = {given[2] & 5 for given, _ in calls}
+        assert flags == [{0}, {0, 1}, {4}][shuffle]
+
+
 def test_blosc_blocks_in_any_order():
     chain, data = prepared("blosc")
     count = -(-len(PLAIN) // int.from_bytes(data[8:12], "little"))
@@ -172,10 +205,12 @@ def test_blosc_blocks_in_any_order():
 
 
 @pytest.mark.parametrize("request_bytes", [1000, 64 * KIB, 16 * MIB])
-def test_windows_read_every_form_of_frame(request_bytes, either_zstd):
+@pytest.mark.parametrize("first", [0, 1], ids=["at once", "in parts"])
+def test_windows_read_every_form_of_frame(request_bytes, first, either_zstd):
     head, rest = PLAIN[:1001], PLAIN[1001:]
     frames = skippable_frame(bytes(3000)) + zstd_frame(head, checksum=True) + zstd_frame(rest, sized=False)
-    assert read_all(prepared("zstd")[0], frames + skippable_frame() + b"junk" * 999, request_bytes) == PLAIN
+    frames += zstd_frame(b"", checksum=True) + skippable_frame() + b"junk" * 999
+    assert read_all(prepared("zstd")[0], frames, request_bytes, first) == PLAIN
     members = gzip.compress(head) + gzip.compress(rest, 0)
     assert read_all(prepared("gzip")[0], members + bytes(9), request_bytes) == PLAIN
 

@@ -1,6 +1,7 @@
 import pytest
 
-from blazarr.engine import tuning
+from blazarr import buffers
+from blazarr.engine import shard_sources, stored, tuning
 from blazarr.storage import ring
 
 # Sizes under which small arrays take the routes that are meant for large ones.
@@ -13,6 +14,7 @@ ROUTES = {
         "OBJECTS_AT_ONCE": 3,
         "RAW_SLAB_BYTES": 256,
         "LEAST_SHARE_BYTES": 1,
+        "LEAST_QUICK_SHARE_BYTES": 1,
         "LEAST_RAW_SHARE_BYTES": 1,
     },
     "slabs": {
@@ -26,19 +28,37 @@ ROUTES = {
         "LARGE_CHUNK_BYTES": 48,
         "LARGEST_WHOLE_BYTES": 64,
         "UNCOPIED_BYTES": 96,
+        "BAND_SLAB_BYTES": 12,
+        "STRETCH_COST_BYTES": 2,
+        "WORTH_STRETCHES_BYTES": 1,
         "AHEAD_OF_TURN_BYTES": 40,
         "LEAST_SHARE_BYTES": 1,
+        "LEAST_QUICK_SHARE_BYTES": 1,
+        "LEAST_RAW_SHARE_BYTES": 1,
+    },
+    "stretches": {
+        "RAW_SLAB_BYTES": 64,
+        "STRETCH_COST_BYTES": 1,
+        "WORTH_STRETCHES_BYTES": 1,
+        "OPENING_COST_BYTES": 0,
         "LEAST_RAW_SHARE_BYTES": 1,
     },
     "skipping": {
         "WORTH_SKIPPING_BYTES": 1,
         "WORTH_SKIPPING_LOCAL_RAW_BYTES": 1,
     },
-    "shortcuts within batches": {"WORTH_SKIPPING_IN_BATCH_BYTES": 1, "LEAST_FILES": 2, "LEAST_RANGES": 2},
+    "shortcuts within batches": {
+        "WORTH_SKIPPING_IN_BATCH_BYTES": 1,
+        "LEAST_FILES": 2,
+        "LEAST_RANGES": 2,
+        "FEW_CHUNKS": 1,
+    },
 }
 
 
 @pytest.fixture(params=ROUTES)
 def route(request, monkeypatch):
     for name, value in ROUTES[request.param].items():
-        monkeypatch.setattr(ring if hasattr(ring, name) else tuning, name, value)
+        owners = [each for each in (buffers, ring, shard_sources, stored) if hasattr(each, name)]
+        for module in owners or [tuning]:
+            monkeypatch.setattr(module, name, value)

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 import blazarr
-from blazarr.codecs import BloscCodec, blosc
-from blazarr.engine import read, tuning
+from blazarr.codecs import BloscCodec, blosc, zstd_native
+from blazarr.engine import pool, read, tuning
 from blazarr.engine.blocks import Layout
 from blazarr.engine.placement import steps_of
+from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Span, select
-from blazarr.storage import files
-from tests.guarantees.helpers import recorded
+from blazarr.storage import LocalStore, files
+from tests.guarantees.helpers import before_each, recorded
 
 
 def random_case(seed):
@@ -81,11 +82,11 @@ def test_the_filled_steps_of_an_unaligned_batch_use_the_callers_memory():
 def test_a_shard_is_planned_once_for_all_its_steps(tmp_path, monkeypatch):
     values = np.arange(1, 4097, dtype="u2").reshape(64, 64)
     array = blazarr.create_array(tmp_path, data=values, chunks=(8, 8), shards=(64, 64))
-    monkeypatch.setattr(tuning, "STEP_BYTES", 4 * 128)
+    monkeypatch.setattr(tuning, "STEP_BYTES", 2 * 128)
     plans = []
     monkeypatch.setattr(read, "steps_of", lambda *given: plans.append(steps_of(*given)) or plans[-1])
     np.testing.assert_array_equal(array[:], values)
-    assert list(map(len, plans)) == [16]
+    assert list(map(len, plans)) == [32]
 
 
 @pytest.mark.parametrize("shards", [None, (30, 50_000)])
@@ -130,6 +131,38 @@ def test_a_stride_that_differs_in_each_chunk_is_not_planned_chunk_by_chunk():
 def test_a_row_of_uncompressed_tiles_fetches_only_that_row(tmp_path, shards):
     values = np.arange(128 * 256 * 40, dtype="f4").reshape(128, -1)
     array = blazarr.create_array(tmp_path, data=values, chunks=(128, 256), shards=shards, compressors=None)
-    with recorded(files.FileReader, "read_into") as reads:
+    with recorded(LocalStore, "plan_ranges") as reads:
         assert np.array_equal(array[5], values[5])
-    assert sum(len(out) for *_, out in reads) == values[5].nbytes
+    assert sum(sum(lengths) for *_, lengths in reads) == values[5].nbytes
+    with recorded(files.FileReader, "read_into") as reads:
+        assert np.array_equal(array.read_many([5, 6]), values[5:7])
+    assert sum(len(out) for *_, out in reads) == values[5:7].nbytes
+
+
+@pytest.mark.skipif(not zstd_native.IS_TESTED, reason="needs a tested release of zstd inside numcodecs")
+def test_a_large_zstd_chunk_is_decoded_in_the_result_and_can_still_be_cancelled(tmp_path):
+    values = np.random.default_rng(0).integers(0, 99, 12 << 20, "u1")
+    array = blazarr.create_array(tmp_path, data=values, chunks=values.shape)
+    with recorded(zstd_native.Stream, "read_all") as calls:
+        result = array[:]
+    assert np.array_equal(result, values) and np.shares_memory(calls[0][1], result)
+    assert len(calls[0][1]) == values.nbytes
+    token = pool.Cancellation()
+    cancelling = before_each(files.FileReader, "read_into", lambda *_: token.cancel())
+    with cancelling, token, recorded(files.FileReader, "read_into") as reads, pytest.raises(pool.Cancelled):
+        array[:]
+    assert len(reads) == 1
+
+
+@pytest.mark.parametrize("shards", [(40, 60), (20, 20)])
+@pytest.mark.parametrize("compressors", [None, "auto", BloscCodec(cname="lz4")], ids=str)
+def test_many_small_chunks_are_not_looked_up_one_by_one(tmp_path, shards, compressors):
+    values = np.arange(1, 40 * 60 * 64 + 1, dtype="u4").reshape(40, 60, 64)
+    values[:20, 20:40] = values[5, 7] = 0
+    options = {"chunks": (1, 1, 64), "shards": (*shards, 64), "config": {"max_workers": 1}}
+    array = blazarr.create_array(tmp_path, data=values, compressors=compressors, **options)
+    rows, columns = np.random.default_rng(0).integers(0, (40, 60), (900, 2)).T
+    with recorded(StoredArray, "slots") as calls:
+        for key in np.s_[:], np.s_[rows], np.s_[1::2, 3:], np.s_[rows, columns]:
+            np.testing.assert_array_equal(array[key], values[key])
+    assert not calls

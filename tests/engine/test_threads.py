@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import blazarr
+from blazarr.codecs import BloscCodec
+from blazarr.codecs.blosc import Blosc
 from blazarr.engine import paging, pool, tuning, write
+from blazarr.storage import chatter
 from blazarr.storage.linux import is_unfiltered
 from tests.guarantees.helpers import before_each, recorded, until
 
@@ -35,15 +38,15 @@ def test_only_a_write_that_will_wait_for_the_disk_takes_spare_threads(tmp_path, 
     assert (array[:] == 2).all()
 
 
-def test_a_task_on_the_side_runs_on_a_worker_and_ends_with_the_block():
+def test_tasks_on_the_side_run_on_a_worker_and_end_with_the_block():
     begun, ended, go_on = [], [], threading.Event()
 
-    def task():
+    def task(_):
         begun.append(threading.current_thread())
         ended.append(go_on.wait(30))
 
     # The task is let go only by the caller's waiting for it.
-    with before_each(pool._pool.job_changed, "wait", lambda *_: go_on.set()), pool.meanwhile(task):
+    with before_each(pool._pool.job_changed, "wait", lambda *_: go_on.set()), pool.meanwhile(range(9), task):
         until(lambda: begun)
     assert begun != [threading.current_thread()] and ended == [True]
 
@@ -82,14 +85,49 @@ def test_a_failed_lookahead_waits_for_its_workers_and_raises_the_cause():
 
 
 @pytest.mark.skipif(not is_unfiltered(), reason="needs Linux, with no filter of system calls")
-def test_only_fresh_memory_is_paged_in_and_no_byte_changes():
-    result = np.frombuffer(mmap.mmap(-1, 1 << 20), "u1")[100:]
+@pytest.mark.parametrize(("size", "pieces"), [(1 << 20, 1), (9 << 20, 3)])
+def test_only_fresh_memory_is_paged_in_and_no_byte_changes(size, pieces):
+    result = np.frombuffer(mmap.mmap(-1, size), "u1")[100:]
     result[:5000] = 7
     with recorded(pool, "meanwhile") as offers:
-        paging.ahead(result)
-        [(task,)] = offers
-        if task() != 0:
-            pytest.skip("needs Linux 5.14")
-        paging.ahead(result)
-    assert len(offers) == 1
+        for _ in range(2):
+            paging.while_planning(result)
+            paging.while_decoding(result)
+            if any(map(offers[0][1], offers[0][0])):
+                pytest.skip("needs Linux 5.14")
+    assert [len(tasks) for tasks, _ in offers] == [pieces]
     assert (result[:5000] == 7).all() and not result[5000:].any()
+
+
+@pytest.mark.parametrize(
+    ("compressors", "workers", "offers"), [("auto", 2, 1), ("auto", 1, 0), (None, 2, 0)], ids=str
+)
+def test_only_a_thread_that_a_stream_leaves_idle_pages_for_it(tmp_path, compressors, workers, offers):
+    values = np.arange(3 << 20, dtype="u4")
+    options = {"chunks": values.shape, "compressors": compressors, "config": {"max_workers": workers}}
+    array = blazarr.create_array(tmp_path, data=values, **options)
+    with recorded(paging, "while_decoding") as calls:
+        assert np.array_equal(array[:], values)
+    assert len(calls) == offers
+
+
+@pytest.mark.parametrize(("shard_rows", "ahead"), [(4096, True), (2048, False)])
+def test_slabs_are_copied_ahead_only_where_objects_are_fewer_than_threads(tmp_path, shard_rows, ahead):
+    values = np.arange(1, (16 << 20) + 1, dtype="u4").reshape(4096, -1)
+    options = {"chunks": (2048, 2048), "shards": (shard_rows, 4096), "config": {"max_workers": 2}}
+    with recorded(pool.Lookahead, "map") as calls:
+        array = blazarr.create_array(tmp_path, data=values, compressors=None, **options)
+    array[5:-5, ::3] = values[5:-5, ::3] = 7
+    assert np.array_equal(array[:], values) and len(calls) == 4 * ahead
+
+
+@pytest.mark.parametrize(
+    ("cname", "nbytes", "in_turns"), [("lz4", 4096, True), ("lz4", 16384, False), ("zstd", 4096, False)]
+)
+def test_threads_take_turns_at_brief_calls_of_a_codec(cname, nbytes, in_turns):
+    values, held = np.arange(32 * nbytes, dtype="u2").view("u1"), []
+    options = {"chunks": (nbytes,), "compressors": BloscCodec(cname=cname), "config": {"max_workers": 1}}
+    with before_each(Blosc, "encode", lambda *_: held.append(chatter._floor._is_owned())):
+        array = blazarr.create_array({}, data=values, **options)
+    assert held == [in_turns] * 64
+    assert np.array_equal(array[:], values)

@@ -54,9 +54,7 @@ def read(array: StoredArray, settings: Settings, regions: Sequence[Region]) -> N
         else:
             placement_of(layout, piece).unload(found[0])
     if misses:
-        reading = Read(array, settings, misses)
-        reading.observer = remember
-        reading.run()
+        Read(array, settings, misses, remember).run()
     # If a write has dropped one of the hits, the later pieces of that object may be of another version.
     if shared.changes_begun != undisturbed and any(cache.get(*name) is not found for name, found in hits):
         Read(array, settings, regions).run()

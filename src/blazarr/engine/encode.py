@@ -20,6 +20,7 @@ from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Fetcher
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region
+from blazarr.storage.chatter import Chatter
 
 
 class Step(NamedTuple):
@@ -44,6 +45,9 @@ class Encoder:
         # Twice a chunk's share of the threads, since a few large chunks seldom take equally long.
         self._threads_each = max(min(2 * effort.threads // effort.chunk_count, effort.threads), 1)
         self._threads = effort.threads
+        # An object takes its bytes from one thread at a time, which may leave another free to copy.
+        local_raw = self.streams and array.chain.raw and not array.store.remote
+        self._copies_ahead = local_raw and whole.cell_count(array.object_shape) < effort.threads
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing: contextlib.AbstractContextManager[Any] = (
             threading.Semaphore(effort.threads) if array.store.remote else contextlib.nullcontext()
@@ -107,7 +111,7 @@ class Encoder:
             layout.blank(block, absent)
 
     def _encode(self, block: Block, probes: list[int] | None) -> Sequence[Buffer | None]:
-        with self._computing:
+        with self._computing, Chatter(len(block) if self.array.chain.chatters else 0, 0):
             empty = [] if self.keeps_empty else self.layout.all_fill(block, probes)
             if not any(empty):
                 return self.array.chain.encode(block)
@@ -128,7 +132,8 @@ class Encoder:
     def stream(self, region: Region, old: ChunkSource | None) -> Iterator[Iterator[Buffer] | None]:
         """The region's one large chunk, encoded piece by piece. A raw piece lasts until the next is drawn."""
         with Scratch() as scratch, pool.Lookahead(self._threads) as lookahead:
-            values = slabs.new_values(self.array, self.settings, region, old, scratch)
+            ahead = lookahead if self._copies_ahead else None
+            values = slabs.new_values(self.array, self.settings, region, old, scratch, ahead)
             kept = values if self.keeps_empty else slabs.unless_empty(self.layout, values)
             crew = Crew(self._threads_each, lookahead.map)
             yield self.array.chain.encode_stream(map(bytes_of, kept), crew) if kept else None

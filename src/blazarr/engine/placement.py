@@ -213,7 +213,7 @@ class _Scattered(TwoWay):
         self._fill, self._array = layout.fill, region.array
         self._shape, self._axes = (*counts, *layout.stored_shape), axes
         self._pick, self._lengths = (*pick, ...), lengths
-        self._positions, self._destinations = _outer(positions), _outer(destinations)
+        self._positions, self._destinations = outer(positions), outer(destinations)
         # Objects have no strided placement, since NumPy will not view them at an offset.
         if layout.dtype.hasobject and not pick and layout.lies_like(region.array) and region.fills(edges):
             values = region.array[self._destinations]
@@ -263,10 +263,10 @@ def overlapping(layout: Layout, regions: Sequence[Region], cells: Sequence[Edges
 
 def places_of(region: Region) -> tuple[Any, ...]:
     """The key of the region's elements in the caller's array."""
-    return _outer([part.destination() for part in region.parts])
+    return outer([part.destination() for part in region.parts])
 
 
-def _outer(keys: list[Any]) -> tuple[Any, ...]:
+def outer(keys: list[Any]) -> tuple[Any, ...]:
     """A NumPy key that applies each slice or array to its own axis."""
     arrays = [place for place, key in enumerate(keys) if not isinstance(key, slice)]
     if len(arrays) > 1:

@@ -10,7 +10,6 @@ import contextlib
 import functools
 import itertools
 import math
-import operator
 import os
 import sys
 import threading
@@ -234,14 +233,15 @@ def _conclude(job: _Job) -> None:
 
 
 @contextlib.contextmanager
-def meanwhile(task: Callable[[], object]) -> Iterator[None]:
-    """Offer `task` to a worker while the block runs. It may fail unseen, or never be begun."""
-    pool, job = _pool, _Job(iter([task]), operator.call, 2)
+def meanwhile(tasks: Iterable[T], function: Callable[[T], object]) -> Iterator[None]:
+    """Offer tasks to one worker for as long as the block runs. They may fail unseen, or never be begun."""
+    pool, job = _pool, _Job(iter(tasks), function, 2)
     try:
         pool.offer(job)
         yield
     finally:
-        # The task may hold memory that the caller is about to unmap.
+        job.error = job.error or Cancelled()
+        # A task may hold memory that the caller is about to unmap.
         pool.finish(job, abandon=True)
         if isinstance(job.error, KeyboardInterrupt):
             raise KeyboardInterrupt

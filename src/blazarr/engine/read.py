@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import TypeAlias
 
 from blazarr.config import Settings
-from blazarr.engine import paging, pool, skipping, slabs, tuning
+from blazarr.engine import bands, paging, pool, skipping, slabs, sparse, tuning
 from blazarr.engine.blocks import Block
 from blazarr.engine.decode import Decoder
 from blazarr.engine.placement import Placement, overlapping, places_of, steps_of
@@ -24,38 +26,58 @@ from blazarr.storage.base import Conflict, Missing
 
 # An object that keeps being replaced during a read in parts is then fetched by a single request.
 _TRIES_IN_PARTS = 3
+# Told of each chunk, with its values or None. Chunks are then decoded whole.
+Observer: TypeAlias = Callable[[Edges, Block | None], None]
+# Reads a box of chunks on some threads, or says that it could not.
+_Shortcut: TypeAlias = Callable[[StoredArray, ChunkSource, Region, int], bool]
 
 
 class Read:
     """One call's reading. Regions go by object, then by request if remote, then by batch and step."""
 
-    def __init__(self, array: StoredArray, settings: Settings, regions: Sequence[Region]) -> None:
+    def __init__(
+        self,
+        array: StoredArray,
+        settings: Settings,
+        regions: Sequence[Region],
+        observer: Observer | None = None,
+    ) -> None:
         self.array, self.settings, self.regions = array, settings, regions
         self.layout, self.edges = array.layout, array.chunk_shape
         self.effort = tuning.Effort(array, settings, regions, reading=True)
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing = threading.Semaphore(self.effort.threads) if array.store.remote else None
-        # Told of each chunk, with its values or None. Chunks are then decoded whole.
-        self.observer: Callable[[Edges, Block | None], None] | None = None
+        self.observer = observer
+        shared = observer or len(regions) > 1
+        self._sparse = None if shared else sparse.of_raw_chunks(array, regions[0], self.effort)
 
     def run(self) -> None:
         if self.effort.threads == 1 or len(self.regions) > 1:
             return self._read_objects()
-        with paging.ahead(self.regions[0].array):
+        with paging.while_planning(self.regions[0].array):
             return self._read_objects()
 
     def _read_objects(self) -> None:
         if self.array.sharding is None:
             self._read_chunks(LooseChunks(self.array), self.regions, abandon=True)
             return
-        most, effort = 1, self.effort
-        if not self.array.store.remote and effort.from_several > 1:
-            shards = sum([region.cell_count(self.array.object_shape) for region in self.regions])
-            fitting = effort.from_several * shards // effort.chunk_count
-            groups_at_once = 1 if fitting >= shards else 2 * effort.threads
-            most = max(min(fitting, shards, descriptors.spare() // groups_at_once), 1)
+        most = 1 if self.array.store.remote else self._shards_together()
         task = self._read_shard if most == 1 else self._read_shards
         pool.run(split(self.regions, self.array.object_shape, most), task, self.effort.width, abandon=True)
+
+    def _shards_together(self) -> int:
+        """Enough to fill a step, and to let it follow the rows of the result as if there were no shards."""
+        effort, regions, shard_edges = self.effort, self.regions, self.array.object_shape
+        if (shards := sum([region.cell_count(shard_edges) for region in regions])) == 1:
+            return 1
+        chunks = sparse.width(self.array, self._sparse, effort) if self._sparse else effort.from_several
+        fitting = chunks * shards // effort.chunk_count
+        if fitting < shards and not self._sparse and len(regions) == 1 and self.array.store.reads_freely:
+            band = self._band_width(regions)
+            first = next(regions[0].boxes(self.edges, max(effort.per_step, band)))
+            fitting = max(fitting, (first if band > 1 else first.parts[-1]).cell_count(shard_edges))
+        groups_at_once = 1 if fitting >= shards else 2 * effort.threads
+        return max(min(fitting, shards, descriptors.spare() // groups_at_once), 1)
 
     def _read_shards(self, regions: list[Region]) -> None:
         edges = self.array.object_shape
@@ -113,7 +135,20 @@ class Read:
             requests = split(regions, self.edges, most, compact=sharded)
             pool.run(requests, partial(self._read_request, source), effort.width, abandon=abandon)
             return
+        most = sparse.width(self.array, self._sparse, effort) if self._sparse else self._band_width(regions)
+        if self._sparse or most > 1:
+            shortcut = partial(sparse.read_raw, self._sparse, self.settings) if self._sparse else bands.read
+            boxes = regions[0].boxes(self.edges, most)
+            pool.run(boxes, partial(self._read_box, shortcut, source), effort.threads, abandon=abandon)
+            return
         pool.run(self._steps(source, regions), self._compute, effort.threads, abandon=abandon)
+
+    def _band_width(self, regions: Sequence[Region]) -> int:
+        return 1 if self.observer or len(regions) > 1 else bands.width(self.array, regions[0], self.effort)
+
+    def _read_box(self, shortcut: _Shortcut, source: ChunkSource, box: Region) -> None:
+        if not shortcut(self.array, source, box, self.effort.threads):
+            pool.run(self._steps(source, [box]), operator.call, self.effort.threads)
 
     def _steps(self, source: ChunkSource, regions: Sequence[Region]) -> Iterator[Callable[[], None]]:
         if self.effort.in_slabs and self._in_parts:

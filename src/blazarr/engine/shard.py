@@ -98,8 +98,8 @@ class ShardWriter:
             number, box = task
             with encoder.stream(box, old) as pieces:
                 early: list[Buffer] = []
-                # Compress ahead of its turn as far as memory allows. Nothing is gained by copying ahead.
-                room = 0 if array.chain.raw else tuning.AHEAD_OF_TURN_BYTES
+                # Compress ahead of its turn as far as memory allows.
+                room = tuning.AHEAD_OF_TURN_BYTES
                 while (
                     pieces and turns.now != number and room > 0 and (piece := next(pieces, None)) is not None
                 ):
@@ -111,7 +111,7 @@ class ShardWriter:
             turns.advance()
 
         if encoder.streams:
-            pool.run(enumerate(region.boxes(edges, 1)), write_large, effort.threads)
+            pool.run(enumerate(region.boxes(edges, 1)), write_large, 1 if array.chain.raw else effort.threads)
         else:
             pool.run(enumerate(steps()), write_step, effort.threads)
 

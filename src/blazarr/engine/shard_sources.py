@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import compress, repeat
-from typing import Any
+from operator import and_, eq
 
 import numpy as np
 from numpy.typing import NDArray
 
-from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed
+from blazarr.buffers import ABSENT, FEW_CHUNKS, NO_ROOM, Buffer, Packed
 from blazarr.codecs.base import DecodeError, empty
 from blazarr.codecs.sharding import INDEX_LIMIT
 from blazarr.config import Settings
 from blazarr.engine import caches, pool, tuning
 from blazarr.engine.scratch import Scratch
-from blazarr.engine.sources import ChunkSource, Encoded, Fetch, already
+from blazarr.engine.sources import ChunkSource, Encoded, Fetch, Located, already
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Edges
@@ -100,6 +101,10 @@ class ShardChunks(ChunkSource):
         readers = [self.reader] * len(offsets)
         return [_plan_ranges(array, readers[run], offsets[run], lengths[run], self.too_short) for run in runs]
 
+    def locate(self, chunks: Sequence[Edges]) -> contextlib.AbstractContextManager[Located]:
+        offsets, lengths = self._array.entries(self.index, chunks).T.tolist()
+        return contextlib.nullcontext(Located([self.reader] * len(offsets), offsets, lengths))
+
     def _fetch_remote(self, offsets: list[int], lengths: list[int], scratch: Scratch) -> list[Buffer | None]:
         stretches, positions = merge_ranges(
             offsets, lengths, tuning.REMOTE_GAP_BYTES, 2 * tuning.REQUEST_BYTES
@@ -156,14 +161,32 @@ class SeveralShards(ChunkSource):
                     raise Conflict(key) from None
 
     def plan(self, chunks: Sequence[Edges], runs: Sequence[slice]) -> list[Fetch]:
-        array, slots = self._array, self._array.slots(chunks)
-        shards = list(map(self._shards.get, array.objects_of(chunks)))
-        readers: list[Any] = [shard and shard.reader for shard in shards]
-        indexes = [shard.index if shard else _EMPTY_INDEX for shard in shards]
-        offsets, lengths = (list(map(np.ndarray.item, indexes, slots, repeat(column))) for column in (0, 1))
+        array = self._array
+        readers, offsets, lengths = self._locate(chunks)
         lengths = _within_limit(array, lengths)
         too_short = partial(Conflict, array.url)  # reading the shards one by one names the short one
         return [_plan_ranges(array, readers[run], offsets[run], lengths[run], too_short) for run in runs]
+
+    def locate(self, chunks: Sequence[Edges]) -> contextlib.AbstractContextManager[Located]:
+        return contextlib.nullcontext(self._locate(chunks))
+
+    def _locate(self, chunks: Sequence[Edges]) -> Located:
+        if len(chunks) > FEW_CHUNKS * max(len(self._shards), 1):
+            return self._locate_many(chunks)
+        slots, shards = self._array.slots(chunks), list(map(self._shards.get, self._array.objects_of(chunks)))
+        indexes = [shard.index if shard else _EMPTY_INDEX for shard in shards]
+        offsets, lengths = (list(map(np.ndarray.item, indexes, slots, repeat(column))) for column in (0, 1))
+        return Located([shard and shard.reader for shard in shards], offsets, lengths)
+
+    def _locate_many(self, chunks: Sequence[Edges]) -> Located:
+        """A shard at a time."""
+        objects, slots = self._array.locate(chunks)
+        readers, entries = np.empty(slots.size, object), np.full((slots.size, 2), ABSENT)
+        for cell, shard in self._shards.items():
+            own = np.flatnonzero(reduce(and_, map(eq, objects, cell)))
+            readers[own], entries[own] = shard.reader, shard.index.take(slots.take(own), axis=0)
+        offsets, lengths = entries.T.tolist()
+        return Located(readers.tolist(), offsets, lengths)
 
     def open(self, chunk: Edges) -> Encoded:
         if (shard := self._shards.get(self._array.object_of(chunk))) is None:

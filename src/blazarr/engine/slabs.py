@@ -8,15 +8,15 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from blazarr.codecs.base import DecodeError, Window, bytes_of
 from blazarr.config import Settings
-from blazarr.engine import pool, tuning
+from blazarr.engine import paging, pool, sparse, tuning
 from blazarr.engine.blocks import Block, Layout
-from blazarr.engine.placement import TwoWay, placement_of
+from blazarr.engine.placement import TwoWay, placement_of, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, open_window
 from blazarr.engine.stored import StoredArray
@@ -24,6 +24,8 @@ from blazarr.indexing import Edges, Region, split
 from blazarr.storage.base import Missing
 
 T = TypeVar("T")
+# A slab's byte offset and number of elements, what is written to it, and whether that covers it.
+_SlabWrite: TypeAlias = tuple[int, int, TwoWay | None, bool]
 
 
 def read(
@@ -37,23 +39,43 @@ def read(
             window = open_window(array, encoded, settings)
             width = 1 if not window.seekable else tuning.REMOTE_SLABS_IN_FLIGHT if source.remote else threads
             usual = max(encoded.request_bytes, tuning.slab_bytes(array), 16 * window.granule)
-            slab = layout.slab(_bytes_to_read(array, inside, usual, width, source.remote))
-            starts = tuple(map(operator.mul, slab.edges, layout.strides))
-            slabs = {
-                sum(map(operator.mul, pieces[0].cells(slab.edges)[0], starts)): pieces
-                for pieces in split(inside, slab.edges, 1)
-            }
-            steps = (_plan_read(layout, slab, window, start, slabs[start]) for start in sorted(slabs))
-            pool.run(_in_batches(steps), operator.call, width)
+            may_hop = window.seekable and array.store.reads_freely and len(inside) == 1
+            cut = sparse.cheapest(layout, inside[0], window.granule) if may_hop else None
+            # With one stretch in each, slabs skip as much.
+            if cut and cut.number > inside[0].cell_count(layout.slab(usual).edges):
+                steps = sparse.steps(layout, inside[0], cut, sparse.from_window(window))
+            else:
+                nbytes = _bytes_to_read(array, inside, window, usual, width, source.remote)
+                steps = _read_steps(layout, layout.slab(nbytes), window, inside)
+            result = regions[0].array
+            leaves_idle = width < threads and result.nbytes <= threads * layout.nbytes
+            with paging.while_decoding(result) if leaves_idle else contextlib.nullcontext():
+                pool.run(_in_batches(steps), operator.call, width)
             window.finish(any(region.covers(chunk, layout.edges, array.shape) for region in regions))
     except DecodeError as cause:
         raise array.damaged(chunk, cause) from None
 
 
-def _bytes_to_read(array: StoredArray, regions: list[Region], usual: int, width: int, remote: bool) -> int:
-    if remote and array.chain.raw and array.layout.nbytes <= tuning.REQUEST_BYTES:
-        return array.layout.nbytes
-    if remote or (in_place := _stretch(array.layout, regions)[2]) is None:
+def _read_steps(
+    layout: Layout, slab: Layout, window: Window, regions: list[Region]
+) -> Iterator[Callable[[], None]]:
+    starts = tuple(map(operator.mul, slab.edges, layout.strides))
+    slabs = {
+        sum(map(operator.mul, pieces[0].cells(slab.edges)[0], starts)): pieces
+        for pieces in split(regions, slab.edges, 1)
+    }
+    return (_plan_read(layout, slab, window, start, slabs[start]) for start in sorted(slabs))
+
+
+def _bytes_to_read(
+    array: StoredArray, regions: list[Region], window: Window, usual: int, width: int, remote: bool
+) -> int:
+    whole, in_place = array.layout.nbytes, _stretch(array.layout, regions)[2]
+    if remote and array.chain.raw and whole <= tuning.REQUEST_BYTES:
+        return whole
+    if window.best_whole and in_place is not None and len(in_place) == whole:
+        return whole
+    if remote or in_place is None:
         return usual
     # Such slabs take no memory, so they need only be enough to even out the threads' load.
     return usual * max(min(len(in_place) // (4 * width), tuning.UNCOPIED_BYTES) // usual, 1)
@@ -85,9 +107,17 @@ def _plan_read(
 
 
 def new_values(
-    array: StoredArray, settings: Settings, region: Region, old: ChunkSource | None, scratch: Scratch
+    array: StoredArray,
+    settings: Settings,
+    region: Region,
+    old: ChunkSource | None,
+    scratch: Scratch,
+    ahead: pool.Lookahead | None,
 ) -> Iterator[Block]:
-    """The region laid over its chunk, in stored order, as flat arrays. A raw one lasts until the next."""
+    """The region laid over its chunk, in stored order, as flat arrays. A raw one lasts until the next.
+
+    With `ahead`, which is only for raw chunks, another thread makes the next while this one is stored.
+    """
     layout, chunk = array.layout, region.cells(array.chunk_shape)[0]
     in_place = placement_of(layout, region).in_place
     if in_place is not None:
@@ -100,50 +130,52 @@ def new_values(
             yield values[start : start + step]
         return
 
-    slab = layout.slab(tuning.slab_bytes(array))
+    slab, window = layout.slab(tuning.slab_bytes(array)), None
     # A codec may still be at work on the slabs before.
-    reused = slab.new_block(1, scratch) if array.chain.raw else None
+    reused = [slab.new_block(1, scratch) if array.chain.raw else None for _ in range(2 if ahead else 1)]
+
+    def build(task: tuple[_SlabWrite, Block | None]) -> Block:
+        pool.check()
+        (start, length, placement, covered), block = task
+        block = np.empty((1, *slab.stored_shape), slab.dtype) if block is None else block
+        values = block.reshape(-1)[:length]
+        if not covered:
+            if window is None:
+                layout.blank(values[np.newaxis], [0])
+            else:
+                window.read_into(start, bytes_of(values))
+        if placement is not None:
+            placement.load(block)
+        return values
+
     try:
         with contextlib.ExitStack() as stack:
-            window = None
             if old is not None and not region.fills(layout.edges):
                 with contextlib.suppress(Missing):
                     encoded = stack.enter_context(contextlib.closing(old.open(chunk)))
                     window = open_window(array, encoded, settings)
             plan = _plan_write(layout, slab, region.within(chunk, layout.edges))
-            for start, length, placement, covered in _in_batches(plan):
-                pool.check()
-                block = np.empty((1, *slab.stored_shape), slab.dtype) if reused is None else reused
-                values = block.reshape(-1)[:length]
-                if not covered:
-                    if window is None:
-                        layout.blank(values[np.newaxis], [0])
-                    else:
-                        window.read_into(start, bytes_of(values))
-                if placement is not None:
-                    placement.load(block)
-                yield values
+            tasks = zip(_in_batches(plan), itertools.cycle(reused))
+            yield from ahead.map(build, tasks, 1) if ahead else map(build, tasks)
             if window is not None:
                 window.finish(True)
     except DecodeError as cause:
         raise array.damaged(chunk, cause) from None
 
 
-def _plan_write(
-    layout: Layout, slab: Layout, region: Region
-) -> Iterator[tuple[int, int, TwoWay | None, bool]]:
-    """Each slab's byte offset and number of elements, what is written to it, and whether that covers it."""
-    pieces = {piece.cells(slab.edges)[0]: piece for piece in region.boxes(slab.edges, 1)}
+def _plan_write(layout: Layout, slab: Layout, region: Region) -> Iterator[_SlabWrite]:
+    ragged = region.lacking_only_padding(slab.edges, layout.edges)
+    covered = map(any, itertools.zip_longest(region.filled(slab.edges), ragged))
+    touched = zip(region.cells(slab.edges), steps_of(slab, region, 1), covered, strict=True)
+    written = {cell: (step[1], is_covered) for cell, step, is_covered in touched}
     along = [range(0, layout.edges[axis], slab.edges[axis]) for axis in layout.order]
     for stored in itertools.product(*along):
         corner = [stored[at] for at in layout.stored_at]
         start = sum(map(operator.mul, corner, layout.strides))
         length = math.prod(map(min, slab.edges, map(operator.sub, layout.edges, corner)))
         cell: Edges = tuple(map(operator.floordiv, corner, slab.edges))
-        if (piece := pieces.get(cell)) is None:
-            yield start, length, None, False
-        else:
-            yield start, length, placement_of(slab, piece), piece.covers(cell, slab.edges, layout.edges)
+        placement, is_covered = written.get(cell, (None, False))
+        yield start, length, placement, is_covered
 
 
 def unless_empty(layout: Layout, slabs: Iterator[Block]) -> Iterator[Block] | None:

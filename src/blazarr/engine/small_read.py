@@ -83,7 +83,11 @@ class SmallReader:
                 encoded = Encoded(reader, False)
             window = open_window(array, encoded, settings)
             result = np.empty(shape, array.dtype, settings.order)
-            if result.nbytes == nbytes and stored == result.dtype and _lies_like(result, strides):
+            if (
+                result.nbytes == nbytes
+                and stored == result.dtype
+                and (not shape or _lies_like(result, strides))
+            ):
                 window.read_into(first, bytes_of(result))
             else:
                 with Scratch() as scratch:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from blazarr.buffers import Buffer, Packed
+from blazarr.buffers import ABSENT, Buffer, Packed
 from blazarr.codecs.base import DecodeError, Source, Window, cut_short
 from blazarr.config import Settings
-from blazarr.engine import tuning
+from blazarr.engine import pool, tuning
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
 from blazarr.storage.base import BufferReader, Missing, Reader
+from blazarr.storage.chatter import Chatter
 
 
 def wrong_length(found: int, expected: int) -> DecodeError:
@@ -38,11 +40,13 @@ class Encoded(Source):
         return self._reader.size if self._length is None else self._length
 
     def read(self, start: int, stop: int) -> Buffer:
+        pool.check()  # a codec may take all of a long chunk in one step
         if self._length is not None:
             stop = min(stop, self._length)
         return self._reader.read(self._offset + start, self._offset + stop) if start < stop else b""
 
     def read_into(self, start: int, out: memoryview) -> None:
+        pool.check()
         if self._reader.read_into(self._offset + start, out) != len(out):
             raise cut_short()
 
@@ -74,15 +78,23 @@ class RawWindow(Window):
 
 def open_window(array: StoredArray, encoded: Encoded, settings: Settings) -> Window:
     chain = array.chain
-    return (
-        RawWindow(encoded, chain.nbytes) if chain.raw else chain.window(encoded, settings.validate_checksums)
-    )
+    if chain.raw:
+        return RawWindow(encoded, chain.nbytes)
+    return chain.window(encoded, settings.validate_checksums)
 
 
 # Gives each chunk's bytes, or None if it is absent. Local ones lie end to end in the scratch as a rule.
 Fetch: TypeAlias = Callable[[Scratch], Sequence[Buffer | None]]
 # The same for any chunks, with nothing planned.
 Fetcher: TypeAlias = Callable[[Sequence[Edges], Scratch], Sequence[Buffer | None]]
+
+
+class Located(NamedTuple):
+    """For each chunk an open object, and its offset and length there. Both are `ABSENT` if the chunk is."""
+
+    readers: list[Any]
+    offsets: list[int]
+    lengths: list[int]
 
 
 def already(found: Sequence[Buffer | None]) -> Fetch:
@@ -102,6 +114,25 @@ class ChunkSource(ABC):
     @abstractmethod
     def open(self, chunk: Edges) -> Encoded:
         """One chunk, to read in parts and close. If it is absent, this or a read raises `Missing`."""
+
+    def locate(self, chunks: Sequence[Edges]) -> contextlib.AbstractContextManager[Located]:
+        """Only for the chunks of a store that `reads_freely`."""
+        raise NotImplementedError
+
+    def attempt(self, chunks: Sequence[Edges], usual: set[int], read: Callable[[Located], None]) -> bool:
+        """Call `read` with all the chunks open, each in one version, if their lengths are all `usual`.
+
+        False if anything is unusual, which is left to the read loop.
+        """
+        with contextlib.suppress(DecodeError), contextlib.ExitStack() as stack:
+            try:
+                located = stack.enter_context(self.locate(chunks))
+            except OSError:  # there may be no more descriptors
+                return False
+            if usual.issuperset(located.lengths):
+                read(located)
+                return True
+        return False
 
 
 class HeldChunks(ChunkSource):
@@ -144,6 +175,24 @@ class LooseChunks(ChunkSource):
 
     def open(self, chunk: Edges) -> Encoded:
         return Encoded(self._array.store.open(self._array.key_template % chunk), self.remote)
+
+    @contextlib.contextmanager
+    def locate(self, chunks: Sequence[Edges]) -> Iterator[Located]:
+        readers: list[Reader | None] = []
+        open_object = self._array.store.open
+        try:
+            with Chatter(len(chunks), 0):
+                for key in map(self._array.key_template.__mod__, chunks):
+                    try:
+                        readers.append(open_object(key))
+                    except Missing:
+                        readers.append(None)
+            lengths = [reader.size if reader else ABSENT for reader in readers]
+            yield Located(readers, [0 if reader else ABSENT for reader in readers], lengths)
+        finally:
+            with Chatter(len(readers), 0):
+                for reader in filter(None, readers):
+                    reader.close()
 
 
 class OneChunk(ChunkSource):

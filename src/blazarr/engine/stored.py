@@ -6,10 +6,12 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from blazarr.buffers import FEW_CHUNKS, table_of
 from blazarr.codecs.chain import build_chain
 from blazarr.engine.blocks import Layout
 from blazarr.errors import ChunkNotFoundError, CorruptChunkError
@@ -97,7 +99,15 @@ class StoredArray:
             axes = zip(chunks.along, self._counts, strict=True)
             box = tuple([slice(along[0] % count, along[-1] % count + 1) for along, count in axes])
             return index.reshape(*self._counts, 2)[box].reshape(-1, 2)
-        return index.take(self.slots(chunks), axis=0)
+        slots = self.slots(chunks) if len(chunks) <= FEW_CHUNKS else self.locate(chunks)[1].ravel()
+        return index.take(slots, axis=0)
+
+    def locate(self, chunks: Sequence[Edges]) -> tuple[tuple[NDArray[Any], ...], NDArray[Any]]:
+        """`object_of` many chunks, as an array for each axis, and their slots, to which those broadcast."""
+        along = [table_of(indices)[0] for indices in _along(chunks)]
+        pairs = map(np.divmod, np.ix_(*along) if isinstance(chunks, Cells) else along, self._counts)
+        objects, within = zip(*pairs, strict=True)
+        return objects, np.ravel_multi_index(within, self._counts)
 
     def objects_of(self, chunks: Sequence[Edges]) -> Iterable[Edges]:
         axes = zip(_along(chunks), self._counts, strict=True)

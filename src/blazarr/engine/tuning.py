@@ -22,6 +22,7 @@ QUICK_STEP_BYTES = 3 << 20
 STRING_STEP_BYTES = 64 << 10
 # The least work that pays for waking a thread.
 LEAST_SHARE_BYTES = 128 << 10
+LEAST_QUICK_SHARE_BYTES = 512 << 10
 LEAST_RAW_SHARE_BYTES = 1 << 20
 # Opening a file costs about as much as decoding this much.
 OBJECT_COST_BYTES = 8 << 10
@@ -37,6 +38,8 @@ LARGEST_WHOLE_BYTES = 8 << 20
 MANY_CHUNKS_A_THREAD = 8
 # Uncompressed bytes move so fast that their steps and slabs must be longer.
 RAW_SLAB_BYTES = 4 << 20
+# The least that is read from each chunk of a band at a time.
+BAND_SLAB_BYTES = 256 << 10
 # Bytes that go straight from or to the caller's array take no memory either.
 UNCOPIED_BYTES = 32 << 20
 AHEAD_OF_TURN_BYTES = 64 << 20
@@ -44,6 +47,12 @@ AHEAD_OF_TURN_BYTES = 64 << 20
 WORTH_SKIPPING_BYTES = 192 << 10
 WORTH_SKIPPING_LOCAL_RAW_BYTES = 96 << 10
 WORTH_SKIPPING_IN_BATCH_BYTES = 32 << 10
+# What other work costs, as if in bytes read: planning stretches, one more of them, a raw chunk that is read
+# in part without them, and holding a file open for them.
+WORTH_STRETCHES_BYTES = 1 << 20
+STRETCH_COST_BYTES = 8 << 10
+PART_COST_BYTES = 256 << 10
+OPENING_COST_BYTES = 64 << 10
 # Small objects that are stored between two looks for Ctrl-C.
 OBJECTS_AT_ONCE = 64
 # Threads beyond the cores, which keep those busy while others wait for the disk.
@@ -85,6 +94,12 @@ def _stalls(array: StoredArray, settings: Settings, region: Region) -> bool:
     return array.store.stalls(array.key_template % first, settings)
 
 
+def _row_within_reach(array: StoredArray, region: Region) -> int:
+    """The chunks along a row of the result, which fills faster whole; 0 if no step may be so long."""
+    count = region.parts[-1].cell_count(array.chunk_shape) if region.parts else 0
+    return count if count * array.layout.nbytes <= 2 * STEP_BYTES else 0
+
+
 class Effort:
     """How one call's work on some regions is spread over threads, batches and steps."""
 
@@ -96,7 +111,9 @@ class Effort:
         self.chunk_count = chunk_count = sum([region.cell_count(array.chunk_shape) for region in regions])
         nbytes = array.layout.nbytes
         cost = nbytes if array.sharding else nbytes + OBJECT_COST_BYTES
-        shares = chunk_count * cost // (LEAST_RAW_SHARE_BYTES if array.chain.raw else LEAST_SHARE_BYTES)
+        quick = reading and array.chain.quick
+        least = LEAST_QUICK_SHARE_BYTES if quick else LEAST_SHARE_BYTES
+        shares = chunk_count * cost // (LEAST_RAW_SHARE_BYTES if array.chain.raw else least)
         # Python objects and strings cannot be made without the GIL.
         alone = shares < 2 or array.dtype.hasobject
         self.threads = 1 if alone else min(pool.thread_count(settings), shares)
@@ -104,7 +121,9 @@ class Effort:
         if array.dtype.hasobject:
             most = STRING_STEP_BYTES // nbytes
         elif not array.chain.raw:
-            most = round((QUICK_STEP_BYTES if reading and array.chain.quick else STEP_BYTES) / nbytes)
+            most = round((QUICK_STEP_BYTES if quick else STEP_BYTES) / nbytes)
+            if reading and chunk_count > most:
+                most = max(most, _row_within_reach(array, regions[0]))
         elif reading or self.in_slabs or chunk_count * nbytes <= RAW_SLAB_BYTES or _copies(array, *regions):
             most = round(RAW_SLAB_BYTES / nbytes)
         else:

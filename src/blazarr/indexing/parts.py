@@ -59,6 +59,14 @@ class Span:
         """The least and the greatest index, times the axis's weight."""
         return self.start * weights[self.axis], self.last * weights[self.axis]
 
+    def locate(self, edges: Edges, weights: Edges) -> tuple[Indices, Indices, slice]:
+        """The rank of each index's cell, and its place there times the axis's weight; and where they go."""
+        edge = edges[self.axis]
+        first = self.start % edge
+        ranks, within = np.divmod(np.arange(first, first + self.count * self.step, self.step), edge)
+        ranks = np.arange(self.count) if self.step > edge else ranks
+        return ranks, within * weights[self.axis], self.destination()
+
     def reaches(self, edges: Edges, weights: Edges) -> list[tuple[int, int]]:
         """`bounds` for each touched cell, counted from its corner."""
         weight, found = weights[self.axis], []
@@ -160,6 +168,10 @@ class _Grouped(NamedTuple):
     starts: Indices
     cells: tuple[Indices, ...]
 
+    def ranks(self) -> Indices:
+        """Of each point's cell."""
+        return np.arange(len(self.starts) - 1).repeat(self.starts[1:] - self.starts[:-1])
+
 
 class Points:
     """Points in any order over one or more axes; the i-th belongs at `dest[i]` in the caller's array."""
@@ -205,9 +217,17 @@ class Points:
         sums = np.add.reduce([c * weights[a] for a, c in zip(self.axes, self.coords, strict=True)])
         return int(sums.min()), int(sums.max())
 
+    def locate(self, edges: Edges, weights: Edges) -> tuple[Indices, Indices, Indices]:
+        grouped = self._group(edges)
+        return grouped.ranks(), self._offsets(edges, weights), grouped.dest
+
+    def _offsets(self, edges: Edges, weights: Edges) -> Indices:
+        along = zip(self.axes, self._group(edges).coords, strict=True)
+        sums: Indices = np.add.reduce([c % edges[axis] * weights[axis] for axis, c in along])
+        return sums
+
     def reaches(self, edges: Edges, weights: Edges) -> list[tuple[int, int]]:
-        coords, _, starts, _ = self._group(edges)
-        sums = np.add.reduce([c % edges[a] * weights[a] for a, c in zip(self.axes, coords, strict=True)])
+        starts, sums = self._group(edges).starts, self._offsets(edges, weights)
         least, greatest = (each.reduceat(sums, starts[:-1]).tolist() for each in (np.minimum, np.maximum))
         return list(zip(least, greatest, strict=True))
 
@@ -246,11 +266,11 @@ class Points:
 
     def in_cells(self, edges: Edges) -> tuple[list[Any], Indices]:
         """The rank of each point's cell and its coordinates there, as a NumPy key; and where each goes."""
-        coords, dest, starts, _ = self._group(edges)
+        coords, dest, starts, _ = grouped = self._group(edges)
         if self.count == len(starts) - 1 and self._volume(edges) == 1:
             return [slice(0, self.count, 1), *[0] * len(self.axes)], dest
-        ranks = np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
-        return [ranks, *[along % edges[axis] for axis, along in zip(self.axes, coords, strict=True)]], dest
+        within = [along % edges[axis] for axis, along in zip(self.axes, coords, strict=True)]
+        return [grouped.ranks(), *within], dest
 
     def in_tile(self, edges: Edges) -> tuple[Indices, Indices]:
         """The points' positions in the touched cells, flattened and laid end to end; and where each goes."""

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from blazarr.array import Array
 
 # Thin layers are gathered up to this size, so that handing them over costs little.
-_LEAST_BUFFER_BYTES = 4 << 20
+_LEAST_BUFFER_BYTES = 16 << 20
 # Room for the frames that arrive while a layer is stored: this much, or a quarter of a larger layer.
 _SPARE_BYTES = 32 << 20
 _FINALIZER_PATIENCE_SECONDS = 10

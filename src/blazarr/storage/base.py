@@ -159,6 +159,8 @@ class Store(ABC):
     read_only: bool = False
     # Requests wait on a round trip: keep many in flight, and prefer few large ones.
     remote: bool = False
+    # An open object holds no memory, and reading it in parts is as cheap and as safe as reading it whole.
+    reads_freely: bool = False
     # `Writer.remove` is as safe against other writers as `Writer.commit`.
     removes_safely: bool = True
     # It shows nothing before a commit of its own, and takes only metadata and chunks inside the stored shape.

@@ -1,8 +1,8 @@
 """Keeps threads from fighting over the GIL.
 
-Every system call hands the GIL over. Threads that make many short ones at once spend their
-time waking each other. So one makes them while the others decode, unless it is so slow that it must be
-waiting for a disk.
+Every call to the system or to a codec hands the GIL over. Threads that make many short ones at once spend
+their time waking each other. So one makes them while the others do longer work, unless it is so slow that it
+must be waiting for a disk.
 """
 
 from __future__ import annotations

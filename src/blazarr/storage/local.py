@@ -66,6 +66,8 @@ def _leads_back(link: str) -> bool:
 class LocalStore(Store):
     """Keeps each object as a file below the directory `root`, which is made at the first write."""
 
+    reads_freely = True
+
     def __init__(self, root: str | os.PathLike[str], *, read_only: bool = False) -> None:
         self._folder = absolute(root, "root").rstrip("/") + "/"
         self.read_only = read_only

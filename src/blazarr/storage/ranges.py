@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import accumulate
-from operator import add, eq
+from operator import add
 from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from blazarr.buffers import table_of
 from blazarr.storage import files, ring
@@ -24,31 +27,36 @@ def plan(folder: str, fds: list[int], starts: list[int], lengths: list[int]) -> 
     nbytes = sum(lengths)
     if nbytes > files.CALL_BYTES:
         return lambda room: False
-    if sum(map(eq, starts[1:], map(add, starts, lengths))) > len(fds) // 16:  # a few are not worth joining
-        fds, starts, lengths = _runs(fds, starts, lengths)
-    if len(fds) == 1:
-        return lambda room: bool(files.preadv(fds[0], (room,), starts[0]) == nbytes)
     if len(fds) >= ring.LEAST_RANGES:
-        table = table_of(fds, starts, lengths, list(accumulate(lengths[:-1], initial=0)))
-        return lambda room: ring.read_ranges(folder, table, room) or _make(_calls(fds, starts, lengths), room)
+        table = _joined(table_of(fds, starts, lengths))
+        if table.shape[1] >= ring.LEAST_RANGES:
+            return lambda room: ring.read_ranges(folder, table, room) or _without_ring(table, room)
+        fds, starts, lengths, _ = table.tolist()
+    if starts[1:] == list(map(add, starts, lengths[:-1])) and len(set(fds)) == 1:
+        return lambda room: bool(files.preadv(fds[0], (room,), starts[0]) == nbytes)
     calls = _calls(fds, starts, lengths)
     return lambda room: _make(calls, room)
 
 
-def _runs(fds: list[int], starts: list[int], lengths: list[int]) -> tuple[list[int], list[int], list[int]]:
-    """Join each range to the one before it, where it carries on from that."""
-    runs: tuple[list[int], list[int], list[int]] = [], [], []
-    run_fds, run_starts, run_lengths = runs
-    last = stop = -1
-    for fd, start, length in zip(fds, starts, lengths, strict=True):
-        if start == stop and fd == last:
-            run_lengths[-1] += length
-        else:
-            run_fds.append(last := fd)
-            run_starts.append(start)
-            run_lengths.append(length)
-        stop = start + length
-    return runs
+def _joined(ranges: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Join each range to any that it carries on from. A fourth row gives their places in the room."""
+    fds, starts, lengths = ranges
+    begins = np.ones(len(fds), bool)
+    begins[1:] = (starts[1:] != starts[:-1] + lengths[:-1]) | (fds[1:] != fds[:-1])
+    [firsts] = begins.nonzero()
+    lengths = np.add.reduceat(lengths, firsts)
+    return np.array([fds[firsts], starts[firsts], lengths, lengths.cumsum() - lengths])
+
+
+def _without_ring(table: NDArray[np.int64], room: memoryview) -> bool:
+    fds, starts, lengths, _ = table.tolist()
+    if len(room) > len(fds) * _GAP_BYTES:
+        return _make(_calls(fds, starts, lengths), room)
+    # Short ranges are copied once more in less time than it takes to plan their calls.
+    with Chatter(len(fds), len(room)):
+        data = b"".join(map(files.pread, fds, lengths, starts))
+    room[: len(data)] = data
+    return len(data) == len(room)
 
 
 def _calls(fds: list[int], starts: list[int], lengths: list[int]) -> list[_Call]:
