@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_left
 
 import numpy as np
 
@@ -13,11 +14,17 @@ _STEP_BYTES = 512 << 10
 _LARGEST_KEPT_BYTES = 9 << 20  # the largest chunk that is taken whole, with room to spare
 _KEPT_COUNT = 3 * (os.cpu_count() or 1) + 2
 
+# By length, the latest of equals first. Were a large one lent for little, its own user would make another.
 _spare: list[memoryview] = []
 
 # Freeing one large block teaches glibc to keep smaller ones for reuse. Until then, each buffer that a codec
 # returns is mapped, faulted in and unmapped again.
 np.empty(_LARGEST_KEPT_BYTES, np.uint8)
+
+
+def _place_of(nbytes: int) -> int:
+    """That of the shortest spare buffer that holds so much. Other threads may change the list meanwhile."""
+    return bisect_left(_spare.copy(), nbytes, key=len)
 
 
 class Scratch:
@@ -34,7 +41,7 @@ class Scratch:
         room = self._room
         if len(room) < nbytes:
             try:  # noqa: SIM105 (`suppress` would triple the cost of this method)
-                room = _spare.pop()
+                room = _spare.pop(min(_place_of(nbytes), len(_spare) - 1))
             except IndexError:
                 pass
             if len(room) < nbytes:
@@ -52,4 +59,4 @@ class Scratch:
         if failure is None:
             for buffer in reversed(self._buffers):
                 if len(buffer) <= _LARGEST_KEPT_BYTES and len(_spare) < _KEPT_COUNT:
-                    _spare.append(buffer)
+                    _spare.insert(_place_of(len(buffer)), buffer)
