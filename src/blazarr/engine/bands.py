@@ -21,7 +21,6 @@ from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Encoded, Located
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Region, Span
-from blazarr.storage import descriptors
 
 _FEW_SLABS = 8
 
@@ -37,9 +36,7 @@ def width(array: StoredArray, region: Region, effort: tuning.Effort) -> int:
         return 1
     uncut = itertools.takewhile(lambda axis: slab.edges[axis] == edges[axis], reversed(layout.order))
     abreast = math.prod([region.parts[axis].cell_count(edges) for axis in uncut])
-    most = min(abreast, tuning.RAW_SLAB_BYTES // tuning.BAND_SLAB_BYTES)
-    if not array.sharding:
-        most = min(most, descriptors.spare() // effort.threads)
+    most = effort.open_at_once(array, min(abreast, tuning.RAW_SLAB_BYTES // tuning.BAND_SLAB_BYTES))
     return most if most > effort.per_step else 1
 
 

@@ -26,7 +26,6 @@ from blazarr.engine.sources import ChunkSource, Located
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region, Span
 from blazarr.indexing.parts import Indices
-from blazarr.storage import descriptors
 
 # Reads a box's stretches into their room, given the rank of each one's chunk in the box and its start there.
 _Fetch: TypeAlias = Callable[[Region, Indices, Indices, memoryview], None]
@@ -88,8 +87,7 @@ def of_raw_chunks(array: StoredArray, region: Region, effort: tuning.Effort) -> 
 
 def width(array: StoredArray, cut: Stretches, effort: tuning.Effort) -> int:
     """How many chunks to take stretches from at a time."""
-    most = cut.per_step * effort.chunk_count // cut.number
-    return max(most if array.sharding else min(most, descriptors.spare() // effort.threads), 1)
+    return effort.open_at_once(array, cut.per_step * effort.chunk_count // cut.number)
 
 
 def read_raw(

@@ -13,6 +13,7 @@ from blazarr.engine import pool
 from blazarr.engine.placement import placement_of
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Region
+from blazarr.storage import descriptors
 
 # Decoded bytes in a step: it stays in the processor's cache, yet dwarfs the Python that drives it.
 STEP_BYTES = 2 << 20
@@ -143,3 +144,7 @@ class Effort:
         if array.store.remote:
             held = min(array.object_nbytes, WHOLE_SHARD_BYTES, chunk_count * nbytes)
             self.width = min(settings.concurrency, max(IN_FLIGHT_BYTES // held, 1))
+
+    def open_at_once(self, array: StoredArray, wanted: int) -> int:
+        """How many of the wanted chunks a thread may hold open: without shards, each takes a descriptor."""
+        return max(wanted if array.sharding else min(wanted, descriptors.spare() // self.threads), 1)
