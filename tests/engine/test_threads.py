@@ -131,3 +131,13 @@ def test_threads_take_turns_at_brief_calls_of_a_codec(cname, nbytes, in_turns):
         array = blazarr.create_array({}, data=values, **options)
     assert held == [in_turns] * 64
     assert np.array_equal(array[:], values)
+
+
+@pytest.mark.parametrize(("cname", "chunks", "threads"), [("lz4", 4, 1), ("lz4", 8, 2), ("zstd", 4, 2)])
+def test_a_quick_encoder_needs_more_work_before_it_wakes_a_thread(cname, chunks, threads):
+    values = np.arange(chunks << 15, dtype="u4")
+    options = {"chunks": (1 << 15,), "compressors": BloscCodec(cname=cname), "config": {"max_workers": 2}}
+    with recorded(write.Write, "run") as writes:
+        array = blazarr.create_array({}, data=values, **options)
+    assert [each.effort.threads for (each,) in writes] == [threads]
+    assert np.array_equal(array[:], values)

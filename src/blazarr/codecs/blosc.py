@@ -88,7 +88,8 @@ class Blosc(ByteCodec):
             blocksize = _LEAST_ZSTD_BLOCK
         self._options = (name.encode(), level, shuffle, blocksize, typesize if typesize < 256 else 1)
         self.windowed = self.size > 2 * SMALL
-        self.chatters = name in ("lz4", "blosclz") and self.size < _BRIEF
+        self.encodes_quickly = name in ("lz4", "blosclz")
+        self.chatters = self.encodes_quickly and self.size < _BRIEF
         # Runs of blocks can be joined only if a block of zeros saves more than a run's table costs.
         joinable = level > 0 and (blocksize == 0 or 16 * KIB <= blocksize <= MIB)
         self.streams = payload.exact and joinable and self.size > 4 * MIB

@@ -112,7 +112,7 @@ class Effort:
         self.chunk_count = chunk_count = sum([region.cell_count(array.chunk_shape) for region in regions])
         nbytes = array.layout.nbytes
         cost = nbytes if array.sharding else nbytes + OBJECT_COST_BYTES
-        quick = reading and array.chain.quick
+        quick = array.chain.quick if reading else array.chain.encodes_quickly
         least = LEAST_QUICK_SHARE_BYTES if quick else LEAST_SHARE_BYTES
         shares = chunk_count * cost // (LEAST_RAW_SHARE_BYTES if array.chain.raw else least)
         # Python objects and strings cannot be made without the GIL.
@@ -122,7 +122,7 @@ class Effort:
         if array.dtype.hasobject:
             most = STRING_STEP_BYTES // nbytes
         elif not array.chain.raw:
-            most = round((QUICK_STEP_BYTES if quick else STEP_BYTES) / nbytes)
+            most = round((QUICK_STEP_BYTES if quick and reading else STEP_BYTES) / nbytes)
             if reading and chunk_count > most:
                 most = max(most, _row_within_reach(array, regions[0]))
         elif reading or self.in_slabs or chunk_count * nbytes <= RAW_SLAB_BYTES or _copies(array, *regions):
