@@ -195,9 +195,10 @@ class Points:
             coords, dest, labels = self.coords, self.dest, _labels(cells)
             if (labels[1:] < labels[:-1]).any():
                 # Stable, so that of two writes to one point the later still wins.
-                order = np.argsort(labels, kind="stable")
+                order = labels.argsort(kind="stable")
                 coords, dest, labels = tuple(along[order] for along in coords), dest[order], labels[order]
-            is_first = np.ones(self.count + 1, bool)
+            is_first = np.empty(self.count + 1, bool)
+            is_first[0] = is_first[-1] = True
             np.not_equal(labels[1:], labels[:-1], out=is_first[1:-1])
             starts = is_first.nonzero()[0]
             firsts = tuple(c[starts[:-1]] // edges[a] for a, c in zip(self.axes, coords, strict=True))

@@ -169,10 +169,8 @@ def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selec
     count = math.prod(common)
     moved_from = 0
     if arrays:
-        coords = tuple(
-            np.broadcast_to(_wrap_all(along, axis, shape[axis]) if count else along, common).ravel()
-            for axis, along in arrays.items()
-        )
+        wrapped = [_wrap_all(along, axis, shape[axis]) if count else along for axis, along in arrays.items()]
+        coords = tuple([(a if a.shape == common else np.broadcast_to(a, common)).ravel() for a in wrapped])
         place = sum(part.axes[0] < min(arrays) for part in parts)
         parts.insert(place, Points(tuple(arrays), coords))
         moved_from = 0 if in_place else place
@@ -187,7 +185,7 @@ def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selec
 
 def _common_shape(shapes: list[Edges]) -> Edges:
     try:
-        return np.broadcast_shapes(*shapes)
+        return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
     except ValueError:
         listed = " ".join(map(str, shapes))
         raise IndexError(f"shape mismatch: index arrays of shapes {listed} do not broadcast") from None
