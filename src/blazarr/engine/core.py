@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.config import Settings
-from blazarr.engine import edges, values
+from blazarr.engine import edges, small_write, values
 from blazarr.engine.cached_read import read
 from blazarr.engine.fields import FieldWrite
 from blazarr.engine.small_read import SmallReader
@@ -88,8 +88,9 @@ class Engine:
         fitted = self._storable(values.fit(value, selection, self.array.dtype))
         if fitted.size:
             region = selection.region(fitted)
-            refuse_own_stream(self.array, region)
-            Write(self.array, settings, region).run()
+            if not small_write.write(self.array, settings, region):
+                refuse_own_stream(self.array, region)
+                Write(self.array, settings, region).run()
 
     def write_fields(
         self, selection: Selection, names: str | list[str], value: Any, settings: Settings
