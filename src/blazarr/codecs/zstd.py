@@ -213,6 +213,8 @@ class Zstd(ByteCodec):
         return decoded
 
     def decode_one(self, data: Buffer, out: memoryview, verify: bool) -> None:
+        if zstd_native.AVAILABLE and _fill(out, data):
+            return
         context = _decompressor()
         reader = context.stream_reader(whole_frames(data, self.size), read_across_frames=True)
         if (count := reader.readinto(out)) != self.size:
@@ -224,9 +226,7 @@ class Zstd(ByteCodec):
     def decode_batch(
         self, encoded: Sequence[Buffer], out: memoryview, verify: bool, wanted: Ranges | None = None
     ) -> None:
-        # The checks for joining do not pay for one small chunk.
-        joins = self._joins and (len(encoded) > 1 or self.size > _SMALL)
-        if not (joins and self._decode_joined(Packed.of(encoded), out)):
+        if not (self._joins and len(encoded) > 1 and self._decode_joined(Packed.of(encoded), out)):
             super().decode_batch(encoded, out, verify)
 
     def _decode_joined(self, encoded: Packed, out: memoryview) -> bool:
