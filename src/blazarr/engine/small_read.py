@@ -27,6 +27,7 @@ class SmallReader:
         self._array, chain = array, array.chain
         self._axes = list(zip(array.shape, array.chunk_shape, array.layout.strides, strict=True))
         in_parts = chain.raw or chain.windowed or (chain.flat and chain.nbytes <= tuning.SLAB_BYTES)
+        self._order = "C" if list(array.layout.order) == sorted(array.layout.order) else None
         # A record scalar would keep the stored byte order.
         self._suits = in_parts and array.dtype.kind != "V" and not array.store.remote
 
@@ -70,24 +71,25 @@ class SmallReader:
         self, chunk: Edges, first: int, spanned: int, shape: list[int], strides: list[int], settings: Settings
     ) -> Any:
         array = self._array
-        stored = array.layout.dtype
+        chain, stored = array.chain, array.layout.dtype
         nbytes = spanned + stored.itemsize
         name = array.key_template % (array.object_of(chunk) if array.sharding else chunk)
         reader = array.store.open(name)
         try:
             if array.sharding:
                 encoded = ShardChunks.load(array, name, reader, settings).open(chunk)
-            elif not shape and array.chain.raw and reader.size == array.chain.nbytes:
+            elif not shape and chain.raw and reader.size == chain.nbytes:
                 return np.frombuffer(reader.read(first, first + nbytes), stored)[0]
             else:
                 encoded = Encoded(reader, False)
-            window = open_window(array, encoded, settings)
             result = np.empty(shape, array.dtype, settings.order)
-            if (
-                result.nbytes == nbytes
-                and stored == result.dtype
-                and (not shape or _lies_like(result, strides))
-            ):
+            in_order = len(shape) < 2 or settings.order == self._order
+            direct = in_order and result.nbytes == nbytes and stored == result.dtype
+            if direct and shape and nbytes == chain.nbytes and not chain.raw:
+                chain.decode_into([encoded.read(0, chain.limit + 1)], result, settings.validate_checksums)
+                return result
+            window = open_window(array, encoded, settings)
+            if direct:
                 window.read_into(first, bytes_of(result))
             else:
                 with Scratch() as scratch:
@@ -98,8 +100,3 @@ class SmallReader:
             return result if shape else result[()]
         finally:
             reader.close()
-
-
-def _lies_like(result: Any, strides: list[int]) -> bool:
-    same = (a == b or n == 1 for a, b, n in zip(result.strides, strides, result.shape, strict=True))
-    return bool(result.flags.c_contiguous) and all(same)
