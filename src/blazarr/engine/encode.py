@@ -39,7 +39,7 @@ class Encoder:
 
     def __init__(self, array: StoredArray, settings: Settings, whole: Region, effort: tuning.Effort) -> None:
         self.array, self.settings, self.layout = array, settings, array.layout
-        self.keeps_empty = settings.write_empty_chunks or array.keeps_empty_chunks
+        self.keeps_empty = array.keeps_empty_chunks(settings)
         # Whether chunks go through `stream` and not `encode`.
         self.streams = array.chain.streams and effort.in_slabs
         # Twice a chunk's share of the threads, since a few large chunks seldom take equally long.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from blazarr.engine import caches, pool, tuning
 from blazarr.engine.blocks import Block
 from blazarr.engine.copying import assign
 from blazarr.engine.decode import Decoder
+from blazarr.engine.placement import places_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import OneChunk
 from blazarr.engine.stored import StoredArray
@@ -24,18 +24,16 @@ def write(array: StoredArray, settings: Settings, region: Region) -> bool:
     layout, store = array.layout, array.store
     if array.sharding or store.remote or not array.chain.flat or layout.nbytes > tuning.LARGE_CHUNK_BYTES:
         return False
-    places: list[Any] = []
     chunk, strides, first, inside = [], [], 0, 1
     for span, length, edge, stride in zip(region.parts, array.shape, layout.edges, layout.strides):  # noqa: B905
         if type(span) is not Span or span.start // edge != span.last // edge:
             return False
         index, within = divmod(span.start, edge)
         chunk.append(index)
-        places.append(span.destination())
         strides.append(stride * span.step)
         first += within * stride
         inside *= min(edge, length - index * edge)
-    values = region.array[(*places, ...)]
+    values = region.array[places_of(region)]
     fills = values.size * layout.dtype.itemsize == layout.nbytes
     if not fills and (values.size == inside or not store.removes_safely):
         return False  # the loop can tell whether padding need be read, and whether an empty chunk may go
@@ -53,8 +51,7 @@ def write(array: StoredArray, settings: Settings, region: Region) -> bool:
             if not fills:
                 _load_old(array, settings, tuple(chunk), writer, block)
             assign(np.ndarray(values.shape, layout.dtype, block, first, strides), values)
-        keeps_empty = settings.write_empty_chunks or array.keeps_empty_chunks
-        kept = keeps_empty or not layout.all_fill(block, [first])[0]
+        kept = array.keeps_empty_chunks(settings) or not layout.all_fill(block, [first])[0]
         data = array.chain.encode(block)[0] if kept else None
         pool.check()
         writer.conclude(data)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from blazarr.buffers import FEW_CHUNKS, table_of
 from blazarr.codecs.chain import build_chain
+from blazarr.config import Settings
 from blazarr.engine.blocks import Layout
 from blazarr.errors import ChunkNotFoundError, CorruptChunkError
 from blazarr.format import ArrayMetadata
@@ -44,14 +45,17 @@ class StoredArray:
         self.chain = self.sharding.inner if self.sharding else self.whole_chain
         self.chunk_shape: Edges = self.chain.shape
         self.layout = Layout(self.chunk_shape, self.chain.order, self.chain.stored_dtype, metadata.fill)
-        # Other readers leave an absent chunk undefined where the fill value is null.
-        self.keeps_empty_chunks = metadata.fill_value is None
+        self._fill_is_null = metadata.fill_value is None
         self._counts = tuple(o // c for o, c in zip(self.object_shape, self.chunk_shape, strict=True))
         self._prefix = f"{store_path.path}/" if store_path.path else ""
         self.metadata_key = self._prefix + metadata.marker
         # No object has this key; its lock is held while a stream is open.
         self.stream_key = self._prefix + "writer"
         self.key_template = self._prefix.replace("%", "%%") + metadata.key_encoding.template(len(self.shape))
+
+    def keeps_empty_chunks(self, settings: Settings) -> bool:
+        # Other readers leave an absent chunk undefined where the fill value is null.
+        return settings.write_empty_chunks or self._fill_is_null
 
     def object_of(self, chunk: Edges) -> Edges:
         return tuple(map(operator.floordiv, chunk, self._counts))
