@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from blazarr.buffers import Packed
-from blazarr.codecs import blosc, blosc_format, deflate, zstd_native
+from blazarr.codecs import blosc, blosc_format, deflate, deflate_native, zstd_native
 from blazarr.codecs.base import DecodeError
 from blazarr.errors import MetadataValidationError
 from tests.guarantees.helpers import recorded
@@ -140,24 +140,44 @@ def test_a_cut_zstd_frame_cannot_swallow_its_neighbour(direct, monkeypatch):
     assert caught.value.position == 1
 
 
-@pytest.mark.parametrize("codec", [COMPRESSORS[0], COMPRESSORS[2], COMPRESSORS[5]], ids=repr)
+@pytest.mark.parametrize("codec", [COMPRESSORS[0], COMPRESSORS[2], *COMPRESSORS[5:7]], ids=repr)
 def test_sizes_that_add_up_are_still_wrong(codec):
     encoded = [codec.encode(noise(size)) for size in (999, 1001)]
     with pytest.raises(DecodeError, match="1998 bytes instead of 2000"):
         chain_of(["bytes", spec(codec)], (1000,)).decode_values(encoded, True)
 
 
-@pytest.mark.parametrize("codec", COMPRESSORS[:6], ids=repr)
+@pytest.mark.parametrize("codec", COMPRESSORS[:7], ids=repr)
 @pytest.mark.parametrize("size", [1000, 100_000])
 def test_without_the_libraries_own_entry_points(codec, size, monkeypatch):
     monkeypatch.setattr(blosc_format, "_c_decompress", None)
     monkeypatch.setattr(zstd_native, "AVAILABLE", False)
-    monkeypatch.setattr(deflate, "_MemberReader", None)
+    monkeypatch.setattr(deflate_native, "AVAILABLE", False)
     chain, values = chain_of(["bytes", spec(codec)], (size,)), noise((4, size))
     encoded = [codec.encode(chunk) for chunk in values]
     np.testing.assert_array_equal(chain.decode_values(encoded, True), values)
     with pytest.raises(DecodeError):
         chain.decode_values([*encoded, encoded[0][:-16]], True)
+
+
+@pytest.mark.skipif(not deflate_native.AVAILABLE, reason="this build of deflate hides libdeflate")
+@pytest.mark.parametrize("codec", COMPRESSORS[5:7], ids=repr)
+@pytest.mark.parametrize(("count", "size"), [(1, 1), (7, 1000), (2, 300_000)])
+def test_deflate_chunks_decode_straight_into_their_places(codec, count, size):
+    chain, values = chain_of(["bytes", spec(codec)], (size,)), noise((count, size))
+    with recorded(deflate.Deflate, "decode") as copied:
+        found = chain.decode_values([codec.encode(chunk) for chunk in values], True)
+    np.testing.assert_array_equal(found, values)
+    assert not copied
+
+
+@pytest.mark.parametrize("codec", COMPRESSORS[5:7], ids=repr)
+@pytest.mark.parametrize("spoil", [lambda data: b"", lambda data: data[:-1], lambda data: flip(data, -1)])
+def test_a_bad_deflate_chunk_is_found_among_good_ones(codec, spoil):
+    good = bytes(codec.encode(noise(1000)))
+    with pytest.raises(DecodeError) as caught:
+        chain_of(["bytes", spec(codec)], (1000,)).decode_values([good, spoil(good), good], True)
+    assert caught.value.position == 1
 
 
 def test_want_of_memory_is_not_damage(monkeypatch):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 import deflate
 
 from blazarr.buffers import Buffer, Packed
+from blazarr.codecs import deflate_native
 from blazarr.codecs.base import (
     KIB,
     MIB,
@@ -36,10 +36,6 @@ except ImportError:  # it has no wheels for some processors
     _streaming = zlib  # type: ignore[misc,unused-ignore]
 
 _StreamError: Any = _streaming.error
-# Decodes any number of gzip members without taking the GIL between them.
-_MemberReader: Any = getattr(_streaming, "_GzipReader", None)
-_SMALL = 128 * KIB
-_SIZE = struct.Struct("<I")  # the last word of a gzip member
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_HEADER, _ZLIB_HEADER = _GZIP_MAGIC + b"\x08\0\0\0\0\0\0\xff", b"\x78\x9c"
 _LAST_BLOCK = b"\x03\x00"
@@ -98,7 +94,6 @@ class Deflate(ByteCodec):
             deflate.gzip_decompress if gzip else deflate.zlib_decompress
         )
         self.windowed = self.size > 4 * MIB
-        self._joins = gzip and payload.exact and self.size <= _SMALL and _MemberReader is not None
         # ISA-L's level 2 packs as tightly as zlib's 1. Above that only zlib streams, at a third of
         # libdeflate's speed, which is worth paying only when much memory is at stake.
         fast = self._level == 1 and _streaming is not zlib
@@ -147,21 +142,9 @@ class Deflate(ByteCodec):
     def decode_batch(
         self, encoded: Sequence[Buffer], out: memoryview, verify: bool, wanted: Ranges | None = None
     ) -> None:
-        if not (self._joins and len(encoded) > 1 and self._decode_joined(Packed.of(encoded), out)):
+        direct = deflate_native.AVAILABLE and self._exact
+        if not (direct and deflate_native.fill(out, Packed.of(encoded), self.size, gzip=self._gzip)):
             super().decode_batch(encoded, out, verify)
-
-    def _decode_joined(self, encoded: Packed, out: memoryview) -> bool:
-        """Decode all as the members of one stream. False if anything is unusual."""
-        if min(encoded.lengths) < _SIZE.size:
-            return False
-        ends = map(operator.add, encoded.starts, encoded.lengths)
-        if {_SIZE.unpack_from(encoded.whole, end - _SIZE.size) for end in ends} != {(self.size,)}:
-            return False
-        try:
-            reader = _MemberReader(encoded.joined())
-            return bool(reader.readinto(out) == len(out) and not reader.read(1))
-        except (OSError, EOFError, _StreamError):
-            return False
 
     def window(self, source: Source, verify: bool) -> Window:
         return _Window(source, self.size, verify, self._gzip)

@@ -1,4 +1,4 @@
-"""The C functions inside numcodecs, whose own wrappers hold the GIL three times as long."""
+"""The C functions inside codec packages, whose own wrappers hold the GIL three times as long."""
 
 from __future__ import annotations
 
