@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from blazarr import codecs, config, errors, storage
+from blazarr import codecs, config, errors, imports, storage  # noqa: F401  `imports` only watches for forks.
 from blazarr.api import (
     consolidate_metadata,
     create_group,

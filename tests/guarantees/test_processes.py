@@ -77,6 +77,40 @@ def test_a_child_forked_while_the_pool_is_busy(array):
         busy.join()
 
 
+FORKED_DURING_AN_IMPORT = """
+    import os, signal, sys, threading, blazarr, logging
+
+    folder, module = sys.argv[1:]
+    importing, forking = threading.Event(), threading.Event()
+
+    class Slow:
+        def find_spec(self, name, *rest):
+            if name == module:
+                importing.set()
+                forking.wait()
+                logging.getLogger(name)  # as many modules do
+
+    sys.meta_path.insert(0, Slow())
+    os.register_at_fork(before=forking.set)
+    threading.Thread(target=lambda: blazarr.open_array(folder).compressors).start()
+    assert importing.wait(30)
+    if not os.fork():
+        signal.alarm(20)
+        array = blazarr.open_array(folder)
+        print(array.compressors[0].level, array[1, 2, 3], flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+
+@posix_only
+@pytest.mark.parametrize("module", ["numcodecs.registry", "zstandard", "blazarr.codecs.classes"])
+def test_a_child_forked_while_a_thread_opens_its_first_array(module, tmp_path):
+    blazarr.create_array(tmp_path, data=DATA[:2], compressors=blazarr.codecs.ZstdCodec(level=2))
+    done = run_python(FORKED_DURING_AN_IMPORT, tmp_path, module)
+    assert done.stdout.split() == ["2", str(DATA[1, 2, 3])], done.stderr
+
+
 INTERRUPTED = """
     import os, signal, sys, threading, numpy, blazarr
     from blazarr.codecs.chain import Chain

@@ -1,0 +1,40 @@
+"""Makes a fork wait while another thread loads something that blazarr imports on first use.
+
+The child would inherit half a module and its lock, and hang at its own import of it.
+"""
+
+from __future__ import annotations
+
+# Hooks run latest first, and that of `logging` takes a lock which many imports need, so it goes before ours.
+import logging  # noqa: F401
+import os
+import sys
+import threading
+import time
+from types import FrameType
+
+# The import may itself be waiting for the thread that forks.
+_PATIENCE_SECONDS = 10
+_POLL_SECONDS = 0.002
+
+
+def _imports_for_blazarr(frame: FrameType | None) -> bool:
+    importing = False
+    while frame is not None:
+        importing = importing or frame.f_code.co_filename == "<frozen importlib._bootstrap>"
+        if importing and str(frame.f_globals.get("__name__")).partition(".")[0] == "blazarr":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _wait_for_imports() -> None:
+    deadline, own = time.monotonic() + _PATIENCE_SECONDS, threading.get_ident()
+    while time.monotonic() < deadline and any(
+        _imports_for_blazarr(frame) for thread, frame in sys._current_frames().items() if thread != own
+    ):
+        time.sleep(_POLL_SECONDS)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_wait_for_imports)
