@@ -86,6 +86,12 @@ def test_import_loads_nothing_slow_or_optional():
     packages = {name.partition(".")[0] for name in loaded.split()}
     assert packages - set(sys.stdlib_module_names) <= {"blazarr", "numpy"}
     assert not packages & {"asyncio", "concurrent", "http", "multiprocessing", "ssl", "zipfile"}
+    assert "blazarr.codecs.classes" not in loaded.split()
+
+
+def test_codec_classes_are_listed_before_they_load():
+    code = "from blazarr import codecs; assert {*codecs.__all__} <= {*dir(codecs)}"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_tools_need_no_import_of_their_own():

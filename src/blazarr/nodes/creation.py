@@ -13,7 +13,6 @@ import numpy as np
 
 from blazarr.codecs.chain import build_chain
 from blazarr.codecs.registry import Kind, kind_of
-from blazarr.codecs.specs import check_filters, to_specs, to_v2_configs
 from blazarr.config import Settings, current
 from blazarr.format import ArrayMetadata, CodecSpec, KeyEncoding, dtypes, dump_json, to_json
 from blazarr.format.array import SHARDING, default_serializer, parse_numcodec
@@ -83,6 +82,8 @@ def legacy_array_metadata(
     _refuse(3, compressor=compressor, filters=filters or None, dimension_separator=dimension_separator)
     if codecs is None:
         return draft.v3(chunk_shape, draft.codecs(None, "auto", compressor))
+    from blazarr.codecs.specs import to_specs
+
     specs = to_specs(_each(codecs), draft.dtype)
     kinds = [kind_of(spec, "serializer") for spec in specs]
     if "serializer" not in kinds:
@@ -222,6 +223,8 @@ class _Draft:
         return parse_block_shape(chunks, self.shape, "chunks")
 
     def codecs(self, filters: Any, serializer: Any, compressors: Any) -> list[CodecSpec]:
+        from blazarr.codecs.specs import to_specs
+
         if serializer is None or is_auto(serializer):
             serializer = default_serializer(self.dtype)
         slots: list[tuple[Kind, str, Any]] = [
@@ -253,6 +256,8 @@ class _Draft:
         return parse_block_shape(shards, self.shape, "shards", chunks), sharding
 
     def v3(self, chunk_shape: Shape, codecs: list[CodecSpec]) -> ArrayMetadata:
+        from blazarr.codecs.specs import check_filters
+
         check_filters(codecs, self.dtype)
         document = {
             "shape": list(self.shape),
@@ -276,6 +281,8 @@ class _Draft:
         return _checked({"zarr.json": document}, self.attributes)
 
     def v2(self, chunk_shape: Shape, filters: Any, compressors: Any) -> ArrayMetadata:
+        from blazarr.codecs.specs import check_filters, to_v2_configs
+
         _refuse(2, dimension_names=self.dimension_names)
         filters, compressors = _filters(filters), _compressors(compressors)
         if len(compressors) > 1:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blazarr.codecs.registry import split_codecs
 from blazarr.codecs.sharding import nested_specs
-from blazarr.codecs.specs import describe
 from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata, CodecSpec
 from blazarr.format.array import SHARDING
@@ -32,6 +31,8 @@ def chunk_codecs(metadata: ArrayMetadata) -> list[CodecSpec]:
 
 
 def codecs_of(metadata: ArrayMetadata) -> Codecs:
+    from blazarr.codecs.specs import describe
+
     filters, serializer, compressors = split_codecs(chunk_codecs(metadata))
     described = tuple(map(describe, compressors))
     if metadata.zarr_format == 2:
