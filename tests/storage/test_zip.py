@@ -1,7 +1,9 @@
 import gc
+import gzip
 import io
 import os
 import random
+import threading
 import tracemalloc
 import warnings
 import zipfile
@@ -170,6 +172,50 @@ def test_other_processes_may_read_but_not_write(path):
 
         fork(child)()
     assert contents(path) == [("k", b"2")]
+
+
+@pytest.mark.skipif(not hasattr(os, "pread"), reason="there is no pread here, and no fork")
+@pytest.mark.parametrize(("mode", "buffering"), [("rb", 0), ("rb", -1), ("r+b", -1)])
+def test_an_open_file_is_read_without_the_position_that_forks_share(path, mode, buffering):
+    data = random.Random(0).randbytes(100_000)
+    make(path, [("k", data)])
+    with open(path, mode, buffering) as file:
+        store = ZipStore(file)
+        position = os.lseek(file.fileno(), 0, os.SEEK_CUR)
+        assert store.open("k").read(50_000, 60_000) == data[50_000:60_000]
+        assert os.lseek(file.fileno(), 0, os.SEEK_CUR) == position
+
+
+def test_a_wrapper_is_not_read_through_its_descriptor(path):
+    make(plain := io.BytesIO(), [("k", b"value")])
+    path.write_bytes(gzip.compress(plain.getvalue()))
+    with gzip.open(path) as file:
+        assert ZipStore(file).get("k") == b"value"
+
+
+def test_a_child_forked_while_a_thread_reads_a_file_object():
+    reading, forked = threading.Event(), threading.Event()
+
+    class Slow(io.BytesIO):
+        def read(self, *size):
+            if threading.current_thread() is reader:
+                reading.set()
+                forked.wait(60)
+            return super().read(*size)
+
+    def child():
+        assert store.get("k") == b"value"
+
+    reader = threading.Thread(target=lambda: store.get("k"))
+    make(file := Slow(), [("k", b"value")])
+    store = ZipStore(file)
+    reader.start()
+    try:
+        assert reading.wait(30)
+        fork(child)()
+    finally:
+        forked.set()
+        reader.join()
 
 
 def test_a_zip_of_a_folder_keeps_its_root_when_nodes_are_added(path):

@@ -17,6 +17,7 @@ from blazarr.errors import CorruptChunkError, StorageError
 from blazarr.storage import files
 from blazarr.storage.base import Reader
 from blazarr.storage.listing import stays_inside
+from blazarr.storage.locks import KeyLock
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
@@ -46,10 +47,16 @@ class BorrowedSource(Source):
 
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
-        self._lock = threading.Lock()
+        # A forked child shares a file's position. But a wrapper may give other bytes than its descriptor.
+        raw: Any = file
+        if type(raw) in (io.BufferedReader, io.BufferedRandom):
+            raw = raw.raw
+        self._by_position = type(raw) is io.FileIO and hasattr(os, "pread")
 
     def read(self, start: int, length: int) -> Buffer:
-        with self._lock:
+        if self._by_position:
+            return super().read(start, length)
+        with KeyLock((BorrowedSource, id(self.file))):
             self.file.seek(start)
             return self.file.read(length)
 
