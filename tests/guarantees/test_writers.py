@@ -11,7 +11,7 @@ import pytest
 import blazarr
 from blazarr.engine.encode import Encoder
 from blazarr.errors import StorageError
-from blazarr.storage import file_lock
+from blazarr.storage import file_lock, linux
 from blazarr.storage import files as file_calls
 from tests.guarantees.helpers import (
     before_each,
@@ -231,6 +231,29 @@ def test_a_child_forked_during_a_write_takes_its_turn(tmp_path):
     writing.join()
     assert exit_code(pid) == 0
     assert array[...].tolist() == [1, 2, 0, 0]
+
+
+@posix_only
+def test_a_child_forked_while_a_large_file_is_begun(tmp_path):
+    array = blazarr.create_array(
+        tmp_path, shape=(2, 5 << 20), chunks=(1, 5 << 20), dtype="u1", compressors=None
+    )
+    asking, forked, parent = threading.Event(), threading.Event(), os.getpid()
+
+    def hold(_):
+        if os.getpid() == parent:
+            asking.set()
+            assert forked.wait(60)
+
+    writing = threading.Thread(target=array.__setitem__, args=(0, 1))
+    with before_each(linux, "is_ext4", hold):
+        writing.start()
+        assert asking.wait(30)
+        pid = fork(array.__setitem__, 1, 2)
+        forked.set()
+        writing.join()
+    assert exit_code(pid) == 0
+    assert array[:, -1].tolist() == [1, 2]
 
 
 @posix_only

@@ -75,7 +75,6 @@ class GroupMetadata:
     @property
     def consolidated(self) -> Consolidated | None:
         """The consolidated copy. It is checked on first use, so that a group with a bad one still opens."""
-        # Not `cached_property`: on Python 3.11 that takes a lock, which a fork can leave held.
         if self._consolidated is None:
             with naming(self._where):
                 if self.zarr_format == 3:

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import errno
-import functools
 import os
 import time
 from abc import abstractmethod
@@ -39,6 +38,7 @@ class FileWriter(Writer):
     """The lock is taken at the first call that needs it."""
 
     _unflushed = 0
+    _ext4_kind: Literal["new", "replacement", "neither"] | None = None
 
     def __init__(self, path: str, settings: Settings, head: int) -> None:
         self._path, self._settings, self._head = path, settings, head
@@ -76,12 +76,15 @@ class FileWriter(Writer):
         self.lock()
         return files.open_file(self._path)
 
-    @functools.cached_property
-    def _to_ext4(self) -> Literal["new", "replacement", None]:
+    @property
+    def _to_ext4(self) -> str:
         """ext4 flushes a replacement as it is renamed, unless it already has its blocks."""
-        if not linux.is_ext4(self._fds[0]):
-            return None
-        return "replacement" if os.path.lexists(self._path) else "new"
+        if self._ext4_kind is None:
+            if not linux.is_ext4(self._fds[0]):
+                self._ext4_kind = "neither"
+            else:
+                self._ext4_kind = "replacement" if os.path.lexists(self._path) else "new"
+        return self._ext4_kind
 
     def append(self, buffers: Sequence[Buffer]) -> None:
         fd, length = self.lock(), sum(map(len, buffers))

@@ -58,7 +58,6 @@ class Pipeline(BatchedCodecPipeline):  # type: ignore[misc]
 
     @property
     def _bridge(self) -> Bridge:
-        # Not `cached_property`: on Python 3.11 that takes a lock, which a fork can leave held.
         if self._bridge_made is None:
             from blazarr.integrations.zarr.bridge import Bridge
 
