@@ -5,7 +5,7 @@ The child would inherit half a module and its lock, and hang at its own import o
 
 from __future__ import annotations
 
-# Hooks run latest first, and that of `logging` takes a lock which many imports need, so it goes before ours.
+# Its hook takes a lock that many imports need. Registered before ours, it runs after ours.
 import logging  # noqa: F401
 import os
 import sys

@@ -1,4 +1,4 @@
-"""The C functions inside codec packages, whose own wrappers hold the GIL three times as long."""
+"""The C functions inside codec packages, whose own wrappers hold the GIL for longer, or copy."""
 
 from __future__ import annotations
 
