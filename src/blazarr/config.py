@@ -74,6 +74,7 @@ _KEY_OF_FIELD = {key.rpartition(".")[2]: key for key in _CHECKS}
 _INERT_GROUPS = ("codec_pipeline.", "codecs.")
 _INERT_KEYS = (
     "array.allow_unsafe_pickle_decode",
+    "array.max_decompressed_nbytes",
     "array.rectilinear_chunks",
     "array.sharding_coalesce_max_bytes",
     "array.sharding_coalesce_max_gap_bytes",

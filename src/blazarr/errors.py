@@ -19,6 +19,7 @@ __all__ = [
     "PickleCodecDisabledError",
     "ReadOnlyError",
     "StorageError",
+    "URLPipelineError",
     "UnknownCodecError",
     "UnstableSpecificationWarning",
     "VindexInvalidSelectionError",
@@ -110,6 +111,10 @@ class DataTypeValidationError(ValueError):
 
 class ArrayIndexError(IndexError):
     """Not raised: an invalid index raises what NumPy would."""
+
+
+class URLPipelineError(BaseZarrError):
+    """Not raised: URL pipelines are not implemented."""
 
 
 class NegativeStepError(IndexError):

@@ -92,7 +92,7 @@ def from_array_keeps_the_layout(lib, path, v):
 @program
 def v2_fortran_results(lib, path, v):
     z = lib.create_array(path, data=DATA, order="F", zarr_format=2)
-    return facts(z), lib.open(path)[:].flags.f_contiguous, z.compressor.codec_id
+    return facts(z), lib.open(path)[:].flags.f_contiguous, z.compressors[0].codec_id
 
 
 @program

@@ -44,7 +44,7 @@ MODULES = {
         NodeTypeValidationError ReadOnlyError StorageError UnknownCodecError VindexInvalidSelectionError
         ZarrUserWarning ArrayIndexError ContainsArrayAndGroupError DataTypeValidationError NegativeStepError
         PickleCodecDisabledError UnstableSpecificationWarning ZarrDeprecationWarning ZarrFutureWarning
-        ZarrRuntimeWarning""",
+        ZarrRuntimeWarning URLPipelineError""",
 }
 INTEGRATIONS = {"xarray": "Backend", "zarr": "Pipeline"}
 

@@ -17,8 +17,8 @@ def public_names(owner):
 @pytest.mark.parametrize("owner", ["", "Array", "AsyncArray", "Group", "codecs", "errors", "storage"])
 def test_absent_names_are_documented(owner):
     zarr = pytest.importorskip("zarr")
-    if not zarr.__version__.startswith("3.4."):
-        pytest.skip("the page describes zarr-python 3.4")
+    if not zarr.__version__.startswith("3.5."):
+        pytest.skip("the page describes zarr-python 3.5")
     theirs, ours = (getattr(package, owner) if owner else package for package in (zarr, blazarr))
     prefix = f"{owner}." if isinstance(ours, type) else ""
     absent = {prefix + name for name in public_names(theirs) if not hasattr(ours, name)}

@@ -34,7 +34,7 @@ _version = _function("ZSTD_versionNumber", c_uint)
 
 AVAILABLE = all((_create, _free, _size_of, _set, _reset, _decode, _advance, _error_name, _version))
 # A change to what zstd calls experimental could spoil data unseen. Add a release once it is tested.
-IS_TESTED = AVAILABLE and _version() in {10506}
+IS_TESTED = AVAILABLE and _version() in {10506, 10600}
 
 
 class Context:

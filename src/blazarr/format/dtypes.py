@@ -30,7 +30,8 @@ _TIMES = {"M": "numpy.datetime64", "m": "numpy.timedelta64"}
 _KIND_OF_NAME = {name: kind for kind, name in (_SIZED | _TIMES).items()}
 _UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "μs", "ns", "ps", "fs", "as", "generic")
 _ML_NAME = r"bfloat16|float[468]_e[0-9]m[0-9][a-z0-9]*|u?int[24]"
-_V2_NAME = r"[<>|=]?(b1|[iu][1248]|f[248]|c8|c16|[SUV][0-9]{1,9}|O[48]?|[Mm]8(\[[0-9]{0,9}[A-Za-zμ]{1,2}\])?)"
+_V2_TIME = r"[Mm]8(\[[0-9]{0,9}([A-Za-zμ]{1,2}|generic)\])?"
+_V2_NAME = rf"[<>|=]?(b1|[iu][1248]|f[248]|c8|c16|[SUV][0-9]{{1,9}}|O[48]?|{_V2_TIME})"
 
 
 def is_ml(dtype: DType) -> bool:
