@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import struct
 
 import numcodecs
 import numpy as np
@@ -170,3 +171,14 @@ def test_other_kinds_of_chunk(tmp_path, options):
     for key in (..., 5):
         with pytest.raises(CorruptChunkError, match=re.escape(str(path))):
             array[key]
+
+
+def test_a_blosc_block_that_its_streams_do_not_fill(tmp_path):
+    """Three streams of 341 bytes, each stored as it is, for a block of 1,024."""
+    array = blazarr.create_array(tmp_path, data=np.ones(1024, "u1"), compressors=BLOSC)
+    streams = (struct.pack("<I", 341) + bytes(341)) * 3
+    (tmp_path / "c/0").write_bytes(
+        struct.pack("<4B4I", 2, 1, 0x20, 3, 1024, 1024, 20 + len(streams), 20) + streams
+    )
+    with pytest.raises(CorruptChunkError, match="contradict each other"):
+        array[:]

@@ -23,6 +23,8 @@ HEADER = struct.Struct("<BBBBIII")
 LEAD = np.dtype([("kind", "V12"), ("stored_size", "<u4"), ("first_block", "<u4")])
 FLAGS_AT = 2
 SHUFFLED, STORED, BIT_SHUFFLED, _UNSPLIT = 0x01, 0x02, 0x04, 0x10
+# A block is split into one stream for each byte of an item, if they are so few and so long.
+_MOST_SPLITS, _LEAST_SPLIT = 16, 128
 SMALL = 64 * KIB  # up to this size, it pays to copy the chunks of a batch to make one call of the library
 RUN = MIB  # decoded bytes for each call on a large chunk
 
@@ -64,6 +66,9 @@ def parse_header(data: Buffer, stored_size: int) -> Header:
         sound = declared == HEADER.size + size
     else:
         sound = 0 < blocksize <= size and HEADER.size + 8 * header.blocks <= declared
+        # Older builds would leave the end of such a block unwritten.
+        if not flags & _UNSPLIT and 0 < typesize <= _MOST_SPLITS and blocksize >= _LEAST_SPLIT * typesize:
+            sound = sound and blocksize % typesize == 0
     if not (sound and typesize):
         raise DecodeError("the sizes in the Blosc header contradict each other")
     return header
