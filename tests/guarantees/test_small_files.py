@@ -213,7 +213,7 @@ def test_ctrl_c_at_each_call_in_turn_leaves_no_lock(store, tmp_path, expected):
                 )
         except KeyboardInterrupt:
             assert not file_lock.registered and open_descriptors() <= before
-            assert strays(tmp_path) == []
+            assert strays(tmp_path) == [] and not any(part._is_owned() for part in file_lock._mutex)
         else:
             break
         finally:

@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar
 
 from blazarr.config import Settings
+from blazarr.locking import Lock
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,7 +41,7 @@ class _Job:
         self.tasks = tasks
         self.function = function
         self.width = width
-        self.draw = threading.Lock()
+        self.draw = Lock()
         self.helpers = 0
         self.error: BaseException | None = None
         self.parent: _Job | None = _here.job
@@ -93,7 +94,7 @@ def check() -> None:
 
 class _Pool:
     def __init__(self) -> None:
-        lock = threading.Lock()
+        lock = Lock()
         self.lock = lock
         self.work_offered = threading.Condition(lock)
         self.job_changed = threading.Condition(lock)
@@ -297,7 +298,7 @@ class Turns:
 
     def __init__(self) -> None:
         self.now = 0
-        self._passed = threading.Condition(threading.Lock())
+        self._passed = threading.Condition(Lock())
         self._waiting = 0
 
     def wait(self, number: int) -> None:

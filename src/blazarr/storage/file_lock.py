@@ -25,6 +25,7 @@ from contextlib import suppress
 from itertools import repeat
 
 from blazarr.errors import StorageError
+from blazarr.locking import Lock
 from blazarr.storage import files
 
 try:
@@ -40,7 +41,7 @@ _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.
 # The mutex comes in parts, so that threads create files side by side. Each is reentrant, since the garbage
 # collector may abort a writer at any point.
 _MUTEX_PARTS = 61
-_mutex = [threading.RLock() for _ in range(_MUTEX_PARTS)]
+_mutex = [Lock() for _ in range(_MUTEX_PARTS)]
 # A forked child gets a new set.
 registered: set[int] = set()
 
@@ -60,7 +61,7 @@ def _in_child() -> None:
     for fd in registered:
         with suppress(OSError):
             os.close(fd)
-    _mutex, registered = [threading.RLock() for _ in range(_MUTEX_PARTS)], set()
+    _mutex, registered = [Lock() for _ in range(_MUTEX_PARTS)], set()
 
 
 if hasattr(os, "register_at_fork"):  # Step 8.

@@ -7,7 +7,6 @@ import math
 import os
 import re
 import tempfile
-import threading
 import time
 import urllib.request
 from collections.abc import Hashable, Mapping
@@ -23,6 +22,7 @@ from urllib3.response import BaseHTTPResponse
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError, StorageError
+from blazarr.locking import Lock
 from blazarr.storage import remote
 from blazarr.storage.base import Reader, Store
 from blazarr.storage.listing import join
@@ -169,7 +169,7 @@ class _HTTPReader(RemoteReader):
         self._store = store
         # All of the object, where the server sent that for a range.
         self._copy: IO[bytes] | None = None
-        self._copying = threading.RLock()
+        self._copying = Lock()
 
     def _needs_witness(self) -> bool:
         return self._copy is None and self.version is None

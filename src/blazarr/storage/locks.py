@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
+from blazarr.locking import Lock
 from blazarr.storage.base import Reader, Store, Writer
 
 
@@ -42,13 +43,13 @@ class KeyLock:
 
 
 _table: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
-_table_lock = threading.RLock()
+_table_lock = Lock()
 
 
 def _forget_locks() -> None:
     # Their holders are threads that the child does not have.
     global _table, _table_lock
-    _table, _table_lock = WeakValueDictionary(), threading.RLock()
+    _table, _table_lock = WeakValueDictionary(), Lock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import threading
 import time
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from blazarr.buffers import Buffer
 from blazarr.errors import StorageError
+from blazarr.locking import Lock
 from blazarr.storage.base import Conflict, Missing, Reader
 
 # (start, stop); (0, None) for all of an object; (-n, None) for its last n bytes.
@@ -103,7 +103,7 @@ class RemoteReader(Reader):
         self.stamp = version if isinstance(version, Stamp) else None
         self._limit = limit
         self._witness: tuple[Span, Buffer] | None = None
-        self._pinning = threading.Lock()
+        self._pinning = Lock()
 
     @abstractmethod
     def _fetch(self, span: Span, out: memoryview | None) -> Buffer:
