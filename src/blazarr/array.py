@@ -22,7 +22,7 @@ from blazarr.nodes.filling import BLOCK_BYTES, aligned_block, create_filled
 from blazarr.nodes.lifecycle import Creation, Policy
 from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.node import Node
-from blazarr.nodes.opening import array_config, not_found, parse_as
+from blazarr.nodes.opening import array_config, laid_over, not_found, parse_as
 from blazarr.nodes.selections import Selections
 from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
@@ -163,8 +163,7 @@ class Array(Node, Selections):
 
     def with_config(self, config: Any) -> Self:
         """Another handle on the same array, with these settings laid over this one's."""
-        merged = array_config(self._config, **array_config(config).overrides)
-        return type(self)(self.store_path, self.metadata, merged, self._unsaved)
+        return type(self)(self.store_path, self.metadata, laid_over(self._config, config), self._unsaved)
 
     @property
     def metadata(self) -> ArrayMetadata:

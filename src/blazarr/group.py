@@ -327,9 +327,9 @@ class Group(Node):
 
     def _member_keywords(self, name: object, keywords: dict[str, Any]) -> dict[str, Any]:
         """`keywords` for a function that creates an array, with a member's place and this group's format."""
-        if keywords.setdefault("zarr_format", self._format) != self._format:
+        if keywords.get("zarr_format") not in (None, self._format):
             raise ValueError(f"{self.store_path} is a v{self._format} group, so its members must be too")
-        return dict(store=self._below(name), **keywords)
+        return dict(store=self._below(name), **keywords | {"zarr_format": self._format})
 
     def _handle(self, member: Member) -> Any:
         if isinstance(member.metadata, Exception):

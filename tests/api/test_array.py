@@ -11,7 +11,7 @@ import pytest
 
 import blazarr
 from blazarr import errors
-from blazarr.codecs import ShardingCodec
+from blazarr.codecs import GzipCodec, ShardingCodec, TransposeCodec
 from blazarr.nodes import filling
 
 DATA = np.arange(120, dtype="i4").reshape(10, 12)
@@ -112,6 +112,44 @@ def test_config_of_one_array(z):
     eager = blazarr.open(z.store, write_empty_chunks=True)
     eager[:] = 0
     assert eager.nchunks_initialized > 0
+
+
+def test_with_config_changes_what_it_is_given_and_no_more(z):
+    lenient = z.with_config({"read_missing_chunks": True, "max_workers": 1})
+    with blazarr.config.set({"array.read_missing_chunks": False}):
+        assert lenient.with_config({"order": "F"}).config == lenient.config._replace(order="F")
+    assert lenient.with_config({"max_workers": None}).config.max_workers is None
+    assert z.with_config({"write_empty_chunks": True}).with_config(z.config).config == z.config
+
+
+@pytest.mark.parametrize(
+    ("items", "dtype"),
+    [([b"a\0", b"\0\0"], bytes), (["a\0"], str), ([2**53 + 1, 0.0], "i8"), ([(1, 2.5)], "i4,f8")],
+)
+def test_a_list_goes_straight_to_the_given_type(items, dtype):
+    assert blazarr.array(items, dtype=dtype)[:].tolist() == items
+
+
+@pytest.mark.parametrize(
+    ("layout", "chunks", "shards"),
+    [
+        ({}, (2, 3), (4, 6)),
+        ({"chunks": (4, 4), "shards": None}, (4, 4), None),
+        ({"chunks": (2, 2)}, (2, 2), (4, 6)),
+    ],
+)
+def test_from_array_with_codecs_around_the_shards(layout, chunks, shards):
+    codecs = [TransposeCodec(order=(1, 0)), ShardingCodec(chunk_shape=(3, 2)), GzipCodec()]
+    copied = blazarr.from_array(None, data=blazarr.array(DATA, chunks=(4, 6), codecs=codecs), **layout)
+    text = json.dumps(copied.metadata.to_dict())
+    assert (copied.chunks, copied.shards) == (chunks, shards)
+    assert (text.count("sharding"), text.count("gzip")) == (bool(shards), 1)
+    np.testing.assert_array_equal(copied[...], DATA)
+
+
+def test_from_array_keeps_the_stored_order():
+    source = blazarr.array(DATA, zarr_format=2).with_config({"order": "F"})
+    assert blazarr.from_array(None, data=source).metadata.to_dict()["order"] == "C"
 
 
 @pytest.mark.parametrize("opener", [blazarr.open, blazarr.open_array])

@@ -212,3 +212,7 @@ def test_a_damaged_consolidated_copy_does_not_fail_a_change_that_was_stored(tmp_
     with pytest.warns(errors.ZarrUserWarning, match="copy was not updated"):
         array.append([3])
     assert blazarr.consolidate_metadata(tmp_path)["g/h/x"][:].tolist() == [1, 2, 3]
+
+
+def test_no_format_means_the_groups():
+    assert blazarr.group(zarr_format=2).zeros(name="a", shape=3, zarr_format=None).metadata.zarr_format == 2

@@ -148,3 +148,36 @@ def test_a_handle_does_not_append_to_an_array_of_another_type_that_replaced_its_
     with pytest.raises(errors.ArrayNotFoundError, match="replaced"):
         old.append([2.5])
     assert blazarr.open(tmp_path)[:].tolist() == [1.5]
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda root, group: root.__setitem__("names", group),
+        lambda root, group: root["names"].__setitem__(..., group),
+        lambda root, group: root.create_array("names", data=group, overwrite=True),
+        lambda root, group: root.create_dataset("names", data=group, dtype=str, overwrite=True),
+        lambda root, group: blazarr.from_array(root.store, name="names", data=group, overwrite=True),
+    ],
+)
+def test_a_group_is_not_taken_for_its_members_names(tmp_path, store):
+    root, group = blazarr.group(tmp_path), blazarr.group()
+    root["names"], group["x"] = ["kept"], DATA
+    before = files(tmp_path)
+    with pytest.raises(TypeError, match="must be an array, not a Group"):
+        store(root, group)
+    assert files(tmp_path) == before
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_stale_handle_leaves_the_attributes_of_another_kind_of_node(zarr_format):
+    root = blazarr.group(zarr_format=zarr_format)
+    array = root.create_array("x", data=DATA)
+    group = root.create_group("x", overwrite=True, attributes={"a": 1})
+    with pytest.raises(errors.ArrayNotFoundError, match="replaced"):
+        array.attrs.clear()
+    assert root["x"].attrs == {"a": 1}
+    root.create_array("x", data=DATA, overwrite=True, attributes={"b": 2})
+    with pytest.raises(errors.GroupNotFoundError, match="replaced"):
+        group.attrs.clear()
+    assert root["x"].attrs == {"b": 2}

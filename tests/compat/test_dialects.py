@@ -51,6 +51,18 @@ def test_netcdf_writes_a_string_fill_as_text(tmp_path):
     assert stored(tmp_path, dtype="|S8", fill_value="none")[0, 0] == b"\x9e\x89\xde"
 
 
+@pytest.mark.parametrize(("fill", "spelled", "separator"), [(b"N/A", "Ti9B", "."), (b"NA", "TkE=", "/")])
+def test_xarrays_base64_is_not_taken_for_netcdfs_text(fill, spelled, separator):
+    options = {"zarr_format": 2, "attributes": {"_FillValue": spelled}, "dimension_separator": separator}
+    assert blazarr.full(2, fill, dtype="S8", **options)[0] == fill
+
+
+@pytest.mark.parametrize("spelling", ["<m8[generic]", "<m8[2generic]"])
+def test_zarr_python_spells_out_the_generic_unit(tmp_path, spelling):
+    array = stored(tmp_path, np.arange(8, dtype="<i8").tobytes(), dtype=spelling, compressor=None)
+    assert array.dtype.kind == "m" and array[1].view("i8").tolist() == [4, 5, 6, 7]
+
+
 def test_gdal_adds_a_delta_step_to_lzma(tmp_path):
     values = sample("<i2", (2, 4))
     steps = [{"id": lzma.FILTER_DELTA, "dist": 1}, {"id": lzma.FILTER_LZMA2, "preset": 6}]

@@ -206,6 +206,12 @@ def test_every_bit_pattern_survives_v3(name, bits):
         ("T", 0, ""),
         ("T", 1, "1"),
         ("i1,f4", (1, 2.5), np.array((1, 2.5), "i1,f4")[()]),
+        ("M8[D]", "2020", np.datetime64("2020-01-01")),
+        ("m8[s]", "5", np.timedelta64(5, "s")),
+        ("c8", "1+2j", 1 + 2j),
+        ("i1,f4", 1, np.ones((), "i1,f4")[()]),
+        ("S4,i4", {"f0": "abcd", "f1": np.int32(1)}, np.array((b"abcd", 1), "S4,i4")[()]),
+        ("(2,2)i1,f4", ([[1, 2], [3, 4]], 0), np.array(([[1, 2], [3, 4]], 0), "(2,2)i1,f4")[()]),
     ],
 )
 def test_what_users_pass_as_fill(dtype, value, expected):
@@ -214,7 +220,11 @@ def test_what_users_pass_as_fill(dtype, value, expected):
 
 @pytest.mark.parametrize(
     ("dtype", "value"),
-    [("f2", 1e9), ("f8", 1j), ("i1,U1", (1, "ab")), ("i1,i1", (1,)), ("i4", np.nan), ("i4", np.arange(2))],
+    [
+        *[("f2", 1e9), ("f8", 1j), ("i4", np.nan), ("i4", np.arange(2))],
+        *[("i1,U1", (1, "ab")), ("i1,i1", (1,)), ("u1,i4", -1), ("f4,i4", np.nan), ("f4,i4", 1.5)],
+        *[("(2,)i1,f4", ([1, 1.5], 0)), ("(2,)i1,f4", 1.5)],
+    ],
 )
 def test_a_users_fill_is_never_changed_silently(dtype, value):
     with pytest.raises(ValueError, match="does not suit"):

@@ -383,6 +383,16 @@ def test_what_would_hang_or_lose_frames_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("shards", [(8, 4, 6), None])
+def test_append_from_any_thread_spares_unpublished_frames(tmp_path, shards):
+    array = stack(tmp_path, shards)
+    with array.writer() as writer:
+        writer.append(frames(3))
+        with pytest.raises(RuntimeError, match="flush"):
+            in_threads(lambda _: array.append(frames(1)), 1)
+    np.testing.assert_array_equal(stored(tmp_path), frames(3))
+
+
+@pytest.mark.parametrize("shards", [(8, 4, 6), None])
 def test_a_writer_does_not_overwrite_a_rivals_append(tmp_path, shards):
     array = stack(tmp_path, shards)
     with pytest.raises(StorageError, match="resized or replaced"), array.writer() as writer:

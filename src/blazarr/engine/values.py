@@ -21,6 +21,7 @@ def coerce(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         if array.dtype == dtype or set(kinds) <= set("biufc"):
             return array
         value = array
+    refuse_group(value)
     _refuse_long_strings(value, dtype)
     if isinstance(value, np.generic):
         # Assignment checks a scalar's range, where conversion would wrap it.
@@ -28,6 +29,13 @@ def coerce(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         held[...] = value
         return held
     return np.asarray(value, dtype)
+
+
+def refuse_group(value: Any) -> None:
+    """NumPy would take a group, whether Zarr's or h5py's, for the list of its members' names."""
+    if hasattr(value, "keys") and not (hasattr(value, "shape") or isinstance(value, dict)):
+        kind = type(value).__name__
+        raise TypeError(f"the data must be an array, not a {kind}; blazarr.tools.copy copies a whole group")
 
 
 def fit(value: Any, selection: Selection, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -159,8 +159,7 @@ class ArrayMetadata:
                 self.dtype = dtypes.STRING
         if self.dtype.kind == "O" and filters[0]["id"] != "vlen-bytes":
             self.fill = boxed(fill_value)
-        elif self.dtype.kind == "S" and fill_value and fill_value == self.attributes.get("_FillValue"):
-            # netCDF-C writes the text itself, here and in that attribute, and text can pass for base64.
+        elif self.dtype.kind == "S" and _is_netcdf_text(fill_value, document, self.attributes):
             self.fill = cast_fill(fill_value, self.dtype)
         else:
             self.fill = parse_fill(None if fill_value == {} else fill_value, self.dtype)
@@ -232,6 +231,15 @@ def _chunk_shape(value: Any, ndim: int, inner: list[int]) -> tuple[int, ...]:
     # zarr-python once stored 0 for an empty axis. No chunk can exist under it, so the least length will do.
     least = inner if len(inner) == ndim else [1] * ndim
     return tuple(length or unit or 1 for length, unit in zip(lengths, least, strict=True))
+
+
+def _is_netcdf_text(fill_value: Any, document: Document, attributes: Mapping[str, Any]) -> bool:
+    """netCDF-C writes a string fill as it is, which can pass for base64, and repeats it in an attribute.
+
+    xarray's base64 may be repeated there too. But netCDF-C never spells out the default separator.
+    """
+    is_repeated = isinstance(fill_value, str) and fill_value == attributes.get("_FillValue")
+    return is_repeated and document.get("dimension_separator") != "." and not fill_value.endswith("=")
 
 
 def _repaired(chunk_shape: tuple[int, ...], stored: Any) -> bool:

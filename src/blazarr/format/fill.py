@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -60,17 +61,16 @@ def _cast(value: Any, dtype: DType) -> Fill:
             return np.array(value, dtype)
         if value.dtype.kind not in "mM":
             value = value.item()
-    if dtype.kind in "mM" and not isinstance(value, int | float | str):
+    if dtype.kind in "mM" and not isinstance(value, int | float):
         return np.array(value, dtype).reshape(())
     if dtype.names is not None and isinstance(value, tuple | list):
         if len(value) != len(dtype.names):
             raise ValueError(f"the type has {len(dtype.names)} fields")
-        fill = blank(dtype)
-        for name, item in zip(dtype.names, value, strict=True):
-            fill[name] = item if dtype[name].shape else _cast(item, dtype[name])
-        return fill
+        value = dict(zip(dtype.names, value, strict=True))
     if dtype.names is not None and isinstance(value, int | float):
-        return np.full((), value, dtype) if value else blank(dtype)
+        value = dict.fromkeys(dtype.names if value else (), value)
+    if dtype.names is not None and isinstance(value, dict):
+        return _record(value, dtype, _cast_field)
     if dtype.kind in "OS" and isinstance(value, int | float) and value:
         value = str(value)
     if dtype.kind in "OS" and isinstance(value, str):
@@ -79,9 +79,28 @@ def _cast(value: Any, dtype: DType) -> Fill:
         value = value.decode()
     if dtype.kind in "OSV" and isinstance(value, bytes):
         return _from_bytes(value, dtype)
+    if dtype.kind == "c" and isinstance(value, str) and value.rstrip(" )").lower().endswith("j"):
+        value = complex(value)
     if dtype.kind == "c" and isinstance(value, complex | tuple):
         value = [value.real, value.imag] if isinstance(value, complex) else list(value)
     return _parse(value, dtype)
+
+
+def _cast_field(value: Any, dtype: DType) -> Any:
+    if dtype.shape and not np.isscalar(value):
+        # Of records, only NumPy can tell the fields from the axes.
+        is_nested = isinstance(value, list | tuple) and not dtype.base.names
+        return [_cast_field(item, dtype) for item in value] if is_nested else value
+    return _cast(value, dtype.base)
+
+
+def _record(fields: dict[str, Any], dtype: DType, convert: Callable[[Any, DType], Any]) -> Fill:
+    if unknown := fields.keys() - set(dtype.names or ()):
+        raise ValueError(f"there is no field {brief(min(unknown))}")
+    fill = blank(dtype)
+    for name, item in fields.items():
+        fill[name] = convert(item, dtype[name])
+    return fill
 
 
 def _parse(value: Any, dtype: DType) -> Fill:
@@ -111,12 +130,7 @@ def _parse(value: Any, dtype: DType) -> Fill:
             raise ValueError("it is too long")
         return np.array(str(value), dtype)
     if dtype.names is not None and isinstance(value, dict):
-        if unknown := value.keys() - set(dtype.names):
-            raise ValueError(f"there is no field {brief(min(unknown))}")
-        fill = blank(dtype)
-        for name, item in value.items():
-            fill[name] = _parse(item, dtype[name].base)
-        return fill
+        return _record(value, dtype, lambda item, field: _parse(item, field.base))
     return _from_bytes(_bytes(value, text_allowed=kind != "V"), dtype)
 
 

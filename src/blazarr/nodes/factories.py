@@ -9,12 +9,14 @@ from typing import Any, Literal, TypeAlias
 from numpy.typing import NDArray
 
 from blazarr.array import Array
+from blazarr.codecs.registry import split_codecs
 from blazarr.format.dtypes import DType
 from blazarr.format.fill import cast_fill
 from blazarr.nodes.creation import DEFAULT, legacy_array_metadata, new_array_metadata, parse_dtype
 from blazarr.nodes.filling import as_source, dtype_of, regular_chunks
 from blazarr.nodes.lifecycle import Policy
 from blazarr.nodes.opening import Mode, array_config, warn_unused
+from blazarr.nodes.properties import unsharded_codecs
 from blazarr.storage.resolve import resolve
 
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -115,12 +117,25 @@ def from_array(
             kept |= {"filters": data.filters or None, "compressors": data.compressors or None}
         if zarr_format == source_format == 3:
             kept |= {"serializer": data.serializer, "chunk_key_encoding": document.get("chunk_key_encoding")}
+            if isinstance(data, Array) and data.shards and len(data.metadata.codecs) > 1:
+                kept |= _around_shards(data, relaid=bool(given.keys() & {"chunks", "shards"}))
         if zarr_format == source_format == 2:
             separator = document.get("dimension_separator") or "."
-            kept |= {"order": data.order, "chunk_key_encoding": {"name": "v2", "separator": separator}}
+            kept |= {
+                "order": document.get("order"),
+                "chunk_key_encoding": {"name": "v2", "separator": separator},
+            }
             if parse_dtype(dtype_of(data)) != data.dtype:  # Python objects, which are stored as strings
                 del kept["filters"]
     return create_array(store, data=data, zarr_format=zarr_format, **kept | given)
+
+
+def _around_shards(data: Array, *, relaid: bool) -> dict[str, Any]:
+    """With codecs around it, a sharding codec is the serializer. For a new layout they move inside."""
+    if not relaid:
+        return {"chunks": data.shards, "shards": None}
+    filters, serializer, compressors = split_codecs(unsharded_codecs(data.metadata))
+    return {"filters": filters, "serializer": serializer, "compressors": compressors}
 
 
 def create(
@@ -194,6 +209,9 @@ def create(
 
 def array(data: Any, **keywords: Any) -> Array:
     """`create`, with the shape and values of `data`; or `from_array`, if that is a Zarr array."""
+    if keywords.get("dtype") is not None and isinstance(data, list | tuple | bytes | str):
+        # The type that NumPy would guess first can lose values, such as the NULs at the end of a string.
+        data = checked_values(data, keywords["dtype"], keywords.get("zarr_format"))
     data = as_source(data)
     if _zarr_format_of(data):
         if keywords.keys() <= {"store", *(create_array.__kwdefaults__ or ())} - {"shape", "dtype"}:
@@ -276,11 +294,11 @@ def _codecs_still_fit(model: Any, dtype: DType, given: Mapping[str, Any]) -> boo
     return bool(model.dtype == dtype) or not (model.filters or model.dtype.hasobject or dtype.hasobject)
 
 
-def checked_values(data: Any, dtype: Any, zarr_format: int) -> NDArray[Any]:
+def checked_values(data: Any, dtype: Any, zarr_format: int | None) -> NDArray[Any]:
     """`data` in memory, having raised what creating an array of `dtype` and writing it there would."""
     return create((), dtype=dtype, zarr_format=zarr_format)._engine.coerce(data)
 
 
 def _zarr_format_of(data: Any) -> int | None:
     """2 or 3 for an array of blazarr or zarr-python."""
-    return getattr(getattr(data, "metadata", None), "zarr_format", None)
+    return getattr(getattr(data, "metadata", None), "zarr_format", None) if hasattr(data, "shape") else None

@@ -11,6 +11,7 @@ import numpy as np
 
 from blazarr.config import Settings
 from blazarr.engine import Engine
+from blazarr.engine.values import refuse_group
 from blazarr.indexing import select_basic
 from blazarr.nodes.lifecycle import Creation, Policy
 from blazarr.storage.resolve import resolve
@@ -30,6 +31,7 @@ def is_lazy(data: Any) -> bool:
 
 
 def as_source(data: Any) -> Any:
+    refuse_group(data)
     return data if is_lazy(data) else np.asarray(data)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,9 +12,11 @@ from blazarr.config import Settings
 from blazarr.errors import ArrayNotFoundError, GroupNotFoundError, NodeNotFoundError
 from blazarr.format import ArrayMetadata, Document, NodeMetadata, dump_json
 from blazarr.format.documents import to_attributes
+from blazarr.format.group import type_of_node
+from blazarr.locking import Lock
 from blazarr.nodes.attributes import Attributes, Edit
 from blazarr.nodes.consolidation import refresh
-from blazarr.nodes.documents import V2_ATTRIBUTES, V3, update_document
+from blazarr.nodes.documents import V2_ATTRIBUTES, V3, Kind, update_document
 from blazarr.nodes.lifecycle import check_writable
 from blazarr.storage.path import StorePath
 
@@ -24,7 +25,7 @@ class Node(ABC):
     def __init__(self, store_path: StorePath) -> None:
         self._store_path = store_path
         # By process: a forked child must not wait for a lock that one of the parent's threads held.
-        self._locks: dict[int, threading.RLock] = {}
+        self._locks: dict[int, Lock] = {}
 
     @property
     @abstractmethod
@@ -76,7 +77,7 @@ class Node(ABC):
     def _changing_metadata(self) -> Iterator[Settings]:
         """One change at a time through a handle, so that it ends up holding the latest."""
         check_writable(self._store_path)
-        with self._locks.setdefault(os.getpid(), threading.RLock()):
+        with self._locks.setdefault(os.getpid(), Lock()):
             yield self._settings()
 
     def _edit_attributes(self, edit: Edit) -> None:
@@ -84,14 +85,14 @@ class Node(ABC):
 
         def change_v3(document: Document | None) -> Document:
             nonlocal attributes
-            if document is None:
+            if document is None or type_of_node(document) != self._kind:
                 raise self._gone()
             attributes = edit(document.get("attributes") or {})
             return document | {"attributes": attributes}
 
         def change_v2(document: Document | None) -> Document:
             nonlocal attributes
-            if document is None and at.store.get(at.key(self.metadata.marker)) is None:
+            if at.store.get(at.key(self.metadata.marker)) is None:
                 raise self._gone()
             attributes = edit(document or {})
             return attributes
@@ -104,8 +105,12 @@ class Node(ABC):
             self._adopt_attributes(attributes)
         refresh(at, self.metadata.zarr_format, settings)
 
+    @property
+    def _kind(self) -> Kind:
+        return "array" if isinstance(self.metadata, ArrayMetadata) else "group"
+
     def _gone(self) -> NodeNotFoundError:
-        error = ArrayNotFoundError if isinstance(self.metadata, ArrayMetadata) else GroupNotFoundError
+        error = ArrayNotFoundError if self._kind == "array" else GroupNotFoundError
         return error(f"cannot change {self._store_path}: it was deleted or replaced after it was opened")
 
     def _identity(self) -> tuple[str, bytes]:

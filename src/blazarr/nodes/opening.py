@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
-from blazarr.config import ArrayConfig, Settings, current
+from blazarr.config import ArrayConfig, Settings, current, parse
 from blazarr.errors import (
     ArrayNotFoundError,
     ContainsArrayError,
@@ -32,16 +32,23 @@ def warn_unused(**options: Any) -> None:
 
 def array_config(config: Any, **extra: Any) -> ArrayConfig:
     """From a mapping, or the `config` of an array of either library; `extra` wins where it is not None."""
-    if isinstance(config, Settings):
-        process = current()._asdict()
-        config = {name: value for name, value in config._asdict().items() if value != process[name]}
-    elif hasattr(config, "to_dict"):
-        config = {name: getattr(config, name) for name in ("order", "write_empty_chunks")}
-    result = ArrayConfig(config)
     given = {name: value for name, value in extra.items() if value is not None}
-    checked = ArrayConfig(given).overrides
-    result.overrides |= {name: checked[name] for name in given}
+    return laid_over(ArrayConfig(_changes(config, current())), given)
+
+
+def laid_over(base: ArrayConfig, config: Any) -> ArrayConfig:
+    result = ArrayConfig(base)
+    if config is not None:
+        result.overrides |= parse(_changes(config, base.resolve()))
     return result
+
+
+def _changes(config: Any, base: Settings) -> Any:
+    if isinstance(config, Settings):
+        return {name: value for name, value in config._asdict().items() if value != getattr(base, name)}
+    if hasattr(config, "to_dict"):
+        return {name: getattr(config, name) for name in ("order", "write_empty_chunks")}
+    return config
 
 
 def not_found(at: StorePath, kind: str, zarr_format: int | None) -> NodeNotFoundError:

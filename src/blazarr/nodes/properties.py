@@ -30,6 +30,15 @@ def chunk_codecs(metadata: ArrayMetadata) -> list[CodecSpec]:
     return specs
 
 
+def unsharded_codecs(metadata: ArrayMetadata) -> list[CodecSpec]:
+    """All that values pass through, with each sharding codec replaced by the codecs inside it."""
+    specs = list(metadata.codecs)
+    while SHARDING in (names := [spec.name for spec in specs]):
+        at = names.index(SHARDING)
+        specs[at : at + 1] = nested_specs(specs[at].configuration, "codecs")
+    return specs
+
+
 def codecs_of(metadata: ArrayMetadata) -> Codecs:
     from blazarr.codecs.specs import describe
 

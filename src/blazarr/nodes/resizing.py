@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from blazarr.config import Settings
 from blazarr.engine import forget_cached
+from blazarr.engine.stream import refuse_own_stream
 from blazarr.format import ArrayMetadata, Document, parse_node
 from blazarr.indexing import select_basic
 from blazarr.nodes.consolidation import refresh
@@ -87,6 +88,7 @@ def append(array: Array, data: Any, axis: int) -> Shape:
                 f"cannot append data of shape {values.shape} to {at}, of shape {stored.shape}: "
                 f"every axis but {axis} must match"
             )
+        refuse_own_stream(array._engine.array)
         return _along(stored.shape, axis, stored.shape[axis] + values.shape[axis])
 
     grown = change_shape(array, reserve, repeatable=False)
