@@ -103,6 +103,14 @@ def test_never_stale_after_a_change_through_any_handle(plain, cached, tmp_path, 
     np.testing.assert_array_equal(cached[...], plain[...])
 
 
+def test_a_write_through_a_link_to_a_zip(tmp_path):
+    cached = blazarr.create_array(tmp_path / "a.zip", data=DATA, config=CACHE)
+    (tmp_path / "link.zip").symlink_to(tmp_path / "a.zip")
+    cached[...]
+    blazarr.open_array(tmp_path / "link.zip")[...] = 9
+    assert (cached[...] == 9).all()
+
+
 def test_cached_absence_ends_with_a_streamed_frame(tmp_path):
     array = blazarr.create_array(
         tmp_path, shape=(0, 2), chunks=(4, 2), shards=(8, 2), dtype="u1", config=CACHE

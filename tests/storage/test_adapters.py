@@ -1,5 +1,7 @@
 import base64
+import ftplib
 import gc
+import os
 import pickle
 import threading
 import traceback
@@ -220,3 +222,45 @@ def test_a_zip_file_on_a_web_server_says_how_to_open_it(tmp_path):
         with pytest.raises(FileNotFoundError, match="'zip::'"):
             blazarr.open(f"{server.url}/a.zip")
         assert np.array_equal(blazarr.load(f"zip::{server.url}/a.zip"), VALUES)
+
+
+class Ftp(fsspec.get_filesystem_class("file")):
+    """Local files, with the patterns and the errors of fsspec's FTP."""
+
+    protocol = "ftp"
+    rm = fsspec.AbstractFileSystem.rm
+
+    def rm_file(self, path):
+        (os.rmdir if os.path.isdir(path) else os.remove)(path)
+
+    def pipe_file(self, path, value):
+        if not os.path.isdir(os.path.dirname(path)):
+            raise ftplib.error_perm("550 No such file or directory")
+        super().pipe_file(path, value)
+
+
+def test_a_deleted_name_is_not_a_pattern(tmp_path):
+    root = blazarr.group(FsspecStore(Ftp(), path=str(tmp_path)))
+    root["ch1"] = root["ch[1]"] = VALUES
+    del root["ch[1]"]
+    assert sorted(os.listdir(tmp_path)) == ["ch1", "zarr.json"]
+    np.testing.assert_array_equal(root["ch1"], VALUES)
+
+
+@pytest.mark.parametrize("cache", ["simplecache", "filecache"])
+def test_a_cache_does_not_bring_back_what_was_deleted_or_replaced(tmp_path, cache):
+    options = {cache: {"cache_storage": str(tmp_path)}}
+    url = f"memory://{uuid.uuid4().hex}"
+    array = blazarr.create_array(f"{cache}::{url}", data=np.ones(4, "i4"), storage_options=options)
+    for value in (2, 0):
+        assert array[0] != value
+        array[:] = value
+        assert array[:].tolist() == [value] * 4
+    array[0] = 5
+    assert blazarr.load(url).tolist() == [5, 0, 0, 0]
+
+
+@pytest.mark.parametrize(("start", "name"), [("zip::", "x.zip"), ("simplecache::", "x"), ("file:", "x")])
+def test_a_url_may_end_in_a_plain_path(tmp_path, start, name):
+    blazarr.save(tmp_path / name, VALUES)
+    np.testing.assert_array_equal(blazarr.open(f"{start}{tmp_path / name}", mode="r"), VALUES)

@@ -114,3 +114,8 @@ def test_http_options_are_numbers_or_none():
     resolve("http://127.0.0.1:9", mode="r", storage_options={"timeout": None, "client_kwargs": None})
     with pytest.raises(ValueError, match="'timeout' must be a positive number, not '5s'"):
         resolve("http://127.0.0.1:9", mode="r", storage_options={"timeout": "5s"})
+
+
+def test_a_new_place_in_a_folder_whose_name_looks_quoted(tmp_path):
+    (tmp_path / "run%201").mkdir()
+    assert resolve(f"file://{tmp_path}/run%201/a", mode="a").store.root == tmp_path / "run%201/a"

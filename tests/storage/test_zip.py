@@ -157,6 +157,43 @@ def test_a_deleted_zip_stays_deleted(path):
     assert os.listdir(path.parent) == []
 
 
+@pytest.mark.skipif(os.name == "nt", reason="an open file cannot be moved there")
+def test_changes_to_a_zip_that_was_moved_are_not_lost_in_silence(path):
+    array = blazarr.array([1, 2], store=path)
+    path.rename(path.with_name("y.zip"))
+    with pytest.raises(StorageError, match=r"moved .*x\.zip, so the changes"):
+        array.store.close()
+
+
+def test_what_exit_handlers_write_is_saved(tmp_path):
+    program = """
+        import atexit, os, sys
+        os.chdir(sys.argv[1])
+        atexit.register(lambda: blazarr.array([1, 2], store="late.zip") and None)
+        import blazarr
+        options = {"shape": (0,), "dtype": "i1", "chunks": (9,)}
+        blazarr.create_array({}, **options).writer().close()
+        writer = blazarr.create_array("open.zip", **options).writer()
+        writer.append([1, 2])
+    """
+    output_of(python(program, tmp_path))
+    assert (
+        blazarr.load(tmp_path / "late.zip").tolist() == blazarr.load(tmp_path / "open.zip").tolist() == [1, 2]
+    )
+
+
+def test_a_closed_writer_does_not_keep_a_zip_unsaved(path):
+    gc.disable()
+    try:
+        with blazarr.create_array(path, shape=(0,), dtype="i1", chunks=(9,)).writer() as writer:
+            writer.append([1, 2])
+        del writer
+        with zipfile.ZipFile(path) as saved:
+            assert "c/0" in saved.namelist()
+    finally:
+        gc.enable()
+
+
 def test_other_processes_may_read_but_not_write(path):
     make(path, [("k", b"1")])
     with ZipStore(path, mode="a") as store:

@@ -8,11 +8,12 @@ while a write to the array was under way is kept.
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
+
+from blazarr.locking import Lock
 
 if TYPE_CHECKING:
     from blazarr.engine.stored import StoredArray
@@ -30,7 +31,7 @@ class ObjectCache:
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self._entries: OrderedDict[tuple[str, Hashable], tuple[Any, int]] = OrderedDict()
         self._names: dict[str, set[Hashable]] = {}
         self.nbytes = 0
@@ -94,8 +95,9 @@ def shared(array: StoredArray) -> Shared:
     found = _shared_by_handle.get(array)
     if found is None:
         url = array.url
-        if url.startswith("file://"):  # Links give a folder several names.
-            url = "file://" + os.path.realpath(url.removeprefix("file://"))
+        scheme, _, path = url.partition("://")
+        if scheme in ("file", "zip"):  # Links give a place several names.
+            url = f"{scheme}://{os.path.realpath(path)}"
         with decoded.lock:
             found = _shared_by_handle[array] = _shared_by_url.setdefault(url, Shared(url))
     return found

@@ -24,6 +24,7 @@ from blazarr.engine.stream import ShardStream
 from blazarr.errors import StorageError
 from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges, Region, Span
+from blazarr.locking import Lock
 from blazarr.nodes.consolidation import refresh
 from blazarr.nodes.documents import decode
 from blazarr.nodes.nesting import engine_for
@@ -67,7 +68,9 @@ class _Publisher:
             self.engine, self.shape = engine_for(self._at, self._stored), self._stored.shape
             if not self.shape or 0 in self.shape[1:]:
                 raise ValueError(f"cannot stream frames to {self._at}, whose shape is {self.shape}")
-            self.stream = shared.stream = ShardStream(self.engine.array, self._settings, self._check)
+            # A cycle would keep the store alive, and a zip file unsaved, until the next garbage collection.
+            check = functools.partial(_Publisher._check, weakref.proxy(self))
+            self.stream = shared.stream = ShardStream(self.engine.array, self._settings, check)
             stack.callback(setattr, shared, "stream", None)
             stack.callback(self.stream.abort)
             self.release = stack.pop_all().close
@@ -171,7 +174,7 @@ class ArrayWriter:
 
     def __init__(self, array: Array) -> None:
         array._engine.require_writable()
-        self._where, self._pid, self._lock = array.store_path, os.getpid(), threading.RLock()
+        self._where, self._pid, self._lock = array.store_path, os.getpid(), Lock()
         self._publisher = publisher = _Publisher(array)
         try:
             shape, axis, stored = publisher.shape, publisher.axis, publisher.engine.array

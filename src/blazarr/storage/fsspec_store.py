@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from blazarr.buffers import Buffer
@@ -46,6 +47,22 @@ def _for_threads(value: Any) -> Any:
 
 def _rebuild(fs: Any) -> Any:
     return type(fs)(*fs.storage_args, **_for_threads(fs.storage_options))
+
+
+def _remove_empty_folders(top: str, fs: Any) -> None:
+    """`rm` would take the name for a pattern, and delete what that matches."""
+    fs.invalidate_cache()
+    for folder in sorted(fs.find(top, withdirs=True), reverse=True):
+        fs.rmdir(folder)
+
+
+def _drop_cached_copy(fs: Any, file: str) -> None:
+    """fsspec's caches would go on serving a deleted file."""
+    if hasattr(fs, "pop_from_cache"):
+        fs.pop_from_cache(file)
+        if isinstance(copy := fs._check_file(file), str):  # simplecache keeps no list to pop from
+            with suppress(FileNotFoundError):
+                os.remove(copy)
 
 
 class FsspecStore(Adapter):
@@ -144,11 +161,15 @@ class FsspecStore(Adapter):
         file = self._file(key)
         if data is None:
             self._unless_absent(lambda fs: fs.rm_file(file))
+            _drop_cached_copy(self.fs, file)
             return
         with self._turn():
             try:
                 self.fs.pipe_file(file, data)
-            except FileNotFoundError:
+            except Exception as error:
+                # FTP has one error for every refusal.
+                if not (isinstance(error, FileNotFoundError) or self._protocol == "ftp"):
+                    raise
                 self.fs.makedirs(file.rpartition("/")[0], exist_ok=True)
                 self.fs.pipe_file(file, data)
 
@@ -174,7 +195,5 @@ class FsspecStore(Adapter):
     def delete_below(self, prefix: str, settings: Settings) -> None:
         super().delete_below(prefix, settings)
         if prefix and self._protocol in ("file", "sftp", "ftp", "hdfs", "smb"):  # They have real folders.
-            folder = self._file(prefix)
-            self._attempt(
-                "delete", prefix, lambda: self._unless_absent(lambda fs: fs.rm(folder, recursive=True))
-            )
+            remove = partial(_remove_empty_folders, self._file(prefix))
+            self._attempt("delete", prefix, lambda: self._unless_absent(remove))

@@ -19,6 +19,8 @@ from blazarr.storage.zip import ZipStore
 
 _MODES = (None, "r", "r+", "a", "w", "w-")
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)(?:://|::(?=.*://))")
+# fsspec lets a chain end in a plain path, and a file URL may leave out its host.
+_SHORT_URL = re.compile(r"((?:zip|tar|simplecache|filecache|blockcache)(?=::)|file(?=:/))")
 
 
 def resolve(
@@ -36,8 +38,8 @@ def resolve(
     if mode not in _MODES:
         raise ValueError(f"mode must be 'r', 'r+', 'a', 'w' or 'w-', not {mode!r}")
     path = normalize_path(path)
-    url = _URL.match(store_like) if isinstance(store_like, str) else None
-    if url and (url[0].lower() != "file://" or "::" in store_like):
+    url = (_URL.match(store_like) or _SHORT_URL.match(store_like)) if isinstance(store_like, str) else None
+    if url and (url[1].lower() != "file" or "::" in store_like):
         store, root = _from_url(store_like, url[1].lower(), dict(storage_options or {})), ""
     elif storage_options:
         raise TypeError("'storage_options' was given, but it applies only to a store given as a remote URL")
@@ -56,13 +58,14 @@ def resolve(
 def file_path(url: str) -> str:
     from urllib.parse import unquote
 
-    path = url[len("file://") :]
+    path = url[len("file:") :].removeprefix("//")
     if path.startswith("localhost/"):
         path = path.removeprefix("localhost")
     if os.name == "nt" and re.match("/[A-Za-z]:", path):
         path = path[1:]
     # `Path.as_uri` quotes, and an f-string does not.
-    return path if os.path.exists(path) else unquote(path)
+    to_last_escape = re.match(r".*%[^/]*", path)
+    return path if to_last_escape and os.path.exists(to_last_escape[0]) else unquote(path)
 
 
 def _from_path(path: str | os.PathLike[str]) -> tuple[Store, str]:

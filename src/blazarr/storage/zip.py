@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import sys
 from collections.abc import Hashable, Iterator
 from typing import IO, TYPE_CHECKING, Any, Literal, Self
 
@@ -22,6 +24,13 @@ if TYPE_CHECKING:
     from blazarr.storage.zip_entries import Entry
 
 _RUN = os.urandom(8)
+
+
+@atexit.register
+def _save_at_exit() -> None:
+    """Registered as blazarr loads, so that it runs after the handlers that may still write."""
+    if archives := sys.modules.get(f"{__package__}.zip_archive"):
+        archives.save_all()
 
 
 def _this_process() -> tuple[bytes, int]:

@@ -12,7 +12,7 @@ import tempfile
 import time
 import weakref
 import zipfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO
 
 from blazarr.config import Settings
@@ -33,7 +33,9 @@ class Archive:
         self._comment = b""
         self._identity: tuple[int, ...] | None = None
         self._writer: local_writer.FileWriter | None = None
+        # While there are changes: the file that holds them, and the one that they are changes to.
         self._staging: Source | None = None
+        self._original: Source | None = None
         self._staged_bytes = self._wasted_bytes = 0
         self._writing_process = 0
 
@@ -72,7 +74,7 @@ class Archive:
     def _forget(self) -> None:
         if self._writer is not None:
             self._writer.abort()
-        self._entries = self._writer = self._staging = None
+        self._entries = self._writer = self._staging = self._original = None
         self._staged_bytes = self._wasted_bytes = 0
 
     def _start_changes(self, settings: Settings) -> None:
@@ -89,6 +91,8 @@ class Archive:
         if self._writer is not None or self._identity != self._identity_on_disk():
             self._forget()
         self._staging = Source(tempfile.TemporaryFile(dir=os.path.dirname(self.path), buffering=0))  # noqa: SIM115
+        with suppress(OSError):
+            self._original = Source(open(self.path, "rb"))  # noqa: SIM115
         self._writer, self._writing_process = writer, os.getpid()
 
     def lock(self, settings: Settings) -> None:
@@ -133,12 +137,13 @@ class Archive:
             return
         on_disk = self._identity_on_disk()
         if self._entries is None or on_disk != self._identity:
-            changed = self._entries is not None
+            # A deleted zip is not missed: a temporary folder often goes before the stores in it do.
+            moved = self._original is not None and os.fstat(self._original.file.fileno()).st_nlink > 0
+            lost = self._entries is not None and (on_disk is not None or moved)
             self._forget()
-            if changed and on_disk is not None:
-                raise StorageError(
-                    f"another program replaced {self.path}, so the changes to it were not saved"
-                )
+            if lost:
+                done = "replaced" if on_disk else "moved"
+                raise StorageError(f"something else {done} {self.path}, so the changes to it were not saved")
             return
         fd = self._writer.lock()
         os.ftruncate(fd, 0)  # An earlier save may have failed half way.
@@ -154,7 +159,7 @@ class Archive:
             for key, entry in self._entries.items():
                 self._copy(key, entry, target)
         if os.name == "nt":  # There, an open file cannot be replaced.
-            self._entries = None
+            self._entries = self._original = None
         self._writer.commit()
         self._forget()
 
@@ -176,13 +181,22 @@ class Handle:
 
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
-        weakref.finalize(self, archive.save)
+        # `weakref.finalize` stops working partway through the exit handlers.
+        _in_use[weakref.ref(self, lambda gone: _in_use.pop(gone).save())] = archive
         if util := sys.modules.get("multiprocessing.util"):  # Its workers skip `atexit`.
             util.Finalize(self, archive.save, exitpriority=0)
 
 
+_in_use: dict[weakref.ref[Handle], Archive] = {}
 _archives: weakref.WeakValueDictionary[str, Archive] = weakref.WeakValueDictionary()
 _handles: weakref.WeakValueDictionary[str, Handle] = weakref.WeakValueDictionary()
+
+
+def save_all() -> None:
+    """Each of them, whichever fail."""
+    with ExitStack() as stack:
+        for archive in list(_in_use.values()):
+            stack.callback(archive.save)
 
 
 def handle_for(path: str) -> Handle:

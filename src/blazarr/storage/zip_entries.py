@@ -6,7 +6,6 @@ import io
 import os
 import struct
 import tempfile
-import threading
 import zipfile
 import zlib
 from collections.abc import Hashable
@@ -14,6 +13,7 @@ from typing import IO, Any, NamedTuple
 
 from blazarr.buffers import Buffer
 from blazarr.errors import CorruptChunkError, StorageError
+from blazarr.locking import Lock
 from blazarr.storage import files
 from blazarr.storage.base import Reader
 from blazarr.storage.listing import stays_inside
@@ -115,6 +115,8 @@ def _as_utf8(name: str) -> str:
 class _StoredReader(Reader):
     def __init__(self, entry: Entry, start: int, where: str) -> None:
         self._entry, self._start, self._where = entry, start, where
+        # How far the entry has been read in order, and the CRC-32 of that much. Threads swap both at once.
+        self._checked = 0, 0
 
     @property
     def size(self) -> int:
@@ -129,9 +131,12 @@ class _StoredReader(Reader):
         if length <= 0:
             return b""
         data = self._entry.source.read(self._start + start, length)
-        info = self._entry.info
-        if info is not None and length == self.size and zlib.crc32(data) != info.CRC:
-            raise CorruptChunkError(f"{self._where}: the zip entry does not match its CRC-32")
+        info, (reached, crc) = self._entry.info, self._checked if start else (0, 0)
+        if info is not None and start == reached:
+            crc = zlib.crc32(data, crc)
+            if start + length == self.size and crc != info.CRC:
+                raise CorruptChunkError(f"{self._where}: the zip entry does not match its CRC-32")
+            self._checked = start + length, crc
         return data
 
 
@@ -158,7 +163,7 @@ class _InflatingReader(_StoredReader):
         except (NotImplementedError, RuntimeError):
             raise StorageError(f"{where}: zip compression method {method} is not supported") from None
         self._inflated = tempfile.SpooledTemporaryFile(_INFLATED_IN_MEMORY)  # noqa: SIM115
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def read(self, start: int, stop: int) -> Buffer:
         stop = min(stop, self.size)
