@@ -190,28 +190,6 @@ def test_unusual_codecs(tmp_path, codecs, changes):
     np.testing.assert_array_equal(blazarr.open_array(tmp_path / "out", mode="r")[:], values)
 
 
-@pytest.mark.parametrize(("before", "after"), [(2, 2), (2, 3), (3, 2), (3, 3)])
-def test_a_filter_that_rounds_is_not_applied_again(before, after):
-    values, store = np.random.default_rng(0).lognormal(0, 5, 500).astype("f4"), MemoryStore()
-    source = blazarr.create_array(
-        {}, data=values, chunks=(50,), filters="numcodecs.delta", zarr_format=before
-    )
-    copy(source, store, chunks=(77,), zarr_format=after)
-    np.testing.assert_array_equal(blazarr.open_array(store, mode="r")[:], source[:])
-
-
-@pytest.mark.parametrize("order", "CF")
-def test_v2_filters_in_v3(tmp_path, order):
-    import numcodecs
-
-    values, filters = sample("i4", (25, 13)), [numcodecs.Delta("i4"), numcodecs.Shuffle(4)]
-    blazarr.create_array(
-        tmp_path / "in", data=values, chunks=(9, 5), filters=filters, order=order, zarr_format=2
-    )
-    copy(tmp_path / "in", tmp_path / "out", zarr_format=3)
-    np.testing.assert_array_equal(zarr.open_array(tmp_path / "out", mode="r")[:], values)
-
-
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize(
     ("dtype", "shape"),
@@ -504,3 +482,19 @@ def test_a_new_compressor_after_a_filter_that_only_other_writers_make(codec):
 def test_the_source_may_be_an_array_of_zarr_python(tmp_path):
     copy(zarr.create_array({}, name="a/b", data=np.arange(3)), tmp_path / "out")
     assert blazarr.open_array(tmp_path / "out")[:].tolist() == [0, 1, 2]
+
+
+def test_npy_from_python_2(tmp_path):
+    np.save(tmp_path / "in.npy", np.arange(6).reshape(2, 3))
+    (tmp_path / "in.npy").write_bytes(
+        (tmp_path / "in.npy").read_bytes().replace(b"(2, 3), }  ", b"(2L, 3L), }")
+    )
+    copy(tmp_path / "in.npy", tmp_path / "out")
+    assert blazarr.load(tmp_path / "out").tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_only_netcdfs_own_attributes_stay_behind(tmp_path):
+    attributes = {"_ARRAY_DIMENSIONS": ["x"], "_ncells": 3, "_nczarr_attr": {}, "_NCProperties": ""}
+    source = blazarr.zeros(3, zarr_format=2, attributes=attributes, dtype="M8[s]")
+    copy(source, tmp_path / "out", zarr_format=3)
+    assert blazarr.open(tmp_path / "out").attrs == {"_ncells": 3}

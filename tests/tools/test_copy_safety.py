@@ -286,3 +286,29 @@ def test_the_source_under_another_name_is_not_overwritten(tmp_path, files, route
         with pytest.raises(ValueError, match="holds the source"):
             copy(alias, tmp_path / target, overwrite=True)
     assert files(tmp_path) == before
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_members_that_only_a_consolidated_copy_lists_are_not_invented(tmp_path, zarr_format):
+    blazarr.group(tmp_path / "in", zarr_format=zarr_format)["x"] = np.arange(4)
+    blazarr.consolidate_metadata(tmp_path / "in")
+    shutil.rmtree(tmp_path / "in/x")
+    assert copy(tmp_path / "in", tmp_path / "out")["arrays"] == 0
+
+
+def test_a_groups_attributes_behind_a_broken_link(tmp_path):
+    blazarr.group(tmp_path / "in", zarr_format=2, attributes={"a": 1})
+    (tmp_path / "in/.zattrs").unlink()
+    (tmp_path / "in/.zattrs").symlink_to("unfetched")
+    assert [each["key"] for each in verify(tmp_path / "in")["damaged"]] == [".zattrs"]
+    with pytest.raises(FileNotFoundError, match="link to a file that is absent"):
+        copy(tmp_path / "in", tmp_path / "out")
+
+
+def test_the_destination_is_checked_as_any_new_member_is(tmp_path):
+    source = blazarr.zeros(3, zarr_format=2)
+    blazarr.group(tmp_path)
+    with pytest.raises(ValueError, match="name of a metadata file"):
+        copy(source, tmp_path / ".zarray", zarr_format=3)
+    with pytest.warns(UserWarning, match="will not list it"):
+        copy(source, tmp_path / "x")

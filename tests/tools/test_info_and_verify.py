@@ -133,3 +133,35 @@ def test_info_lists_a_bucket_once(s3_proxy):  # noqa: F811
     s3_proxy.requests.clear()
     assert info(s3.url, storage_options=s3.options)["stored_objects"] == 4
     assert sum("list-type" in request.path for request in s3_proxy.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("size", "layout"), [(4096, {"chunks": (1024,), "shards": (4096,)}), (5 << 20, {"chunks": -1})]
+)
+def test_the_crc_of_a_zip_entry_that_is_read_in_parts(tmp_path, size, layout):
+    path, values = tmp_path / "a.zip", np.random.default_rng(0).integers(0, 256, size, dtype="u1")
+    with blazarr.storage.ZipStore(path, mode="w") as store:
+        blazarr.create_array(store, data=values, compressors=None, **layout)
+    assert verify(path)["ok"]
+    data = bytearray(path.read_bytes())
+    data[data.index(values[:16].tobytes())] ^= 1
+    (damaged := tmp_path / "b.zip").write_bytes(data)
+    [found] = verify(damaged)["damaged"]
+    assert found["key"] == "c/0" and "CRC-32" in found["cause"]
+    with pytest.raises(blazarr.errors.CorruptChunkError, match="CRC-32"):
+        blazarr.tools.copy(damaged, tmp_path / "out")
+
+
+@pytest.mark.parametrize(("zarr_format", "name"), [(2, ".zmetadata"), (3, "zarr.json")])
+def test_an_unreadable_consolidated_entry(tmp_path, zarr_format, name):
+    blazarr.group(tmp_path, zarr_format=zarr_format).zeros(name="x", shape=77, chunks=7)
+    blazarr.consolidate_metadata(tmp_path)
+    (tmp_path / name).write_text((tmp_path / name).read_text().replace("77", '"bad"'))
+    assert [each["key"] for each in verify(tmp_path)["damaged"]] == [name]
+
+
+def test_lost_attributes_that_the_consolidated_copy_lists(tmp_path):
+    blazarr.group(tmp_path, zarr_format=2).zeros(name="x", shape=3, attributes={"units": "m"})
+    blazarr.consolidate_metadata(tmp_path)
+    (tmp_path / "x/.zattrs").unlink()
+    assert [each["key"] for each in verify(tmp_path)["damaged"]] == ["x/.zattrs"]

@@ -29,8 +29,3 @@ def _netcdf_names(fields: Mapping[str, Any]) -> list[str] | None:
             if isinstance(paths, list):
                 return [str(path).rpartition("/")[2] for path in paths]
     return None
-
-
-def without_netcdf(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Without netCDF's own attributes, which describe the v2 layout."""
-    return {name: value for name, value in attributes.items() if not name.lower().startswith("_nc")}

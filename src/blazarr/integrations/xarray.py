@@ -21,7 +21,7 @@ from blazarr.array import Array
 from blazarr.codecs.registry import split_codecs
 from blazarr.errors import BaseZarrError, GroupNotFoundError
 from blazarr.format import normalize_path
-from blazarr.format.dimensions import DIMENSIONS, dimension_names, without_netcdf
+from blazarr.format.dimensions import DIMENSIONS, dimension_names
 from blazarr.group import Group
 from blazarr.nodes.offloading import off_loop
 from blazarr.nodes.opening import warn_unused
@@ -115,7 +115,7 @@ class _GroupSource(AbstractDataStore):  # type: ignore[misc]
         return [(name, self._group._handle(m)) for name, m in self._members if m.is_group]
 
     def get_attrs(self) -> dict[str, Any]:
-        return without_netcdf(self._group.attrs.asdict())
+        return _without_netcdf(self._group.attrs.asdict())
 
     def get_variables(self) -> dict[str, Any]:
         variables = {}
@@ -136,7 +136,7 @@ def _variable(array: Array, fill_masks: bool) -> Any:
     if array.dtype.kind == "T":
         encoding["dtype"] = array.dtype
     if array.metadata.zarr_format == 2:
-        attributes = without_netcdf(attributes)
+        attributes = _without_netcdf(attributes)
         attributes.pop(DIMENSIONS, None)
     if fill_masks:
         if array.fill_value is not None:
@@ -147,6 +147,11 @@ def _variable(array: Array, fill_masks: bool) -> Any:
         if "_FillValue" in attributes:
             attributes["_FillValue"] = FillValueCoder.decode(attributes["_FillValue"], array.dtype)
     return Variable(dimensions, indexing.LazilyIndexedArray(_LazyArray(array)), attributes, encoding)
+
+
+def _without_netcdf(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Without what xarray's own engine takes for netCDF's attributes."""
+    return {name: value for name, value in attributes.items() if not name.lower().startswith("_nc")}
 
 
 def _dimensions(array: Array) -> tuple[Any, ...]:

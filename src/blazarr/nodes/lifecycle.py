@@ -26,9 +26,7 @@ def check_writable(at: StorePath) -> None:
         raise ReadOnlyError(f"cannot change {at}: it is open read-only")
 
 
-def survey(
-    at: StorePath, settings: Settings, zarr_format: int | None = None
-) -> tuple[list[StorePath], Stored | None]:
+def survey(at: StorePath, settings: Settings, zarr_format: int) -> tuple[list[StorePath], Stored | None]:
     """Check that a node can go at a path. Return the parents that are absent, and the node that is there."""
     check_writable(at)
     paths = lineage(at)
@@ -39,14 +37,18 @@ def survey(
         if parent and parent.kind == "array":
             raise ContainsArrayError(f"cannot create {at}: {parent.at} is an array, not a group")
     nearest = next(filter(None, reversed(parents)), None)
-    if nearest and zarr_format not in (None, nearest.zarr_format):
+    if nearest and zarr_format != nearest.zarr_format:
         warnings.warn(
             f"{at} is created as v{zarr_format}, so the v{nearest.zarr_format} group {nearest.at} will not "
             f"list it; pass zarr_format={nearest.zarr_format} to make it a member",
             ZarrUserWarning,
             stacklevel=1,
         )
-    return [path for path, parent in zip(paths, parents, strict=False) if not parent], existing
+    absent = [path for path, parent in zip(paths, parents, strict=False) if not parent]
+    for path in (*absent, at):
+        if path.path:
+            check_node_name(path.path.rpartition("/")[2], zarr_format)
+    return absent, existing
 
 
 def occupied(at: StorePath, key: str) -> FileExistsError:
@@ -62,9 +64,6 @@ class Creation:
     def __init__(self, at: StorePath, metadata: NodeMetadata, settings: Settings, policy: Policy) -> None:
         self._at, self._metadata, self._settings, self._policy = at, metadata, settings, policy
         self._absent_parents, self.existing = survey(at, settings, metadata.zarr_format)
-        for path in (*self._absent_parents, at):
-            if path.path:
-                check_node_name(path.path.rpartition("/")[2], metadata.zarr_format)
         if self.existing:
             self._refuse_unless_allowed(self.existing)
         elif policy in ("w", "w-") and (key := next(_objects_below(at), None)):

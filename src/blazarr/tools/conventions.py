@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blazarr.format import ArrayMetadata
-from blazarr.format.dimensions import DIMENSIONS, dimension_names, without_netcdf
+from blazarr.format.dimensions import DIMENSIONS, dimension_names
 from blazarr.format.fill import cast_fill
 
 MASK = "_FillValue"
+_NETCDF = ("_nczarr", "_ncproperties")
 
 
 class Labels(NamedTuple):
@@ -29,7 +30,8 @@ def labels_for_v3(source: ArrayMetadata) -> Labels:
     names, attributes = dimension_names(source), dict(source.attributes)
     if names is None or not all(isinstance(name, str | None) for name in names):
         return Labels(attributes, None, source.fill)
-    attributes = without_netcdf(attributes)  # xarray hides them only in v2
+    # These describe the v2 layout, and xarray hides them only there.
+    attributes = {name: value for name, value in attributes.items() if not name.lower().startswith(_NETCDF)}
     attributes.pop(DIMENSIONS, None)
     mask = attributes.get(MASK) if source.fill_value is None else source.fill_value
     if mask is not None and None not in names and (spelled := _spell(mask, source.dtype)) is not None:

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from blazarr.codecs import ShardingCodec
 from blazarr.codecs.chain import build_chain
-from blazarr.codecs.registry import PREFIX, kind_of, split_codecs
-from blazarr.codecs.sharding import nested_specs
+from blazarr.codecs.registry import PREFIX, conversion, kind_of, split_codecs
 from blazarr.codecs.specs import to_spec, to_specs, to_v2_config
 from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata, CodecSpec, GroupMetadata, NodeMetadata, check_node_name
-from blazarr.format.array import SHARDING, default_serializer, parse_numcodec
+from blazarr.format.array import SHARDING, default_serializer
 from blazarr.format.dimensions import dimension_names
 from blazarr.indexing import Edges
 from blazarr.nodes.creation import legacy_array_metadata, new_array_metadata
 from blazarr.nodes.layout import guess_chunks, parse_block_shape
-from blazarr.nodes.properties import chunk_codecs
+from blazarr.nodes.nesting import engine_for
+from blazarr.nodes.properties import chunk_codecs, grid_shape, live_objects, unsharded_codecs
 from blazarr.tools.conventions import labels_for_v2, labels_for_v3
-from blazarr.tools.hierarchy import Found, is_npy
+from blazarr.tools.filters import without_drift
+from blazarr.tools.hierarchy import Found, is_npy, listing
 
 KEEP = "keep"
+_CHECKSUMS = ("adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3")
 
 
 class Changes(NamedTuple):
@@ -103,9 +106,21 @@ def convert_array(node: Found, changes: Changes, *, in_dataset: bool = False) ->
         source = _to_v3(source, chunks) if zarr_format == 3 else _to_v2(source, chunks, in_dataset)
     elif (chunks, shards) == (engine.chunks, engine.shards) and is_kept(changes.compressor):
         return source
-    if chunks != engine.chunks or not is_kept(changes.compressor) or zarr_format != node.metadata.zarr_format:
-        source = _without_drift(source)
-    return _laid_out(source, chunks, shards, changes.compressor)
+    old, target = engine.metadata, _laid_out(source, chunks, shards, changes.compressor)
+    moves_fill = chunks != engine.chunks or not same_fill(old, target)
+    if moves_fill or not same_chunks(engine, Engine(node.at, target)):
+        steady = without_drift(source, old.fill, lambda: moves_fill and not _is_full(node))
+        return _laid_out(steady, chunks, shards, changes.compressor)
+    return target
+
+
+def _is_full(node: Found) -> bool:
+    """Whether a listing shows that no chunk is absent."""
+    assert isinstance(node.metadata, ArrayMetadata)
+    engine = engine_for(node.at, node.metadata)
+    if engine.shards or (objects := listing(node.at, lambda: live_objects(engine))) is None:
+        return False
+    return sum(1 for _ in objects) == math.prod(grid_shape(node.metadata.shape, engine.chunks))
 
 
 def _lengths_for(array: ArrayMetadata, given: Any, present: Edges) -> Any:
@@ -116,37 +131,6 @@ def _lengths_for(array: ArrayMetadata, given: Any, present: Edges) -> Any:
         names = dimension_names(array) or ()
         return list(map(given.get, names, present)) if given.keys() & names else None
     return None if isinstance(given, Sequence) and len(given) != array.ndim else given
-
-
-def inner_codecs(metadata: ArrayMetadata) -> list[CodecSpec]:
-    """What a chunk passes through inside all its shards."""
-    specs = list(metadata.codecs)
-    while sharding := next((spec for spec in specs if spec.name == SHARDING), None):
-        specs = nested_specs(sharding.configuration, "codecs")
-    return specs
-
-
-def _without_drift(source: ArrayMetadata) -> ArrayMetadata:
-    """Without the codecs that would round the values anew each time that they are encoded."""
-    drifting = ("zfpy", "delta") if source.dtype.kind in "fc" else ("zfpy",)
-    documents = source.documents()
-    kept = [spec for spec in inner_codecs(source) if spec.name.removeprefix(PREFIX) not in drifting]
-    if source.zarr_format == 2:
-        document = documents[".zarray"] = dict(documents[".zarray"])
-        if any(spec.name == "v2_filters" for spec in source.codecs):
-            filters = [
-                each
-                for each in document["filters"] or ()
-                if parse_numcodec(each, source.dtype)["id"] not in drifting
-            ]
-            document["filters"] = filters or None
-        if source.codecs[-1].name.removeprefix(PREFIX) in drifting:
-            document["compressor"] = to_v2_config("zstd", source.dtype)
-    elif kept != inner_codecs(source):
-        if not any(kind_of(spec) == "serializer" for spec in kept):
-            kept = [default_serializer(source.dtype), to_spec("zstd", source.dtype)]
-        documents["zarr.json"] = documents["zarr.json"] | {"codecs": [spec.to_dict() for spec in kept]}
-    return ArrayMetadata(documents, "the copy")
 
 
 def _laid_out(source: ArrayMetadata, chunks: Edges, shards: Edges | None, compressor: Any) -> ArrayMetadata:
@@ -160,13 +144,18 @@ def _laid_out(source: ArrayMetadata, chunks: Edges, shards: Edges | None, compre
             document["compressor"] = None if compressor is None else to_v2_config(compressor, dtype)
         documents[".zarray"] = document
     else:
-        specs = inner_codecs(source)
+        specs = unsharded_codecs(source)
         if not is_kept(compressor):
             filters, serializer, old = split_codecs(specs)
             # Only filters that change the type bear on it; the others may be spelled as none is today.
             casts = [each for each in filters if each.name.startswith(PREFIX)]
             new = [] if compressor is None else to_specs([*casts, compressor], dtype)[-1:]
-            specs = [*filters, serializer, *new, *(spec for spec in old if spec.name == "crc32c")]
+            specs = [
+                *filters,
+                serializer,
+                *new,
+                *(spec for spec in old if spec.name.removeprefix(PREFIX) in _CHECKSUMS),
+            ]
         codecs = [spec.to_dict() for spec in specs]
         if shards is not None:
             sharding = to_spec(ShardingCodec(chunk_shape=chunks), dtype).to_dict()
@@ -199,7 +188,9 @@ def _to_v3(source: ArrayMetadata, chunks: Edges) -> ArrayMetadata:
         raise ValueError("Zarr v3 has no data type for arbitrary Python objects")
     specs = to_specs(configs, dtype)
     filters = [spec for spec in specs if kind_of(spec) == "filter"]
-    if specs[: len(filters)] != filters or dtype.byteorder == ">":
+    types = filters and conversion(filters[0].name.removeprefix(PREFIX), filters[0].configuration)
+    resizes = types and types[0].itemsize != dtype.itemsize
+    if specs[: len(filters)] != filters or dtype.byteorder == ">" or resizes:
         filters = []  # v3 cannot apply these in the same way, and the values do not depend on them
     if dtype.byteorder == ">":
         serializer = CodecSpec("bytes", {"endian": "big"})
@@ -218,7 +209,7 @@ def _to_v3(source: ArrayMetadata, chunks: Edges) -> ArrayMetadata:
 def _to_v2(source: ArrayMetadata, chunks: Edges, in_dataset: bool) -> ArrayMetadata:
     # Few v2 readers know the crc32c codec, and v2's bitround takes only floats.
     unwanted = ("crc32c",) if source.dtype.kind == "f" else ("crc32c", "bitround")
-    specs = [spec for spec in inner_codecs(source) if spec.name not in unwanted]
+    specs = [spec for spec in unsharded_codecs(source) if spec.name not in unwanted]
     chain = build_chain(specs, chunks, source.dtype, source.fill, "the copy")
     configs = list(_as_numcodecs(specs, source))
     compressor = configs.pop() if split_codecs(specs)[2] else None

@@ -99,7 +99,9 @@ def copy(
                 engines = engine_for(at, old), Engine(target / path, new)
                 copies[path] = ArrayCopy(*engines, settings, limit, runner.threads)
         digest = _digest(nodes, converted, copies.values())
-        place = Destination(target, digest, settings, overwrite=overwrite, resume=resume)
+        place = Destination(
+            target, converted[""].zarr_format, digest, settings, overwrite=overwrite, resume=resume
+        )
         stage = place.stage(temp_dir)
         runner.require_shared(_witness(nodes[0]))
         place.begin(nodes, converted, stage)

@@ -78,13 +78,20 @@ class Destination:
     """Making one checks the place and changes nothing."""
 
     def __init__(
-        self, at: StorePath, digest: str, settings: Settings, *, overwrite: bool, resume: bool
+        self,
+        at: StorePath,
+        zarr_format: int,
+        digest: str,
+        settings: Settings,
+        *,
+        overwrite: bool,
+        resume: bool,
     ) -> None:
         self.at, self._digest, self._settings = at, digest, settings
         self.transactional = at.store.transactional
         if isinstance(at.store, LocalStore) and os.path.isfile(local_path(at) or ""):
             raise FileExistsError(f"will not replace {at}: it is a file")
-        self._absent_parents, existing = survey(at, settings)
+        self._absent_parents, existing = survey(at, settings, zarr_format)
         plan = None if self.transactional else at.store.get(at.key(PLAN_KEY))
         earlier = {} if plan is None else _parse_plan(bytes(plan))
         self.resumed = resume and earlier.get("digest") == digest

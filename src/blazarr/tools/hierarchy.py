@@ -80,16 +80,17 @@ def links_below(folder: str) -> Iterator[str]:
 
 
 def broken_links(node: Found) -> dict[str, str]:
-    """By key, what is wrong with an array's links that lead nowhere, as git-annex leaves unfetched files.
+    """By key, what is wrong with a node's links that lead nowhere, as git-annex leaves unfetched files.
 
-    They read as absent chunks, and so as fill.
+    They read as absent: chunks as fill, and attributes as none.
     """
-    if not (isinstance(node.metadata, ArrayMetadata) and isinstance(node.at.store, LocalStore)):
+    if not isinstance(node.at.store, LocalStore):
         return {}
     folder = os.path.join(node.at.store.root, node.at.path)
+    documents = filter(os.path.islink, (os.path.join(folder, name) for name in DOCUMENT_NAMES))
     return {
         os.path.relpath(link, folder).replace(os.sep, "/"): f"{link} is a link to a file that is absent"
-        for link in links_below(folder)
+        for link in (links_below(folder) if isinstance(node.metadata, ArrayMetadata) else documents)
         if not os.path.exists(link)
     }
 
@@ -149,8 +150,13 @@ def _walk(path: str, stored: Stored, settings: Settings) -> Iterator[Found | Unr
         members = []
     for name, member in members:
         yield from _walk(join(path, name), member, settings)
-    if not members and metadata is not None:
+    if not members and metadata is not None and not can_list(stored.at):
         yield from _consolidated_members(Found(path, stored.at, metadata))
+
+
+def can_list(at: StorePath) -> bool:
+    """For a node's place. Some stores that cannot list show nothing, not even the node's document."""
+    return any(listing(at, partial(at.store.children, at.path)) or ())
 
 
 def _consolidated_members(group: Found) -> Iterator[Found | Unreadable]:

@@ -11,8 +11,8 @@ from blazarr.errors import BaseZarrError
 from blazarr.format import ArrayMetadata, GroupMetadata
 from blazarr.format.dimensions import dimension_names
 from blazarr.nodes.nesting import engine_for
+from blazarr.nodes.properties import unsharded_codecs
 from blazarr.tools.boxes import Box
-from blazarr.tools.converting import inner_codecs
 from blazarr.tools.hierarchy import Found, Unreadable, listing, walk
 
 
@@ -71,7 +71,7 @@ def _array(node: Found) -> dict[str, Any]:
         "shards": None if engine.shards is None else list(engine.shards),
         "dimension_names": None if names is None else list(names),
         "fill_value": document.get("fill_value"),
-        "codecs": [codec.to_dict() for codec in inner_codecs(metadata)],
+        "codecs": [codec.to_dict() for codec in unsharded_codecs(metadata)],
         "attributes": document["attributes"],
         "nbytes": itemsize and math.prod(metadata.shape) * itemsize,
         "stored_bytes": size,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 from collections.abc import Hashable, Iterator
 from typing import Any, NoReturn
 
@@ -88,7 +89,11 @@ def _parse_header(head: bytes) -> tuple[ArrayMetadata, int]:
         raise ValueError("it does not start as one does")
     start = 10 if head[6] == 1 else 12
     end = start + int.from_bytes(head[8:start], "little")
-    header = ast.literal_eval(head[start:end].decode("utf-8" if head[6] == 3 else "latin-1").strip())
+    text = head[start:end].decode("utf-8" if head[6] == 3 else "latin-1").strip()
+    try:
+        header = ast.literal_eval(text)
+    except SyntaxError:  # Python 2 wrote lengths such as 3L
+        header = ast.literal_eval(re.sub(r"\b(\d+)L(?=[,)])", r"\1", text))
     dtype = np.lib.format.descr_to_dtype(header["descr"])
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, and loading those runs their author's code")

@@ -11,7 +11,7 @@ from blazarr.engine import Engine, tuning
 from blazarr.indexing import Edges
 from blazarr.nodes.display import size_text
 from blazarr.nodes.filling import aligned_block
-from blazarr.tools.converting import inner_codecs
+from blazarr.nodes.properties import unsharded_codecs
 
 _MIB = 1 << 20
 # Codec libraries that load on first use, the plan, and the allocator's slack.
@@ -107,7 +107,7 @@ def _coding_bytes(source: Engine, target: Engine, itemsize: int) -> int:
         decoding = 0 if old.raw else 16 * _MIB
     nbytes = math.prod(new.shape) * itemsize
     encoding = nbytes * (3 if new.flat else 5)
-    names = {spec.name.rpartition(".")[2]: spec.configuration for spec in inner_codecs(target.metadata)}
+    names = {spec.name.rpartition(".")[2]: spec.configuration for spec in unsharded_codecs(target.metadata)}
     if new.streams and tuning.is_large(target.array):
         # Blosc's header comes last, and the chunks of a shard are compressed ahead of their turn.
         held = nbytes if "blosc" in names else min(nbytes, tuning.AHEAD_OF_TURN_BYTES) * bool(target.shards)

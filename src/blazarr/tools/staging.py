@@ -25,10 +25,10 @@ from blazarr.errors import StorageError
 from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges
 from blazarr.nodes.filling import aligned_block, regions
+from blazarr.nodes.properties import unsharded_codecs
 from blazarr.storage.base import Missing
 from blazarr.storage.path import StorePath
 from blazarr.tools.boxes import Box
-from blazarr.tools.converting import inner_codecs
 
 Values = NDArray[Any]
 
@@ -110,5 +110,5 @@ class Stage(NamedTuple):
                 yield slab, slab if slab.flags.c_contiguous else np.ndarray(slab.shape, slab.dtype, room)
 
     def _chain(self, piece: Box) -> Chain:
-        serializer = split_codecs(inner_codecs(self.source))[1]
+        serializer = split_codecs(unsharded_codecs(self.source))[1]
         return build_chain([serializer], piece.shape, self.source.dtype, self.source.fill, str(self.at))

@@ -22,11 +22,11 @@ from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges
 from blazarr.nodes.layout import parse_block_shape
 from blazarr.nodes.nesting import engine_for
-from blazarr.nodes.properties import live_objects
+from blazarr.nodes.properties import live_objects, unsharded_codecs
 from blazarr.storage import LocalStore, StorePath
 from blazarr.tools.boxes import Box
 from blazarr.tools.candidates import CHUNK_BYTES, COMPRESSORS, Layout, block_for, shards_for
-from blazarr.tools.converting import KEEP, convert_array, inner_codecs
+from blazarr.tools.converting import KEEP, convert_array
 from blazarr.tools.destination import from_outermost_group, lies_in
 from blazarr.tools.hierarchy import Found, Unreadable, is_npy, listing, local_path, locate, walk
 from blazarr.tools.options import Progress, no_progress, options_for, plain_settings
@@ -280,7 +280,7 @@ class _Search:
 
 def _compressor_name(metadata: ArrayMetadata) -> str:
     names = []
-    for spec in split_codecs(inner_codecs(metadata))[2]:
+    for spec in split_codecs(unsharded_codecs(metadata))[2]:
         config = spec.configuration
         name = "-".join(filter(None, [spec.name.rpartition(".")[2], config.get("cname")]))
         level = config.get("level", config.get("clevel"))

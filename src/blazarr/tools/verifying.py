@@ -18,9 +18,9 @@ from blazarr.errors import BaseZarrError, CorruptChunkError
 from blazarr.format import ArrayMetadata, GroupMetadata
 from blazarr.indexing import Edges
 from blazarr.nodes.consolidation import name_of_copy
-from blazarr.nodes.documents import find_all
+from blazarr.nodes.documents import V2_ATTRIBUTES, find_all
 from blazarr.nodes.nesting import engine_for
-from blazarr.storage import LocalStore, StorePath
+from blazarr.storage import LocalStore, StorePath, ZipStore
 from blazarr.storage.base import Missing
 from blazarr.storage.listing import join
 from blazarr.tools.boxes import Box
@@ -30,6 +30,7 @@ from blazarr.tools.hierarchy import (
     Found,
     Unreadable,
     broken_links,
+    can_list,
     is_npy,
     listing,
     non_members,
@@ -57,6 +58,7 @@ def verify(
             continue
         if not node.path and not is_npy(node):
             leftovers = sorted(_leftovers(node.at))
+        damaged |= {join(node.path, key): cause for key, cause in broken_links(node).items()}
         try:
             if isinstance(node.metadata, GroupMetadata):
                 damaged |= _check_consolidated(node, node.metadata, settings)
@@ -69,9 +71,7 @@ def verify(
             continue
         check.run()
         arrays, objects = arrays + 1, objects + sum(check.counts)
-        damaged |= {
-            join(node.path, key): cause for key, cause in (check.damaged | broken_links(node)).items()
-        }
+        damaged |= {join(node.path, key): cause for key, cause in check.damaged.items()}
     return {
         "ok": not damaged,
         "arrays": arrays,
@@ -96,12 +96,21 @@ def _leftovers(at: StorePath) -> set[str]:
 def _check_consolidated(node: Found, group: GroupMetadata, settings: Settings) -> dict[str, str]:
     """A member that has lost its own document shows in no listing: only the consolidated copy knows it."""
     entries = group.consolidated
-    if entries is None or listing(node.at, lambda: node.at.store.children(node.at.path)) is None:
+    if entries is None or not can_list(node.at):
         return {}
+    damaged, cause = {}, "it is absent, though the consolidated metadata lists it"
     stored = find_all([node.at / path for path in entries], settings, group.zarr_format)
-    cause = "it is absent, though the consolidated metadata lists it"
-    members = {path: entries[path] for path, found in zip(entries, stored, strict=True) if not found}
-    return {join(node.path, f"{path}/{member.marker}"): cause for path, member in members.items()}
+    for path, found in zip(entries, stored, strict=True):
+        try:
+            member = entries[path]
+        except BaseZarrError as error:
+            damaged[join(node.path, name_of_copy(group.zarr_format))] = str(error)
+            continue
+        if not found:
+            damaged[join(node.path, f"{path}/{member.marker}")] = cause
+        elif group.zarr_format == 2 and member.attributes and V2_ATTRIBUTES not in found.contents:
+            damaged[join(node.path, f"{path}/{V2_ATTRIBUTES}")] = cause
+    return damaged
 
 
 class _ArrayCheck:
@@ -143,6 +152,8 @@ class _ArrayCheck:
 
     def _check(self, cells: list[Edges]) -> None:
         try:
+            if isinstance(self._array.store, ZipStore) and (self._array.sharding or self._in_slabs):
+                self._read_through(cells)
             if self._array.sharding:
                 self.counts.append(self._check_shard(cells[0]))
             else:
@@ -156,6 +167,17 @@ class _ArrayCheck:
                 return
             self.damaged[self._template % cells[0]] = str(error)
             self.counts.append(1)
+
+    def _read_through(self, cells: list[Edges]) -> None:
+        """Only a read of all of a zip entry, in order, checks its CRC-32."""
+        for cell in cells:
+            with (
+                contextlib.suppress(Missing),
+                self._array.store.open(self._array.key_template % cell) as reader,
+            ):
+                for start in range(0, reader.size, tuning.SLAB_BYTES):
+                    pool.check()
+                    reader.read(start, start + tuning.SLAB_BYTES)
 
     def _check_shard(self, cell: Edges) -> int:
         array = self._array
