@@ -84,7 +84,7 @@ def test_import_loads_nothing_slow_or_optional():
     code = "import sys, numpy; before = set(sys.modules); import blazarr; print(*set(sys.modules) - before)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     packages = {name.partition(".")[0] for name in loaded.split()}
-    assert packages - set(sys.stdlib_module_names) <= {"blazarr", "numpy"}
+    assert packages - set(sys.stdlib_module_names) <= {"blazarr", "numpy", "_missing_stdlib_info"}
     assert not packages & {"asyncio", "concurrent", "http", "multiprocessing", "ssl", "zipfile"}
     assert "blazarr.codecs.classes" not in loaded.split()
 

@@ -141,3 +141,15 @@ def test_a_quick_encoder_needs_more_work_before_it_wakes_a_thread(cname, chunks,
         array = blazarr.create_array({}, data=values, **options)
     assert [each.effort.threads for (each,) in writes] == [threads]
     assert np.array_equal(array[:], values)
+
+
+def test_without_the_gil_tasks_stay_on_the_callers_thread(monkeypatch):
+    monkeypatch.setattr(pool, "_HAS_GIL", False)
+    seen = []
+
+    def task(_):
+        seen.append((threading.get_ident(), len(pool._pool.open)))
+
+    with pytest.warns(UserWarning, match="PYTHON_GIL=1"):
+        pool.run(range(9), task, 4)
+    assert seen == [(threading.get_ident(), 0)] * 9

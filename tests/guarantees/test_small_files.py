@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import blazarr
+from blazarr import locking
 from blazarr.config import Settings
 from blazarr.engine import pool
 from blazarr.storage import LocalStore, descriptors, file_lock, linux, local_batch, local_writer
@@ -191,12 +192,14 @@ def test_a_cancelled_write_that_was_waiting_stores_no_further_chunk(array):
 @pytest.mark.parametrize("expected", ["old", "other", "absent", "anything"])
 def test_ctrl_c_at_each_call_in_turn_leaves_no_lock(store, tmp_path, expected):
     objects, before = dict(itertools.islice(batch(b"old").items(), 3)), open_descriptors()
-    watched = {file_lock.__file__, local_batch.__file__, local_writer.__file__}
+    watched = {file_lock.__file__, local_batch.__file__, local_writer.__file__, locking.__file__}
     for number in itertools.count():
         countdown = itertools.count(number, -1)
 
-        def interrupt(frame, event, _):
-            # Python looks for signals as a function begins, and after a call to C.
+        def interrupt(frame, event, callee):
+            # Python looks for signals as a function begins, and after a call to C: from 3.15, not a `with`'s.
+            if sys.version_info >= (3, 15) and event == "c_return" and callee.__name__ == "__enter__":
+                return
             due = event in ("call", "c_return") and frame.f_code.co_filename in watched
             if due and frame.f_code.co_name != "__del__" and next(countdown) == 0:  # noqa: B023
                 raise KeyboardInterrupt

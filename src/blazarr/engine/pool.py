@@ -14,11 +14,13 @@ import os
 import sys
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar
 
 from blazarr.config import Settings
+from blazarr.errors import ZarrUserWarning
 from blazarr.locking import Lock
 
 T = TypeVar("T")
@@ -28,6 +30,10 @@ _END: Any = object()
 # How long Ctrl-C waits for tasks that are stuck on a lock or a slow link.
 _GRACE_SECONDS = 0.5
 _POLL_SECONDS = 0.05
+# Without the GIL, threads that slice one memoryview can free it under each other (CPython issue 155606).
+# The tasks of a call share views, so they then stay on the caller's thread. Two calls must share none.
+_HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
+_WITHOUT_GIL = "without the GIL, blazarr runs each call on one thread; set PYTHON_GIL=1 for its full speed"
 
 
 class Cancelled(Exception):
@@ -104,6 +110,9 @@ class _Pool:
 
     def offer(self, job: _Job) -> None:
         """Open the job to idle workers, and to any caller that waits for the job above it."""
+        if not _HAS_GIL:
+            warnings.warn(_WITHOUT_GIL, ZarrUserWarning, stacklevel=1)
+            return
         with self.lock:
             self.open[job] = _here.token
             self.invite(job)

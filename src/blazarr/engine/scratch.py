@@ -6,6 +6,7 @@ import os
 from bisect import bisect_left
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blazarr.buffers import NO_ROOM
 
@@ -15,7 +16,8 @@ _LARGEST_KEPT_BYTES = 9 << 20  # the largest chunk that is taken whole, with roo
 _KEPT_COUNT = 3 * (os.cpu_count() or 1) + 2
 
 # By length, the latest of equals first. Were a large one lent for little, its own user would make another.
-_spare: list[memoryview] = []
+# They are arrays, since views of one memoryview must not pass between calls (see `pool`).
+_spare: list[NDArray[np.uint8]] = []
 
 # Freeing one large block teaches glibc to keep smaller ones for reuse. Until then, each buffer that a codec
 # returns is mapped, faulted in and unmapped again.
@@ -27,6 +29,16 @@ def _place_of(nbytes: int) -> int:
     return bisect_left(_spare.copy(), nbytes, key=len)
 
 
+def _borrow(nbytes: int) -> NDArray[np.uint8]:
+    try:
+        if len(buffer := _spare.pop(min(_place_of(nbytes), len(_spare) - 1))) >= nbytes:
+            return buffer
+    except IndexError:
+        pass
+    # Rounded up, as the next step may be a little longer.
+    return np.empty(max(nbytes + -nbytes % _STEP_BYTES, _BUFFER_BYTES) + 64, np.uint8)
+
+
 class Scratch:
     """Lends bytes that were used before: fresh memory costs a page fault for every 4 KiB."""
 
@@ -34,20 +46,14 @@ class Scratch:
 
     def __init__(self, first: memoryview = NO_ROOM) -> None:
         """`first` is lent before anything else."""
-        self._buffers: list[memoryview] = []
+        self._buffers: list[NDArray[np.uint8]] = []
         self._room = first
 
     def take(self, nbytes: int) -> memoryview:
         room = self._room
-        if len(room) < nbytes:
-            try:  # noqa: SIM105 (`suppress` would triple the cost of this method)
-                room = _spare.pop(min(_place_of(nbytes), len(_spare) - 1))
-            except IndexError:
-                pass
-            if len(room) < nbytes:
-                # Rounded up, as the next step may be a little longer.
-                room = np.empty(max(nbytes + -nbytes % _STEP_BYTES, _BUFFER_BYTES) + 64, np.uint8).data
-            self._buffers.append(room)
+        if len(room) < nbytes or room is NO_ROOM:
+            self._buffers.append(buffer := _borrow(nbytes))
+            room = buffer.data
         self._room = room[(nbytes + 63) & ~63 :]
         return room[:nbytes]
 

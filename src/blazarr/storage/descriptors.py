@@ -17,7 +17,7 @@ _claims: dict[int, int] = {}
 def spare() -> int:
     limit = 512 if sys.platform == "win32" else resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     allowed = min(limit // 8, _MOST) if limit > 0 else _MOST
-    return max(allowed - sum(_claims.values()), 1)
+    return max(allowed - sum(_claims.copy().values()), 1)
 
 
 def claim(wanted: int) -> int:

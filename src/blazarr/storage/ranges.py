@@ -16,7 +16,7 @@ from blazarr.storage.chatter import Chatter
 
 # Unwanted bytes that are cheaper to read than to step over, and where they go.
 _GAP_BYTES = 8 << 10
-_WASTE = memoryview(bytearray(_GAP_BYTES))
+_WASTE = bytearray(_GAP_BYTES)
 
 # A file, the start and length of a stretch of it, and where its pieces go: a slice of the room, or waste.
 _Call: TypeAlias = tuple[int, int, int, list[slice | memoryview]]
@@ -64,13 +64,14 @@ def _calls(fds: list[int], starts: list[int], lengths: list[int]) -> list[_Call]
     calls: list[_Call] = []
     pieces: list[slice | memoryview] = []
     last = first = stop = -1
+    waste = memoryview(_WASTE)
     for fd, start, length, at in sorted(zip(fds, starts, lengths, accumulate(lengths, initial=0))):  # noqa: B905
         if fd != last or not 0 <= start - stop <= _GAP_BYTES or len(pieces) > files.IOV_MAX - 2:
             if pieces:
                 calls.append((last, first, stop - first, pieces))
             pieces, last, first = [], fd, start
         elif start > stop:
-            pieces.append(_WASTE[: start - stop])
+            pieces.append(waste[: start - stop])
         pieces.append(slice(at, at + length))
         stop = start + length
     return [*calls, (last, first, stop - first, pieces)]
