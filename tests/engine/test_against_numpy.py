@@ -108,3 +108,13 @@ def test_reading_into_a_strided_array_of_another_type(pair, data):
     assert array.read(key, out=out) is out
     np.testing.assert_array_equal(out, model[key])
     assert (room[..., 1] == -7).all()
+
+
+@pytest.mark.parametrize("key", [([3, 0], [1, 4]), np.ix_([3, 0], [1, 4]), np.eye(5, 6, dtype=bool)])
+def test_scattered_long_strings(key):
+    """Older releases of NumPy garble them, and so are not supported."""
+    expected = np.full((5, 6), "f" * 30, object)
+    array = blazarr.full((5, 6), "f" * 30, dtype=str, chunks=(2, 3))
+    words = np.array([str(number) * 150 for number in range(30)], object).reshape(5, 6)
+    array[key] = expected[key] = words[key]
+    assert array[...].tolist() == expected.tolist() and array[key].tolist() == words[key].tolist()
