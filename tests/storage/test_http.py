@@ -146,3 +146,20 @@ def test_trust_env_says_whether_the_environment_names_the_proxy(server, monkeypa
     monkeypatch.setenv("no_proxy", "")
     store = store_at("http://data.invalid/a.zarr", **options)  # Making one sends nothing.
     assert store._proxy == (server.url if proxied else None)
+
+
+@pytest.mark.parametrize("read", READS)
+@pytest.mark.parametrize(("status", "extra"), [(200, {}), (None, {"content-encoding": "binary"})])
+def test_answers_that_bend_the_standard(server, read, status, extra):
+    def bent(request):
+        usual, headers, body = server.answer(request)
+        return status or usual, headers | extra, body
+
+    server.fault = bent
+    assert READS[read](store_at(server.url).open("k"))
+
+
+def test_headers_that_may_choose_the_data_tell_stores_apart(server):
+    one, two = (store_at(server.url, headers={"X-Version": version}).url() for version in "12")
+    assert one != two
+    assert store_at(server.url, headers={"Authorization": "Bearer token"}).url() == server.url

@@ -153,6 +153,13 @@ def test_an_unknown_region_is_named(s3_proxy):
         store_at(s3_proxy.s3).get("k")
 
 
+def test_a_prefix_that_looks_like_a_query_is_part_of_the_name(s3_proxy):
+    s3 = s3_proxy.s3
+    assert (
+        blazarr.create_group(f"{s3.url}/run?id=1", storage_options=s3.options).store.url().endswith("?id=1")
+    )
+
+
 def test_spellings(s3_proxy):
     s3 = s3_proxy.s3
     keys = {"aws_access_key_id": s3.options["key"], "aws_secret_access_key": s3.options["secret"]}

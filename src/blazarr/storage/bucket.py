@@ -46,7 +46,7 @@ class Bucket:
         config = self._arguments.get("config", {})
         setting = config.get("conditional_put", os.environ.get("AWS_CONDITIONAL_PUT"))
         self.conditional = self.kind in (*_SCHEMES, "MemoryStore") and setting != "disabled"
-        self.name = remote.scrub(self._describe(config))
+        self.name = self._describe(config)
 
     @classmethod
     def shared(cls, kind: str, arguments: dict[str, Any]) -> Bucket:
@@ -67,9 +67,10 @@ class Bucket:
             # The store keeps its name, so that every wrapper of it has the same.
             return str(vars(self.store).setdefault("_blazarr_name", f"memory://{os.urandom(8).hex()}"))
         if self.kind not in _SCHEMES:
-            return str(getattr(self.store, "url", None) or f"file://{self.store.prefix or ''}").rstrip("/")
+            url = getattr(self.store, "url", None)
+            return (remote.scrub(url) if url else f"file://{self.store.prefix or ''}").rstrip("/")
         server = endpoint_of(self.kind, config).partition("://")[2].rpartition("@")[2].rstrip("/")
-        server = server or config.get("account_name", "")
+        server = remote.scrub(server or config.get("account_name", ""))
         bucket = config.get("bucket") or config.get("container_name")
         url = join(f"{_SCHEMES[self.kind]}://{bucket}", self.store.prefix or "")
         return f"{server}::{url}" if server else url

@@ -29,6 +29,9 @@ from blazarr.storage.listing import join
 from blazarr.storage.remote import PIECE, WHOLE, Forbidden, RemoteReader, Span, Stamp
 
 _OPTIONS = ("headers", "timeout", "attempts", "forbidden_as_missing")
+_CREDENTIALS = ("authorization", "cookie")
+# What servers give as the Content-Encoding of bytes that they have not encoded.
+_NO_ENCODING = ("", "identity", "aws-chunked", "binary", "none", "utf-8", "utf8")
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)")
 _KEPT_IN_MEMORY = 16 << 20
 _LARGEST_DECODED = 2 << 30
@@ -85,7 +88,13 @@ class HTTPStore(Store):
         self._forbidden_as_missing = bool(options.get("forbidden_as_missing"))
         trusts_environment = options.get("trust_env", True)
         self._proxy = _proxy_for(parts.scheme, parts.hostname or "") if trusts_environment else None
-        self._name = f"{remote.fingerprint(parts.query)}::{self._base}" if parts.query else self._base
+        # Either can choose the data. Credentials are left out, since they change while a copy is unfinished.
+        chosen_by = parts.query + "".join(
+            f"\n{name}: {value}"
+            for name, value in sorted(self._headers.items())
+            if name.lower() not in _CREDENTIALS
+        )
+        self._name = f"{remote.fingerprint(chosen_by)}::{self._base}" if chosen_by else self._base
         self._redirects = urllib3.Retry(
             total=None, connect=False, read=False, other=0, redirect=10, respect_retry_after_header=False,
             remove_headers_on_redirect=list(self._headers),
@@ -156,9 +165,15 @@ def _stamp(response: BaseHTTPResponse, size: int) -> Stamp:
     return Stamp(size, (etag, modified), _seconds(response.headers.get("Date")) - _seconds(modified) >= 2)
 
 
+def _is_part(response: BaseHTTPResponse) -> bool:
+    """Some servers send a range with the status 200."""
+    found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+    return found is not None and int(found[2]) + 1 - int(found[1]) < int(found[3])
+
+
 def _encoding(response: BaseHTTPResponse) -> str:
     names = (name.strip() for name in response.headers.get("Content-Encoding", "").lower().split(","))
-    return ",".join(name for name in names if name not in ("", "identity", "aws-chunked", "utf-8", "none"))
+    return ",".join(name for name in names if name not in _NO_ENCODING)
 
 
 class _HTTPReader(RemoteReader):
@@ -216,9 +231,9 @@ class _HTTPReader(RemoteReader):
         self, response: BaseHTTPResponse, asked: Span, wanted: Span, out: memoryview | None
     ) -> Buffer:
         status = response.status
-        if status == 200:
+        if status == 200 and not _is_part(response):
             return self._receive_whole(response, wanted)
-        if status == 206:
+        if status in (200, 206):
             return self._receive_range(response, asked, out)
         if status in (404, 410) or (status == 403 and self._store._forbidden_as_missing):
             raise self._absent()
