@@ -107,3 +107,8 @@ def test_v2_filters_in_v3(tmp_path, order):
     )
     copy(tmp_path / "in", tmp_path / "out", zarr_format=3)
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "out", mode="r")[:], values)
+
+
+def test_a_shuffle_goes_with_the_filter_that_it_was_set_for(tmp_path):
+    filters, changes = [FixedScaleOffset(0, 10, "i2", "i4"), Shuffle(4)], {"chunks": (3, 3)}
+    copied(tmp_path, RAMPS.astype("i2"), filters, changes=changes, zarr_format=2)

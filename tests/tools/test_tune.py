@@ -96,6 +96,13 @@ def test_a_npy_file_and_a_sparse_array(images, tmp_path):
     assert all(sizes[0] / 2 < size < 2 * sizes[0] for size in sizes)
 
 
+def test_records_that_only_v2_can_hold(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((40, 300), [("a", "i4", (2,))]))
+    blazarr.tools.copy(tmp_path / "a.npy", tmp_path / "a.zarr")
+    for name in ("a.npy", "a.zarr"):
+        assert {row["shards"] for row in tune(tmp_path / name, [(40, 1)], budget=1)["results"]} == {None}
+
+
 def test_trials_in_a_bucket_are_removed(images, s3, run, monkeypatch):  # noqa: F811
     for name, value in s3.environment.items():
         monkeypatch.setenv(name, value)

@@ -15,6 +15,7 @@ from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata, CodecSpec, GroupMetadata, NodeMetadata, check_node_name
 from blazarr.format.array import SHARDING, default_serializer
 from blazarr.format.dimensions import dimension_names
+from blazarr.format.dtypes import DType
 from blazarr.indexing import Edges
 from blazarr.nodes.creation import legacy_array_metadata, new_array_metadata
 from blazarr.nodes.layout import guess_chunks, parse_block_shape
@@ -39,6 +40,11 @@ class Changes(NamedTuple):
 
 def is_kept(value: object) -> bool:
     return isinstance(value, str) and value == KEEP
+
+
+def needs_v2(dtype: DType) -> bool:
+    """v3 has no spelling for Python objects, or for a record's field that is an array."""
+    return bool(dtype.hasobject or dtype.shape) or any(needs_v2(dtype[name]) for name in dtype.names or ())
 
 
 def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, NodeMetadata]:
@@ -89,7 +95,8 @@ def convert_array(node: Found, changes: Changes, *, in_dataset: bool = False) ->
     chunks, shards = engine.chunks, engine.shards
     zarr_format = changes.zarr_format or source.zarr_format
     if is_npy(node):
-        zarr_format, chunks = changes.zarr_format or 3, guess_chunks(source.shape, source.dtype.itemsize)
+        zarr_format = changes.zarr_format or (2 if needs_v2(source.dtype) else 3)
+        chunks = guess_chunks(source.shape, source.dtype.itemsize)
     if (given := _lengths_for(source, changes.chunks, chunks)) is not None:
         chunks = parse_block_shape(given, source.shape, "chunks")
     if (given := _lengths_for(source, changes.shards, shards or chunks)) is not None:

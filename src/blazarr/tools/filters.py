@@ -38,14 +38,14 @@ def without_drift(source: ArrayMetadata, fill: Fill, encodes_fill: Callable[[], 
         compressor = [parse_numcodec(each, dtype) for each in filter(None, [document.get("compressor")])]
         if _give_back([(each["id"], each) for each in filters + compressor], source, fill, encodes_fill):
             return source
-        document["filters"] = [each for each in filters if not _may_change(each["id"])] or None
-        if any(_may_change(each["id"]) for each in compressor):
+        document["filters"] = [each for each in filters if _can_stay(each["id"], each, dtype)] or None
+        if not all(_can_stay(each["id"], each, dtype) for each in compressor):
             document["compressor"] = to_v2_config("zstd", dtype)
     else:
         specs = unsharded_codecs(source)
         if _give_back([(_name(spec), spec.configuration) for spec in specs], source, fill, encodes_fill):
             return source
-        kept = [spec for spec in specs if not _may_change(_name(spec))]
+        kept = [spec for spec in specs if _can_stay(_name(spec), spec.configuration, dtype)]
         # A filter that gave single bytes needed no byte order.
         kept = [
             default_serializer(dtype) if spec.name == "bytes" and not spec.configuration else spec
@@ -63,6 +63,11 @@ def _name(spec: CodecSpec) -> str:
 
 def _may_change(name: str) -> bool:
     return name == "zfpy" or KINDS.get(PREFIX + name) == "filter"
+
+
+def _can_stay(name: str, config: Config, dtype: DType) -> bool:
+    """When those that may change values go. A shuffle may be set for the items that one of them gave."""
+    return not _may_change(name) and (name != "shuffle" or config.get("elementsize") == dtype.itemsize)
 
 
 def _give_back(

@@ -26,7 +26,7 @@ from blazarr.nodes.properties import live_objects, unsharded_codecs
 from blazarr.storage import LocalStore, StorePath
 from blazarr.tools.boxes import Box
 from blazarr.tools.candidates import CHUNK_BYTES, COMPRESSORS, Layout, block_for, shards_for
-from blazarr.tools.converting import KEEP, convert_array
+from blazarr.tools.converting import KEEP, convert_array, needs_v2
 from blazarr.tools.destination import from_outermost_group, lies_in
 from blazarr.tools.hierarchy import Found, Unreadable, is_npy, listing, local_path, locate, walk
 from blazarr.tools.options import Progress, no_progress, options_for, plain_settings
@@ -154,7 +154,7 @@ class _Search:
         box = box_around(self._centre, block_for(shape, reads, ones, items, shape), ones, shape)
         sample = read_sample(self.source, box, self._settings, self.deadline(_SAMPLED))
         self.sample_shape = sample.shape
-        can_shard = not self.source.array.dtype.hasobject or self._node.metadata.zarr_format == 3
+        can_shard = self._node.metadata.zarr_format == 3 or not needs_v2(self.source.array.dtype)
         for nbytes in CHUNK_BYTES:
             chunks = block_for(shape, reads, ones, nbytes // self._itemsize, sample.shape)
             shards = shards_for(shape, reads, chunks, self._itemsize) if can_shard else None
