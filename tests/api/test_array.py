@@ -130,6 +130,10 @@ def test_a_list_goes_straight_to_the_given_type(items, dtype):
     assert blazarr.array(items, dtype=dtype)[:].tolist() == items
 
 
+def test_a_list_of_floats_may_count_time():
+    assert blazarr.array([1.0], dtype="m8[s]")[0] == np.timedelta64(1, "s")
+
+
 @pytest.mark.parametrize(
     ("layout", "chunks", "shards"),
     [

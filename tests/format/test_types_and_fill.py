@@ -210,7 +210,9 @@ def test_every_bit_pattern_survives_v3(name, bits):
         ("m8[s]", "5", np.timedelta64(5, "s")),
         ("c8", "1+2j", 1 + 2j),
         ("i1,f4", 1, np.ones((), "i1,f4")[()]),
-        ("S4,i4", {"f0": "abcd", "f1": np.int32(1)}, np.array((b"abcd", 1), "S4,i4")[()]),
+        ("S4,i4", {"f0": b"abcd", "f1": np.int32(1)}, np.array((b"abcd", 1), "S4,i4")[()]),
+        ("S4,i4", {"f0": "YWJj"}, np.array((b"abc", 0), "S4,i4")[()]),
+        ("f4,?", -9999, np.array((-9999, True), "f4,?")[()]),
         ("(2,2)i1,f4", ([[1, 2], [3, 4]], 0), np.array(([[1, 2], [3, 4]], 0), "(2,2)i1,f4")[()]),
     ],
 )

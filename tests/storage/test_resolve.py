@@ -119,3 +119,5 @@ def test_http_options_are_numbers_or_none():
 def test_a_new_place_in_a_folder_whose_name_looks_quoted(tmp_path):
     (tmp_path / "run%201").mkdir()
     assert resolve(f"file://{tmp_path}/run%201/a", mode="a").store.root == tmp_path / "run%201/a"
+    (tmp_path / "run 1/a").mkdir(parents=True)
+    assert resolve(f"file://{tmp_path}/run%201/a", mode="a").store.root == tmp_path / "run 1/a"

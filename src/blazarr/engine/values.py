@@ -33,7 +33,7 @@ def coerce(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def refuse_group(value: Any) -> None:
     """NumPy would take a group, whether Zarr's or h5py's, for the list of its members' names."""
-    if hasattr(value, "keys") and not (hasattr(value, "shape") or isinstance(value, dict)):
+    if hasattr(value, "attrs") and hasattr(value, "keys") and not hasattr(value, "shape"):
         kind = type(value).__name__
         raise TypeError(f"the data must be an array, not a {kind}; blazarr.tools.copy copies a whole group")
 

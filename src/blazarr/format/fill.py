@@ -66,11 +66,11 @@ def _cast(value: Any, dtype: DType) -> Fill:
     if dtype.names is not None and isinstance(value, tuple | list):
         if len(value) != len(dtype.names):
             raise ValueError(f"the type has {len(dtype.names)} fields")
-        value = dict(zip(dtype.names, value, strict=True))
+        return _record(dict(zip(dtype.names, value, strict=True)), dtype, _cast_field)
     if dtype.names is not None and isinstance(value, int | float):
-        value = dict.fromkeys(dtype.names if value else (), value)
+        return _record(dict.fromkeys(dtype.names if value else (), value), dtype, _spread)
     if dtype.names is not None and isinstance(value, dict):
-        return _record(value, dtype, _cast_field)
+        return _record(value, dtype, _named_field)
     if dtype.kind in "OS" and isinstance(value, int | float) and value:
         value = str(value)
     if dtype.kind in "OS" and isinstance(value, str):
@@ -92,6 +92,17 @@ def _cast_field(value: Any, dtype: DType) -> Any:
         is_nested = isinstance(value, list | tuple) and not dtype.base.names
         return [_cast_field(item, dtype) for item in value] if is_nested else value
     return _cast(value, dtype.base)
+
+
+def _spread(number: float, dtype: DType) -> Fill:
+    """One number for every field means what it does in NumPy, but no integer may be wrapped or cut."""
+    base = dtype.base
+    return _cast(number, base) if base.names or base.kind in "iu" else np.full((), number, base)
+
+
+def _named_field(value: Any, dtype: DType) -> Any:
+    """A dict may come from metadata, where text spells bytes in base64."""
+    return _parse(value, dtype.base) if isinstance(value, str) else _cast_field(value, dtype)
 
 
 def _record(fields: dict[str, Any], dtype: DType, convert: Callable[[Any, DType], Any]) -> Fill:

@@ -118,7 +118,7 @@ def from_array(
         if zarr_format == source_format == 3:
             kept |= {"serializer": data.serializer, "chunk_key_encoding": document.get("chunk_key_encoding")}
             if isinstance(data, Array) and data.shards and len(data.metadata.codecs) > 1:
-                kept |= _around_shards(data, relaid=bool(given.keys() & {"chunks", "shards"}))
+                kept |= _around_shards(data, relaid=bool(given.keys() & {"chunks", "shards", "serializer"}))
         if zarr_format == source_format == 2:
             separator = document.get("dimension_separator") or "."
             kept |= {
@@ -209,9 +209,11 @@ def create(
 
 def array(data: Any, **keywords: Any) -> Array:
     """`create`, with the shape and values of `data`; or `from_array`, if that is a Zarr array."""
-    if keywords.get("dtype") is not None and isinstance(data, list | tuple | bytes | str):
-        # The type that NumPy would guess first can lose values, such as the NULs at the end of a string.
-        data = checked_values(data, keywords["dtype"], keywords.get("zarr_format"))
+    # The type that NumPy would guess first can lose values, such as the NULs at the end of a string. Only
+    # times need that step, as floats reach them in no other way.
+    dtype = keywords.get("dtype") if isinstance(data, list | tuple | bytes | str) else None
+    if dtype is not None and parse_dtype(dtype).kind not in "mM":
+        data = checked_values(data, dtype, keywords.get("zarr_format"))
     data = as_source(data)
     if _zarr_format_of(data):
         if keywords.keys() <= {"store", *(create_array.__kwdefaults__ or ())} - {"shape", "dtype"}:

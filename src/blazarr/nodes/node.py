@@ -16,7 +16,7 @@ from blazarr.format.group import type_of_node
 from blazarr.locking import Lock
 from blazarr.nodes.attributes import Attributes, Edit
 from blazarr.nodes.consolidation import refresh
-from blazarr.nodes.documents import V2_ATTRIBUTES, V3, Kind, update_document
+from blazarr.nodes.documents import V2_ARRAY, V2_ATTRIBUTES, V2_GROUP, V3, Kind, update_document
 from blazarr.nodes.lifecycle import check_writable
 from blazarr.storage.path import StorePath
 
@@ -83,6 +83,9 @@ class Node(ABC):
     def _edit_attributes(self, edit: Edit) -> None:
         at, attributes = self._store_path, {}
 
+        def stored(name: str) -> bool:
+            return at.store.get(at.key(name)) is not None
+
         def change_v3(document: Document | None) -> Document:
             nonlocal attributes
             if document is None or type_of_node(document) != self._kind:
@@ -92,7 +95,9 @@ class Node(ABC):
 
         def change_v2(document: Document | None) -> Document:
             nonlocal attributes
-            if at.store.get(at.key(self.metadata.marker)) is None:
+            # A group may be known only from consolidated metadata.
+            rival = V2_GROUP if self._kind == "array" else V2_ARRAY
+            if not stored(self.metadata.marker) and (document is None or stored(rival)):
                 raise self._gone()
             attributes = edit(document or {})
             return attributes

@@ -52,6 +52,9 @@ def _rebuild(fs: Any) -> Any:
 def _remove_empty_folders(top: str, fs: Any) -> None:
     """`rm` would take the name for a pattern, and delete what that matches."""
     fs.invalidate_cache()
+    if fs.info(top).get("islink"):
+        fs.rm_file(top)
+        return
     for folder in sorted(fs.find(top, withdirs=True), reverse=True):
         fs.rmdir(folder)
 

@@ -64,6 +64,8 @@ def file_path(url: str) -> str:
     if os.name == "nt" and re.match("/[A-Za-z]:", path):
         path = path[1:]
     # `Path.as_uri` quotes, and an f-string does not.
+    if os.path.exists(unquote(path)) and not os.path.exists(path):
+        return unquote(path)
     to_last_escape = re.match(r".*%[^/]*", path)
     return path if to_last_escape and os.path.exists(to_last_escape[0]) else unquote(path)
 
