@@ -71,12 +71,14 @@ def test_the_loop_runs_during_a_write_and_cancelling_stops_it():
         task = asyncio.create_task(z.async_array.setitem(..., 1))
         while not store.entered.is_set():
             await asyncio.sleep(0.001)
-        task.cancel()
-        await asyncio.sleep(0.01)
-        assert not task.done()
+        for _ in range(2):
+            task.cancel()
+            await asyncio.sleep(0.01)
+        still_waiting = not task.done()
         store.gate.set()
         with pytest.raises(asyncio.CancelledError):
             await task
+        assert still_waiting
         return z.nchunks_initialized
 
     assert asyncio.run(main()) == z.nchunks_initialized < 200

@@ -94,9 +94,10 @@ async def off_loop(call: Callable[[], T], *, interrupt: bool = True, wait: bool 
         if not job.claim.acquire(blocking=False):
             if interrupt:
                 job.token.cancel()
-            if wait and not job.ended:
+            while wait and not job.ended:
                 job.waiter = job.loop.create_future()
-                await job.waiter
+                with suppress(asyncio.CancelledError):  # a task may be cancelled again and again
+                    await job.waiter
         raise
     if job.error is not None:
         raise job.error
