@@ -209,3 +209,31 @@ def test_out_may_be_strided_swapped_or_wider_and_only_it_is_touched():
         expected[::-2, 1::3] = model.T
         assert array.read(out=out) is out
         np.testing.assert_array_equal(canvas, expected)
+
+
+def test_columns_of_pandas_with_missing_values():
+    pandas = pytest.importorskip("pandas")
+    array, column = blazarr.zeros(3, dtype="i8"), pandas.Series([1, None, 2**53 + 1], dtype="Int64")
+    with pytest.raises(ValueError, match=r"missing|NA"):
+        array[:] = column
+    with pytest.raises(ValueError, match=r"missing|NA"):
+        blazarr.array(column, dtype="i8")
+    array[:] = column.fillna(0)
+    assert array[:].tolist() == [1, 0, 2**53 + 1]
+    assert np.isnan(blazarr.array(column, dtype="f4")[1])
+
+
+@pytest.mark.parametrize("dtype", [str, "U2"])
+@pytest.mark.parametrize("kind", ["string", "category", "str"])
+def test_columns_of_text_from_pandas(kind, dtype):
+    column = pytest.importorskip("pandas").Series(["a", "bc"], dtype=kind)
+    array = blazarr.zeros(2, dtype=dtype)
+    array[:] = column
+    assert array[:].tolist() == ["a", "bc"]
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_the_mask_of_out_is_left_alone(order):
+    out = np.ma.array(np.zeros((2, 2), order=order), mask=True)
+    blazarr.array([1.0, 2, 3, 4]).read(([[0, 1], [2, 3]],), out=out)
+    assert out.mask.all() and out.data.tolist() == [[1, 2], [3, 4]]

@@ -57,7 +57,7 @@ class Engine:
         if regions:
             read(self.array, settings, regions)
         for result, contiguous in detours:
-            result[...] = contiguous
+            np.asarray(result)[...] = contiguous
         if out is not None:
             return out
         return [r[()] if each.scalar else r for each, r in zip(selections, results, strict=True)]

@@ -12,7 +12,7 @@ from blazarr.indexing import Selection
 
 def coerce(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """An array of `dtype`, or of another numeric type. Raises what NumPy's assignment would."""
-    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+    if hasattr(value, "__array__") and not (isinstance(value, np.generic) or is_nullable(value)):
         array: NDArray[Any] = np.asarray(value)
         kinds = array.dtype.kind + dtype.kind
         if kinds in ("ci", "cu", "cf"):
@@ -29,6 +29,11 @@ def coerce(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         held[...] = value
         return held
     return np.asarray(value, dtype)
+
+
+def is_nullable(value: Any) -> bool:
+    """Unless it is told the type, such a column of pandas turns into floats to show what is missing."""
+    return hasattr(getattr(value, "dtype", None), "na_value")
 
 
 def refuse_group(value: Any) -> None:

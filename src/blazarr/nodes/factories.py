@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from blazarr.array import Array
 from blazarr.codecs.registry import split_codecs
+from blazarr.engine.values import is_nullable
 from blazarr.format.dtypes import DType
 from blazarr.format.fill import cast_fill
 from blazarr.nodes.creation import DEFAULT, legacy_array_metadata, new_array_metadata, parse_dtype
@@ -209,10 +210,7 @@ def create(
 
 def array(data: Any, **keywords: Any) -> Array:
     """`create`, with the shape and values of `data`; or `from_array`, if that is a Zarr array."""
-    # The type that NumPy would guess first can lose values, such as the NULs at the end of a string. Only
-    # times need that step, as floats reach them in no other way.
-    dtype = keywords.get("dtype") if isinstance(data, list | tuple | bytes | str) else None
-    if dtype is not None and parse_dtype(dtype).kind not in "mM":
+    if (dtype := keywords.get("dtype")) is not None and _goes_straight(data, dtype):
         data = checked_values(data, dtype, keywords.get("zarr_format"))
     data = as_source(data)
     if _zarr_format_of(data):
@@ -220,6 +218,15 @@ def array(data: Any, **keywords: Any) -> Array:
             return from_array(keywords.pop("store", None), data=data, **keywords)
         keywords = {"attributes": dict(data.attrs)} | keywords
     return create(data=data, **like_keywords(data, keywords) | {"shape": data.shape})
+
+
+def _goes_straight(data: Any, dtype: Any) -> bool:
+    """The type that NumPy would guess first can lose values, such as the NULs at the end of a string.
+
+    But floats in a list reach a type of time in no other way.
+    """
+    is_plain = isinstance(data, list | tuple | bytes | str)
+    return is_nullable(data) or (is_plain and parse_dtype(dtype).kind not in "mM")
 
 
 def empty(shape: ShapeLike, **keywords: Any) -> Array:
