@@ -151,6 +151,10 @@ def test_from_array_with_codecs_around_the_shards(layout, chunks, shards):
     np.testing.assert_array_equal(copied[...], DATA)
 
 
+def test_compressor_outlives_its_removal_from_zarr_python():
+    assert blazarr.create_array(None, data=DATA, zarr_format=2).compressor.codec_id == "zstd"
+
+
 def test_from_array_keeps_the_stored_order():
     source = blazarr.array(DATA, zarr_format=2).with_config({"order": "F"})
     assert blazarr.from_array(None, data=source).metadata.to_dict()["order"] == "C"

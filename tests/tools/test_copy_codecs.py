@@ -23,7 +23,7 @@ CHANGES = [{"chunks": (8, 13)}, {"compressor": "gzip"}, {"zarr_format": 2}, {"za
 
 
 def copied(folder, values, filters, rows=slice(None), changes=CHANGES[0], **options):
-    """Checks the copy against its source, and returns its metadata as text."""
+    """Checks the copy against its source, and returns its codecs as text."""
     source = blazarr.create_array(
         folder / "in", shape=values.shape, dtype=values.dtype, chunks=(4, 20), filters=filters, **options
     )
