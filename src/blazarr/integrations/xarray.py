@@ -25,7 +25,7 @@ from blazarr.format.dimensions import DIMENSIONS, dimension_names
 from blazarr.group import Group
 from blazarr.nodes.offloading import off_loop
 from blazarr.nodes.opening import warn_unused
-from blazarr.nodes.properties import chunk_codecs
+from blazarr.nodes.properties import chunk_codecs, has_codecs_around_shards
 from blazarr.storage.resolve import resolve
 
 __all__ = ["Backend"]
@@ -172,9 +172,8 @@ def _layout(array: Array) -> dict[str, Any]:
         # In v2 xarray saves strings at a fixed width, and a vlen-utf8 filter would make them unreadable.
         kept = "auto" if array.dtype.kind == "T" else array.filters
         return {"chunks": chunks, "shards": None, "filters": kept, "compressors": array.compressors}
-    if shards and len(array.metadata.codecs) > 1:
-        # With codecs around it, the sharding codec can only be given as the serializer.
-        chunks, shards = shards, None
+    if has_codecs_around_shards(array):
+        chunks, shards = array.metadata.chunk_shape, None
     filters, serializer, compressors = split_codecs(chunk_codecs(array.metadata))
     return {
         "chunks": chunks,

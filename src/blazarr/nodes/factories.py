@@ -17,7 +17,7 @@ from blazarr.nodes.creation import DEFAULT, legacy_array_metadata, new_array_met
 from blazarr.nodes.filling import as_source, dtype_of, regular_chunks
 from blazarr.nodes.lifecycle import Policy
 from blazarr.nodes.opening import Mode, array_config, warn_unused
-from blazarr.nodes.properties import unsharded_codecs
+from blazarr.nodes.properties import has_codecs_around_shards, unsharded_codecs
 from blazarr.storage.resolve import resolve
 
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -118,7 +118,7 @@ def from_array(
             kept |= {"filters": data.filters or None, "compressors": data.compressors or None}
         if zarr_format == source_format == 3:
             kept |= {"serializer": data.serializer, "chunk_key_encoding": document.get("chunk_key_encoding")}
-            if isinstance(data, Array) and data.shards and len(data.metadata.codecs) > 1:
+            if isinstance(data, Array) and has_codecs_around_shards(data):
                 kept |= _around_shards(data, relaid=bool(given.keys() & {"chunks", "shards", "serializer"}))
         if zarr_format == source_format == 2:
             separator = document.get("dimension_separator") or "."
@@ -132,7 +132,7 @@ def from_array(
 
 
 def _around_shards(data: Array, *, relaid: bool) -> dict[str, Any]:
-    """With codecs around it, a sharding codec is the serializer. For a new layout they move inside."""
+    """For a new layout, the codecs around the shards move inside them."""
     if not relaid:
         return {"chunks": data.shards, "shards": None}
     filters, serializer, compressors = split_codecs(unsharded_codecs(data.metadata))

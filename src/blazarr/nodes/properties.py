@@ -30,6 +30,11 @@ def chunk_codecs(metadata: ArrayMetadata) -> list[CodecSpec]:
     return specs
 
 
+def has_codecs_around_shards(array: Array) -> bool:
+    """The sharding codec can then be given to `create_array` only as the serializer."""
+    return array.shards is not None and len(array.metadata.codecs) > 1
+
+
 def unsharded_codecs(metadata: ArrayMetadata) -> list[CodecSpec]:
     """All that values pass through, with each sharding codec replaced by the codecs inside it."""
     specs = list(metadata.codecs)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from blazarr.codecs import ShardingCodec
 from blazarr.codecs.chain import build_chain
-from blazarr.codecs.registry import PREFIX, conversion, kind_of, split_codecs
+from blazarr.codecs.registry import PREFIX, kind_of, split_codecs
 from blazarr.codecs.specs import to_spec, to_specs, to_v2_config
 from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata, CodecSpec, GroupMetadata, NodeMetadata, check_node_name
@@ -20,10 +19,11 @@ from blazarr.indexing import Edges
 from blazarr.nodes.creation import legacy_array_metadata, new_array_metadata
 from blazarr.nodes.layout import guess_chunks, parse_block_shape
 from blazarr.nodes.nesting import engine_for
-from blazarr.nodes.properties import chunk_codecs, grid_shape, live_objects, unsharded_codecs
+from blazarr.nodes.properties import chunk_codecs, unsharded_codecs
+from blazarr.tools.contents import Contents
 from blazarr.tools.conventions import labels_for_v2, labels_for_v3
-from blazarr.tools.filters import without_drift
-from blazarr.tools.hierarchy import Found, is_npy, listing
+from blazarr.tools.filters import filters_for_v3, without_drift
+from blazarr.tools.hierarchy import Found, is_npy
 
 KEEP = "keep"
 _CHECKSUMS = ("adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3")
@@ -124,10 +124,8 @@ def convert_array(node: Found, changes: Changes, *, in_dataset: bool = False) ->
 def _is_full(node: Found) -> bool:
     """Whether a listing shows that no chunk is absent."""
     assert isinstance(node.metadata, ArrayMetadata)
-    engine = engine_for(node.at, node.metadata)
-    if engine.shards or (objects := listing(node.at, lambda: live_objects(engine))) is None:
-        return False
-    return sum(1 for _ in objects) == math.prod(grid_shape(node.metadata.shape, engine.chunks))
+    contents = Contents(engine_for(node.at, node.metadata))
+    return contents.listed and contents.is_full and not contents.engine.shards
 
 
 def _lengths_for(array: ArrayMetadata, given: Any, present: Edges) -> Any:
@@ -194,11 +192,7 @@ def _to_v3(source: ArrayMetadata, chunks: Edges) -> ArrayMetadata:
     if dtype.hasobject and configs.pop(0)["id"] != serializer.name:
         raise ValueError("Zarr v3 has no data type for arbitrary Python objects")
     specs = to_specs(configs, dtype)
-    filters = [spec for spec in specs if kind_of(spec) == "filter"]
-    types = filters and conversion(filters[0].name.removeprefix(PREFIX), filters[0].configuration)
-    resizes = types and types[0].itemsize != dtype.itemsize
-    if specs[: len(filters)] != filters or dtype.byteorder == ">" or resizes:
-        filters = []  # v3 cannot apply these in the same way, and the values do not depend on them
+    filters = filters_for_v3(specs, dtype)
     if dtype.byteorder == ">":
         serializer = CodecSpec("bytes", {"endian": "big"})
     if not filters and not dtype.hasobject:

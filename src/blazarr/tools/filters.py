@@ -57,6 +57,14 @@ def without_drift(source: ArrayMetadata, fill: Fill, encodes_fill: Callable[[], 
     return ArrayMetadata(documents, "the copy")
 
 
+def filters_for_v3(specs: Sequence[CodecSpec], dtype: DType) -> list[CodecSpec]:
+    """Of a v2 array's codecs. None if v3 cannot apply them in the same way: the values need none."""
+    filters = [spec for spec in specs if kind_of(spec) == "filter"]
+    types = filters and conversion(_name(filters[0]), filters[0].configuration)
+    resizes = types and types[0].itemsize != dtype.itemsize
+    return [] if specs[: len(filters)] != filters or dtype.byteorder == ">" or resizes else filters
+
+
 def _name(spec: CodecSpec) -> str:
     return spec.name.removeprefix(PREFIX)
 

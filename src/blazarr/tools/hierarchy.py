@@ -150,7 +150,7 @@ def _walk(path: str, stored: Stored, settings: Settings) -> Iterator[Found | Unr
         members = []
     for name, member in members:
         yield from _walk(join(path, name), member, settings)
-    if not members and metadata is not None and not can_list(stored.at):
+    if not members and metadata is not None and metadata.consolidated and not can_list(stored.at):
         yield from _consolidated_members(Found(path, stored.at, metadata))
 
 
