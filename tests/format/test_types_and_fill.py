@@ -226,6 +226,7 @@ def test_what_users_pass_as_fill(dtype, value, expected):
         *[("f2", 1e9), ("f8", 1j), ("i4", np.nan), ("i4", np.arange(2))],
         *[("i1,U1", (1, "ab")), ("i1,i1", (1,)), ("u1,i4", -1), ("f4,i4", np.nan), ("f4,i4", 1.5)],
         *[("(2,)i1,f4", ([1, 1.5], 0)), ("(2,)i1,f4", 1.5)],
+        *[("M8[ns]", "9999-12-31"), ("M8[D]", "2020-01-01T12"), ("m8[s]", np.timedelta64(1500, "ms"))],
     ],
 )
 def test_a_users_fill_is_never_changed_silently(dtype, value):
@@ -245,3 +246,13 @@ def test_v2_null_fill():
 def test_the_filter_gives_a_v2_object_type_its_meaning(codec, kind, fill):
     metadata = v2_array(dtype="|O", filters=[{"id": codec}], fill_value=0)
     assert (metadata.dtype.kind, metadata.fill_value) == (kind, fill)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("float4_e2m1fn", np.nan), ("float4_e2m1fn", 100), ("float8_e4m3fn", 1e9)]
+)
+def test_a_small_float_refuses_a_fill_beyond_it(name, value):
+    dtype = np.dtype(getattr(pytest.importorskip("ml_dtypes"), name))
+    assert float(cast_fill(1.4, dtype)) == pytest.approx(1.4, abs=0.11)
+    with pytest.raises(ValueError, match="does not suit.*would become"):
+        cast_fill(value, dtype)

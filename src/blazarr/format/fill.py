@@ -62,7 +62,7 @@ def _cast(value: Any, dtype: DType) -> Fill:
         if value.dtype.kind not in "mM":
             value = value.item()
     if dtype.kind in "mM" and not isinstance(value, int | float):
-        return np.array(value, dtype).reshape(())
+        return _exact_time(value, dtype)
     if dtype.names is not None and isinstance(value, tuple | list):
         if len(value) != len(dtype.names):
             raise ValueError(f"the type has {len(dtype.names)} fields")
@@ -83,7 +83,25 @@ def _cast(value: Any, dtype: DType) -> Fill:
         value = complex(value)
     if dtype.kind == "c" and isinstance(value, complex | tuple):
         value = [value.real, value.imag] if isinstance(value, complex) else list(value)
-    return _parse(value, dtype)
+    fill = _parse(value, dtype)
+    # The small floats have no way to signal an overflow, and some have no NaN.
+    if kind_of(dtype) == "f" and isinstance(value, int | float) and not _is_near(float(fill), value):
+        raise ValueError(f"it would become {float(fill)}")
+    return fill
+
+
+def _is_near(held: float, given: float) -> bool:
+    return math.isnan(held) if math.isnan(given) else math.isclose(held, given, rel_tol=0.5, abs_tol=1)
+
+
+def _exact_time(value: Any, dtype: DType) -> Fill:
+    """NumPy would cut what is finer than the unit, and wrap what is out of range."""
+    fill = np.array(value, dtype).reshape(())
+    if np.isnat(fill) or (dtype.kind == "m" and isinstance(value, str)):  # These have no unit of their own.
+        return fill
+    if fill.astype((given := np.array(value, f"{dtype.kind}8")).dtype) != given:
+        raise ValueError(f"it would become {fill}")
+    return fill
 
 
 def _cast_field(value: Any, dtype: DType) -> Any:
