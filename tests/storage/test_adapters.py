@@ -264,3 +264,12 @@ def test_a_cache_does_not_bring_back_what_was_deleted_or_replaced(tmp_path, cach
 def test_a_url_may_end_in_a_plain_path(tmp_path, start, name):
     blazarr.save(tmp_path / name, VALUES)
     np.testing.assert_array_equal(blazarr.open(f"{start}{tmp_path / name}", mode="r"), VALUES)
+
+
+@pytest.mark.parametrize(("fault", "kind"), [(404, FileNotFoundError), (500, OSError)])
+def test_a_remote_zip_that_fails_to_open_shows_no_secret(tmp_path, fault, kind):
+    with FileServer(tmp_path) as server:
+        server.fault = lambda request: fault
+        with pytest.raises(kind, match="cannot open zip::http://127.0.0.1") as raised:
+            blazarr.open(f"zip::{server.url.replace('//', '//me:hunter2@')}/a.zip?sig=hunter2", mode="r")
+    assert "hunter2" not in str(raised.value) and raised.value.__suppress_context__

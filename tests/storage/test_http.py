@@ -46,7 +46,7 @@ def test_faults_are_retried_then_raised(server, fault, read):
 
 def test_only_not_found_means_absent(server):
     store = store_at(server.url)
-    server.fail(404, 410, 403, 401, 400, 204, 403)
+    server.fail(404, 410, 403, 401, 400, 204, 403, 403)
     assert store.get_many(["k", "k"]) == [None, None]
     with pytest.raises(PermissionError, match="403.*forbidden_as_missing"):
         store.get("k")
@@ -54,6 +54,8 @@ def test_only_not_found_means_absent(server):
         with pytest.raises(StorageError, match=status):
             store.get("k")
     assert store_at(server.url, forbidden_as_missing=True).get("k") is None
+    with pytest.raises(PermissionError):
+        store_at(server.url, forbidden_as_missing="false").get("k")
 
 
 def test_a_server_that_ignores_ranges_is_asked_once(server):

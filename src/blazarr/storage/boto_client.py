@@ -14,9 +14,9 @@ from botocore.session import Session
 from blazarr.buffers import Buffer
 from blazarr.storage import remote
 from blazarr.storage.cloud_client import HISTORY, Answer, Failure, Upload
-from blazarr.storage.cloud_options import ProfileCredentials, endpoint_of, is_on
+from blazarr.storage.cloud_options import ProfileCredentials, endpoint_of
 from blazarr.storage.listing import join
-from blazarr.storage.remote import PIECE, WHOLE, Span, Stamp
+from blazarr.storage.remote import PIECE, WHOLE, Span, Stamp, is_on
 
 # Any other setting, such as encryption, would be dropped without a word.
 _UNDERSTOOD = {

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+from blazarr.storage.remote import is_on
+
 KINDS = {
     "s3": "S3Store", "s3a": "S3Store", "gs": "GCSStore", "gcs": "GCSStore",
     "az": "AzureStore", "azure": "AzureStore", "abfs": "AzureStore", "abfss": "AzureStore",
@@ -40,10 +42,6 @@ _CONNECTION_STRING = {
     "AccountName": "account_name", "AccountKey": "account_key", "SharedAccessSignature": "sas_key",
     "BlobEndpoint": "endpoint",
 }  # fmt: skip
-
-
-def is_on(value: object) -> bool:
-    return str(value).lower() in ("true", "1", "yes", "on", "y")
 
 
 def endpoint_of(kind: str, config: Mapping[str, Any]) -> str:

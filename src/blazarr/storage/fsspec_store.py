@@ -103,7 +103,15 @@ class FsspecStore(Adapter):
             from fsspec.core import url_to_fs
         except ImportError:
             raise ImportError(f"{remote.scrub(url)} needs fsspec: pip install 'blazarr[fsspec]'") from None
-        fs, path = url_to_fs(url, **_for_threads(dict(storage_options or {})))
+        try:
+            fs, path = url_to_fs(url, **_for_threads(dict(storage_options or {})))
+        except Exception as error:  # An archive is opened here, and fsspec names it with all its secrets.
+            cause = remote.scrub(str(error), remote.secrets_in(storage_options))
+            if isinstance(error, FileNotFoundError):
+                raise FileNotFoundError(f"cannot open {remote.scrub(url)}: {cause} was not found") from None
+            if cause != str(error):
+                raise StorageError(f"cannot open {remote.scrub(url)}: {cause}") from None
+            raise
         return cls(fs, read_only, path, allowed_exceptions)
 
     @classmethod

@@ -85,8 +85,8 @@ class HTTPStore(Store):
                 raise ValueError(f"the storage option {name!r} must be a positive number, not {number!r}")
         self._timeout = float(options.get("timeout", 60))
         self._attempts = math.ceil(options.get("attempts", remote.ATTEMPTS))
-        self._forbidden_as_missing = bool(options.get("forbidden_as_missing"))
-        trusts_environment = options.get("trust_env", True)
+        self._forbidden_as_missing = remote.is_on(options.get("forbidden_as_missing"))
+        trusts_environment = remote.is_on(options.get("trust_env", True))
         self._proxy = _proxy_for(parts.scheme, parts.hostname or "") if trusts_environment else None
         # Either can choose the data. Credentials are left out, since they change while a copy is unfinished.
         chosen_by = parts.query + "".join(

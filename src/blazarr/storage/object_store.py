@@ -61,7 +61,7 @@ class ObjectStore(Store):
     ) -> Self:
         """The store at an `s3://`, `gs://` or `az://` URL."""
         options = dict(storage_options or {})
-        forbidden_as_missing = bool(options.pop("forbidden_as_missing", False))
+        forbidden_as_missing = remote.is_on(options.pop("forbidden_as_missing", False))
         bucket = Bucket.shared(*store_arguments(url, options))
         return cls(bucket, read_only=read_only, forbidden_as_missing=forbidden_as_missing)
 

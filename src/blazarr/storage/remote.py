@@ -44,6 +44,11 @@ def attempts(count: int = ATTEMPTS) -> Iterator[int]:
         yield attempt
 
 
+def is_on(value: object) -> bool:
+    """An option may be text, as from the environment or a file of settings."""
+    return str(value).lower() in ("true", "1", "yes", "on", "y")
+
+
 def secrets_in(options: Any, is_secret: bool = False) -> Iterator[str]:
     """The values, at any depth, whose names suggest a secret."""
     if isinstance(options, Mapping):
