@@ -328,6 +328,16 @@ def test_into_an_icechunk_transaction(images):
     np.testing.assert_array_equal(zarr.open_group(session.store, mode="r")["a/b"][:], images[1])
 
 
+def test_icechunk_gets_only_what_it_can_hold():
+    icechunk = pytest.importorskip("icechunk")
+    store = icechunk.Repository.create(icechunk.in_memory_storage()).writable_session("main").store
+    values = np.arange(12).reshape(3, 4)
+    copy(blazarr.create_array({}, data=values, chunks=(2, 2), chunk_key_encoding={"name": "v2"}), store)
+    with pytest.raises(ValueError, match="only Zarr v3"):
+        copy(blazarr.create_array({}, data=values + 1, zarr_format=2), store, overwrite=True)
+    np.testing.assert_array_equal(zarr.open_array(store, mode="r")[:], values)
+
+
 @pytest.mark.parametrize("address", ["nonsense://127.0.0.1:1", "127.0.0.1", "127.0.0.1:port"])
 def test_a_malformed_scheduler_address_is_refused_without_connecting(images, tmp_path, monkeypatch, address):
     monkeypatch.setattr(pytest.importorskip("distributed").Client, "__init__", None)
@@ -362,6 +372,9 @@ def test_on_a_dask_cluster(images, tmp_path, run, monkeypatch):
         assert result.exit_code == 0, result.output
         with pytest.raises(ValueError, match="dask workers cannot write"):
             copy(source, tmp_path / "out.zip", scheduler=cluster.scheduler_address)
+        for target, temp_dir in ((zarr.storage.MemoryStore(), None), (tmp_path / "out", {})):
+            with pytest.raises(OSError, match="is not seen here"):
+                copy(source, target, temp_dir=temp_dir, overwrite=True, scheduler=cluster.scheduler_address)
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "out", mode="r")[:], values)
 
 

@@ -9,7 +9,7 @@ from numcodecs import AsType, BitRound, Delta, FixedScaleOffset, Quantize, Shuff
 import blazarr
 from blazarr.codecs import Crc32cCodec, ShardingCodec, ZstdCodec
 from blazarr.storage import MemoryStore
-from blazarr.tools import copy, info
+from blazarr.tools import copy, info, verify
 from tests.support.samples import sample
 
 zarr = pytest.importorskip("zarr")
@@ -112,3 +112,17 @@ def test_v2_filters_in_v3(tmp_path, order):
 def test_a_shuffle_goes_with_the_filter_that_it_was_set_for(tmp_path):
     filters, changes = [FixedScaleOffset(0, 10, "i2", "i4"), Shuffle(4)], {"chunks": (3, 3)}
     copied(tmp_path, RAMPS.astype("i2"), filters, changes=changes, zarr_format=2)
+
+
+@pytest.mark.parametrize(
+    ("zarr_format", "old", "new"),
+    [(2, {"id": "zstd", "checksum": True}, "zstd:3"), (3, ZstdCodec(checksum=True), "zstd:3")]
+    + [(2, {"id": "fletcher32"}, new) for new in ("none", "blosc-lz4:0")],
+)
+def test_a_new_compressor_keeps_the_checksum(tmp_path, zarr_format, old, new):
+    copied(tmp_path, NOISE, None, changes={"compressor": new}, compressors=old, zarr_format=zarr_format)
+    chunk = tmp_path / "out" / ("0.0" if zarr_format == 2 else "c/0/0")
+    damaged = bytearray(chunk.read_bytes())
+    damaged[100] ^= 1
+    chunk.write_bytes(damaged)
+    assert len(verify(tmp_path / "out")["damaged"]) == 1

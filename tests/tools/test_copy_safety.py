@@ -312,3 +312,28 @@ def test_the_destination_is_checked_as_any_new_member_is(tmp_path):
         copy(source, tmp_path / ".zarray", zarr_format=3)
     with pytest.warns(UserWarning, match="will not list it"):
         copy(source, tmp_path / "x")
+
+
+def test_absent_folders_between_a_group_and_a_copy_become_groups(images, tmp_path):
+    blazarr.create_group(tmp_path / "all")
+    blazarr.consolidate_metadata(tmp_path / "all")
+    (tmp_path / "all/plain").mkdir()
+    for name in ("all/p/q/a", "all/plain/a", "elsewhere/p/a"):
+        copy(images[0], tmp_path / name)
+    assert sorted(dict(zarr.open_consolidated(tmp_path / "all").members(None))) == ["p", "p/q", "p/q/a"]
+    assert not list(tmp_path.glob("elsewhere/*/zarr.json"))
+
+
+def test_a_finished_array_needs_no_stage_of_an_earlier_run(images, tmp_path, monkeypatch):
+    def lose_the_staged_values(store, prefix, settings):
+        for path in (store.root / prefix).rglob("*"):
+            if path.is_file() and path.parent.name != "done":
+                path.unlink()
+        raise Stop
+
+    interrupt(images[0], tmp_path / "out")
+    with monkeypatch.context() as patch, pytest.raises(Stop):
+        patch.setattr(blazarr.storage.LocalStore, "delete_below", lose_the_staged_values)
+        copy(images[0], tmp_path / "out", resume=True, **RECHUNK | {"max_memory": "1GB"})
+    copy(images[0], tmp_path / "out", resume=True, **RECHUNK)
+    np.testing.assert_array_equal(blazarr.load(tmp_path / "out"), images[1])

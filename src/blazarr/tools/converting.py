@@ -36,6 +36,7 @@ class Changes(NamedTuple):
     shards: Any = KEEP
     compressor: Any = KEEP
     zarr_format: int | None = None
+    default_keys: bool = False  # icechunk takes no other encoding of chunk keys
 
 
 def is_kept(value: object) -> bool:
@@ -67,7 +68,8 @@ def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, NodeMetad
     for node in reversed(nodes):
         try:
             if isinstance(node.metadata, ArrayMetadata):
-                converted[node.path] = convert_array(node, changes, in_dataset=in_dataset)
+                array = convert_array(node, changes, in_dataset=in_dataset)
+                converted[node.path] = _with_default_keys(array) if changes.default_keys else array
             else:
                 converted[node.path] = _convert_group(node.path, node.metadata, changes, converted)
             if node.path:
@@ -75,6 +77,13 @@ def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, NodeMetad
         except (TypeError, ValueError) as cause:
             raise ValueError(f"cannot copy {node.at}: {cause}") from None
     return converted
+
+
+def _with_default_keys(array: ArrayMetadata) -> ArrayMetadata:
+    if array.zarr_format == 2:
+        raise ValueError("icechunk holds only Zarr v3; ask for format 3 (zarr_format=3)")
+    encoding = {"chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}}}
+    return ArrayMetadata({"zarr.json": array.documents()["zarr.json"] | encoding}, "the copy")
 
 
 def _convert_group(
@@ -144,23 +153,12 @@ def _laid_out(source: ArrayMetadata, chunks: Edges, shards: Edges | None, compre
     if source.zarr_format == 2:
         document = documents[".zarray"] | {"chunks": list(chunks)}
         if not is_kept(compressor):
-            if dtype.hasobject and not document.get("filters"):
-                document["filters"] = [document["compressor"]]
-            document["compressor"] = None if compressor is None else to_v2_config(compressor, dtype)
+            document |= _recompressed_v2(document, compressor, dtype)
         documents[".zarray"] = document
     else:
         specs = unsharded_codecs(source)
         if not is_kept(compressor):
-            filters, serializer, old = split_codecs(specs)
-            # Only filters that change the type bear on it; the others may be spelled as none is today.
-            casts = [each for each in filters if each.name.startswith(PREFIX)]
-            new = [] if compressor is None else to_specs([*casts, compressor], dtype)[-1:]
-            specs = [
-                *filters,
-                serializer,
-                *new,
-                *(spec for spec in old if spec.name.removeprefix(PREFIX) in _CHECKSUMS),
-            ]
+            specs = _recompressed(specs, compressor, dtype)
         codecs = [spec.to_dict() for spec in specs]
         if shards is not None:
             sharding = to_spec(ShardingCodec(chunk_shape=chunks), dtype).to_dict()
@@ -173,6 +171,31 @@ def _laid_out(source: ArrayMetadata, chunks: Edges, shards: Edges | None, compre
     metadata = ArrayMetadata(documents, "the copy")
     build_chain(metadata.codecs, metadata.chunk_shape, metadata.dtype, metadata.fill, "the copy")
     return metadata
+
+
+def _recompressed(specs: Sequence[CodecSpec], compressor: Any, dtype: DType) -> list[CodecSpec]:
+    filters, serializer, old = split_codecs(specs)
+    # Only filters that change the type bear on it; the others may be spelled as none is today.
+    casts = [each for each in filters if each.name.startswith(PREFIX)]
+    new = [] if compressor is None else to_specs([*casts, compressor], dtype)[-1:]
+    if any(spec.name.removeprefix(PREFIX) == "zstd" and spec.configuration.get("checksum") for spec in old):
+        new = [CodecSpec(spec.name, _with_checksum(spec.name, spec.configuration)) for spec in new]
+    checksums = [spec for spec in old if spec.name.removeprefix(PREFIX) in _CHECKSUMS]
+    return [*filters, serializer, *new, *checksums]
+
+
+def _recompressed_v2(document: Mapping[str, Any], compressor: Any, dtype: DType) -> dict[str, Any]:
+    old, filters = document.get("compressor") or {}, document.get("filters")
+    if old.get("id") in _CHECKSUMS or (dtype.hasobject and not filters):  # It is no compressor.
+        filters = [*(filters or ()), old]
+    new = None if compressor is None else to_v2_config(compressor, dtype)
+    if new and old.get("id") == "zstd" and old.get("checksum"):
+        new = _with_checksum(new["id"], new)
+    return {"filters": filters, "compressor": new}
+
+
+def _with_checksum(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+    return {**config, "checksum": True} if name.removeprefix(PREFIX) == "zstd" else dict(config)
 
 
 def _as_numcodecs(specs: Sequence[CodecSpec], source: ArrayMetadata) -> Iterator[dict[str, Any]]:

@@ -20,7 +20,6 @@ from blazarr.storage.path import StorePath
 from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
 from blazarr.tools.destination import Destination, Marks, from_outermost_group, lies_in, refuse_overlap
 from blazarr.tools.hierarchy import (
-    PLAN_KEY,
     WORK_FOLDER,
     Found,
     Unreadable,
@@ -90,7 +89,8 @@ def copy(
                 f"the temporary folder {temp_dir} must be outside the source and the destination"
             )
     skipped = non_members(nodes)
-    converted = convert_all(nodes, Changes(chunks, shards, compressor, zarr_format))
+    changes = Changes(chunks, shards, compressor, zarr_format, default_keys=target.store.transactional)
+    converted = convert_all(nodes, changes)
 
     with runner_for(scheduler, target, settings) as runner:
         copies: dict[str, ArrayCopy] = {}
@@ -104,8 +104,10 @@ def copy(
         )
         stage = place.stage(temp_dir)
         runner.require_shared(_witness(nodes[0]))
+        runner.require_common(target / f"{WORK_FOLDER}/probe", settings)
+        if temp_dir is not None:
+            runner.require_common(stage / "probe", settings)
         place.begin(nodes, converted, stage)
-        runner.require_shared(target / PLAN_KEY)
         tally = _Tally(runner, settings, progress or no_progress)
         try:
             for number, (path, each) in enumerate(copies.items()):
@@ -180,12 +182,10 @@ class _Tally:
                 self._run(f"{each.verb} /{path}", each, marks)
             else:
                 staged, self.staged = True, self.staged + 1
-                stage.store.put(stage.key("probe"), [b""], self._settings)
-                self._runner.require_shared(stage / "probe")
                 self._run(f"{each.verb} /{path}", each, Marks(each.staged_at / "done", self._settings))
             del each  # and with it the memory of its blocks
+        marks.add("array")  # Even an earlier run's stage may now go.
         if staged:
-            marks.add("array")
             stage.store.delete_below(stage.path, self._settings)
 
     def _run(self, what: str, each: Pass, marks: Marks) -> None:

@@ -63,15 +63,19 @@ def refuse_overlap(source: StorePath, target: StorePath) -> None:
 
 def from_outermost_group(at: StorePath, settings: Settings) -> StorePath:
     """The same place, in a store that starts at the top of its hierarchy, whose copies must stay true."""
+    outermost = at
     while isinstance(at.store, LocalStore) and (root := at.store.root) != root.parent:
-        above = LocalStore(root.parent)
+        if "\\" in root.name:
+            break
+        at = StorePath(LocalStore(root.parent), f"{root.name}/{at.path}")
         try:
-            if "\\" in root.name or not find(StorePath(above), settings):
+            if find(StorePath(at.store), settings):
+                outermost = at
+            elif root.parent.exists():
                 break
         except PermissionError:
             break
-        at = StorePath(above, f"{root.name}/{at.path}")
-    return at
+    return outermost
 
 
 class Destination:

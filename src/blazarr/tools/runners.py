@@ -30,6 +30,9 @@ class Threads:
     def require_shared(self, at: StorePath) -> None:
         """Make sure that the tasks see the same storage as the caller, by an object in it."""
 
+    def require_common(self, folder: StorePath, settings: Settings) -> None:
+        """Make sure that the caller sees what the tasks write, in a folder that is then removed."""
+
     def run(self, tasks: Tasks, lanes: int) -> Generator[str, None, None]:
         """Yield the name of each task that has finished. None still runs when this ends."""
         token = Cancellation()
@@ -60,6 +63,17 @@ class Cluster(Threads):
     def require_shared(self, at: StorePath) -> None:
         if not all(self._client.run(_exists, at).values()):
             raise StorageError(f"not every dask worker can see {at}; they need storage that they share")
+
+    def require_common(self, folder: StorePath, settings: Settings) -> None:
+        # Reading would prove nothing: each worker gets a copy of a store that is held in memory.
+        try:
+            seen = all(_exists(folder / name) for name in self._client.run(_sign, folder, settings).values())
+        finally:
+            folder.store.delete_below(folder.path, settings)
+        if not seen:
+            raise StorageError(
+                f"what dask workers write in {folder} is not seen here; they need storage that they share"
+            )
 
     def run(self, tasks: Tasks, lanes: int) -> Generator[str, None, None]:
         import distributed
@@ -102,6 +116,11 @@ def _exists(at: StorePath) -> bool:
             return reader.size >= 0
     except Missing:
         return False
+
+
+def _sign(folder: StorePath, settings: Settings) -> str:
+    folder.store.put(folder.key(name := uuid.uuid4().hex), [b""], settings)
+    return name
 
 
 _lanes: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
