@@ -309,3 +309,41 @@ def test_demo_runs_as_a_module_on_a_generated_volume():
     result = subprocess.run([sys.executable, "-m", "blazarr", "demo"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "MB/s" in result.stdout and "peak" in result.stdout
+
+
+@needs("zarr")
+def test_a_prefix_is_not_cut_at_a_hash(bench, tmp_path):
+    blazarr.create_array(tmp_path / "mine", data=np.full((8, 8, 8), 7, "i4"))
+    line = "shards --volume-size 8 8 8 --chunks-per-dim 1 --write --library zarr --store-prefix"
+    assert [row["status"] for row in bench(line, tmp_path / "mine#2")[0]] == ["ok"]
+    assert (blazarr.load(tmp_path / "mine") == 7).all()
+
+
+@pytest.mark.parametrize("command", ["bench points --quick", "tune --read 1"])
+@pytest.mark.parametrize("inside", ["", "/a"])
+def test_no_output_replaces_the_array(tmp_path, command, inside):
+    blazarr.save(path := tmp_path / "mine.zip", np.arange(5), path=inside)
+    result = invoke(*command.split(), f"{path}{inside}", "--json", path)
+    assert result.exit_code == 2 and "would be overwritten" in result.output
+    assert blazarr.load(f"{path}{inside}").tolist() == list(range(5))
+
+
+@needs("zarr")
+def test_a_broken_checker_is_passed_over(bench, tmp_path, monkeypatch):
+    (tmp_path / "tensorstore.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    rows, _ = bench("suite --row inner64-write --library blazarr")
+    assert rows[0]["checked_by"] == "zarr-fused"
+
+
+def test_a_volume_that_has_no_such_count_of_chunks_is_refused():
+    result = invoke("bench", "shards", "--quick", "--volume-size", 10, 10, 10, "--chunks-per-dim", 6)
+    assert "cannot be cut into 6 chunks" in result.output
+
+
+@needs("tensorstore")
+def test_what_comes_of_a_quick_run_says_so(bench, tmp_path):
+    bench("suite --random 1 --library blazarr --library tensorstore")
+    text = invoke("bench", "report", tmp_path / "run.json", "--svg", tmp_path / "run.svg").output
+    assert "A quick run" in text and "random-1 --quick" in " ".join(text.split())
+    assert "quick run" in (tmp_path / "run.svg").read_text()

@@ -1,8 +1,10 @@
 """The harness, with real processes and libraries that misbehave on purpose."""
 
 import importlib.util
+import itertools
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,9 +12,10 @@ import pytest
 import blazarr
 from blazarr.bench import process
 from blazarr.bench.entrants import Entrant, Environment
-from blazarr.bench.harness import Case, measure, measure_all
+from blazarr.bench.harness import Case, Trial, measure, measure_all
 from blazarr.bench.lab import Lab, Options
 from blazarr.bench.process import BenchError
+from blazarr.bench.scratch import evict
 from blazarr.bench.worker.layout import Layout
 from blazarr.bench.worker.libraries import LIBRARIES
 from blazarr.bench.worker.tasks import FillShards, Read, Write
@@ -199,6 +202,18 @@ def test_cold_evicts_every_file_before_every_run(tmp_path, monkeypatch):
     with open_lab(tmp_path, cold=True) as lab:
         assert run(lab, Read(LAYOUT), LIBRARIES["blazarr"])["blazarr"]["status"] == "ok"
     assert advice == [os.POSIX_FADV_DONTNEED] * 3 * 3  # metadata and two shards; a warm-up and two runs
+    (tmp_path / "a.zip").touch()
+    advice.clear()
+    evict(str(tmp_path / "a.zip/inside"))
+    assert len(advice) == 1
+
+
+def test_no_library_always_follows_the_same_one(tmp_path, monkeypatch):
+    order, real = [], Trial.run
+    monkeypatch.setattr(Trial, "run", lambda trial, *a, **k: order.append(trial) or real(trial, *a, **k))
+    with open_lab(tmp_path, quick=True, repeats=9) as lab:
+        run(lab, Read(LAYOUT), *[LIBRARIES["blazarr"]] * 4)
+    assert max(Counter(itertools.pairwise(order)).values()) < 7
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import random
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -67,6 +68,9 @@ class Trial:
         except Failure as failure:
             self.failure = failure
             self.close()
+        except BaseException:
+            close_all(self.processes)  # which may still be writing where `close` will delete
+            raise
 
     def start(self) -> None:
         """Returns at once, so that processes load side by side; `get_ready` waits."""
@@ -114,6 +118,8 @@ class Trial:
         url = self._url or self._new_array(self.task.empty_layout)
         if self.lab.options.cold:
             evict(url)
+            for process in self.processes:
+                process.call(calls.forget)
         yield url
         if url != self._url:
             self._own_urls.remove(url)
@@ -218,8 +224,8 @@ def _take_turns(case: Case, trials: Sequence[Trial], repeats: int, expected: Any
             trial.get_ready()
     for turn in range(-case.warm_up, repeats):
         going = _going(trials)
-        shift = turn % max(1, len(going))  # nobody always follows the same library
-        for trial in going[shift:] + going[:shift]:
+        random.Random(f"{case.name}/{turn}").shuffle(going)  # nobody always follows the same library
+        for trial in going:
             with trial.guard():
                 trial.samples.append(trial.run(expected, check=turn == 0))
         if turn == 0 and case.retire:

@@ -136,15 +136,16 @@ class Lab:
                 continue
             if assistant not in self._assistants:
                 self._assistants[assistant] = self.workers.start(assistant, assistant=True)
-            process = self._assistants[assistant]
+            process, is_loaded = self._assistants[assistant], False
             try:
                 process.call(calls.load, assistant.library, Task(layout))
+                is_loaded = True
                 return name, process.call(call, url, layout, *more)
             except Failure as error:
                 reason = f"{name}, preparing or checking the data: {error}"
                 if isinstance(error, Died):
                     del self._assistants[assistant]
-                elif not isinstance(error, Skip):
+                elif is_loaded and not isinstance(error, Skip):
                     break
             finally:
                 # Allocators keep memory that the measurements need.

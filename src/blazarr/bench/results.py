@@ -69,6 +69,10 @@ def _with_files(run: Run, change: Callable[[str], str]) -> Run:
     return run | {"results": rows}
 
 
+def is_quick(run: Run) -> bool:
+    return bool(run["options"].get("quick"))
+
+
 def save_run(run: Run, path: str | Path) -> None:
     folder = Path(path).absolute().parent
     run = _with_files(run, lambda file: Path(os.path.relpath(file, folder)).as_posix())

@@ -131,9 +131,10 @@ def open_scratch(prefix: str | None) -> Scratch:
     return _Bucket(prefix)
 
 
-def evict(folder: str) -> None:
-    """Drop a folder's files from the page cache, which needs no privilege once they are on disk."""
-    for path in filter(Path.is_file, Path(folder).rglob("*")):
+def evict(place: str) -> None:
+    """Drop an array's files from the page cache, which needs no privilege once they are on disk."""
+    # One in a zip file is at or below that file's path.
+    for path in filter(Path.is_file, [Path(place), *Path(place).parents, *Path(place).glob("**/*")]):
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fdatasync(descriptor)

@@ -50,9 +50,10 @@ def run(
 
 
 def _layout(shape: tuple[int, ...], chunks_per_dim: int, shards_per_dim: int) -> Layout:
-    if min(shape) < chunks_per_dim:
-        raise BenchError(f"an axis of {min(shape)} cannot be cut into {chunks_per_dim} chunks")
     chunks = tuple(-(-length // chunks_per_dim) for length in shape)
+    for length, chunk in zip(shape, chunks, strict=True):
+        if chunk * (chunks_per_dim - 1) >= length:
+            raise BenchError(f"an axis of {length} cannot be cut into {chunks_per_dim} chunks of one size")
     per_shard = -(-chunks_per_dim // shards_per_dim)
     if per_shard * (shards_per_dim - 1) >= chunks_per_dim:
         raise BenchError(f"{chunks_per_dim} chunks per axis cannot make {shards_per_dim} shards of one size")

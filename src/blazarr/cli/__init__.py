@@ -53,7 +53,7 @@ class _Main(LazyGroup):
         except click.Abort:
             _fail("interrupted", 1)
         except Exception as error:
-            if os.environ.get("BLAZARR_TRACEBACK"):
+            if os.environ.get("BLAZARR_TRACEBACK", "") not in ("", "0"):
                 raise
             expected = isinstance(error, ValueError | OSError) or type(error).__module__.startswith("blazarr")
             _fail(str(error) if expected else f"{type(error).__name__}: {error}", 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from blazarr.bench.lab import Lab, Options
 from blazarr.bench.report.model import Section
 from blazarr.bench.report.page import save_page
 from blazarr.bench.report.sections import sections
-from blazarr.bench.results import Row, new_run, save_run
+from blazarr.bench.results import Row, Run, is_quick, new_run, save_run
 from blazarr.bench.worker.libraries import LIBRARIES
 from blazarr.cli import LazyGroup
 from blazarr.cli.options import POSITIVE, Command, check_outputs, html_option, json_option, seconds_option
@@ -90,9 +90,7 @@ def conduct(
     if json_file:
         save_run(result, json_file)
     shown = sections({experiment: result})
-    show(shown)
-    if options.quick:
-        say("A quick run: too small to judge by.")
+    show(shown, [result])
     if html_file:
         save_page(html_file, f"blazarr bench {experiment}", {experiment: result}, shown)
     failed = [row for row in rows if row["status"] == "failed"]
@@ -105,8 +103,10 @@ def warn(text: str) -> None:
     click.echo(f"blazarr: {text}", err=True)
 
 
-def show(shown: Sequence[Section]) -> None:
+def show(shown: Sequence[Section], runs: Iterable[Run]) -> None:
     for section in shown:
         for table in section.tables:
             show_table(table)
     say()
+    if any(map(is_quick, runs)):
+        say("A quick run: too small to judge by.")

@@ -9,7 +9,7 @@ import click
 from blazarr.bench import points
 from blazarr.bench.scratch import locate
 from blazarr.cli.bench import common_options, conduct, warn
-from blazarr.cli.options import POSITIVE
+from blazarr.cli.options import POSITIVE, spare_input
 from blazarr.cli.sweeps import SweepCommand, sweep_option
 
 
@@ -36,6 +36,7 @@ def command(**options: Any) -> None:
             raise click.UsageError("--cold evicts local files, so it cannot be used with a URL")
         if prefix and f"{locate(prefix)}/".startswith(f"{url}/"):
             raise click.UsageError("the store prefix is inside PATH, which is only ever read")
+        spare_input(url, options["json_file"], options["html_file"])
     if options["dask_powers"] and not options["dask"]:
         warn("--dask-power does nothing with --no-dask")
     conduct("points", points.run, options)

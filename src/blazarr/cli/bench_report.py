@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 
 import click
@@ -9,9 +10,9 @@ import click
 from blazarr.bench.report.page import save_page
 from blazarr.bench.report.sections import find_chart, sections
 from blazarr.bench.report.svg import draw
-from blazarr.bench.results import load_runs
+from blazarr.bench.results import is_quick, load_runs
 from blazarr.cli.bench import show
-from blazarr.cli.options import check_outputs, html_option, output_option
+from blazarr.cli.options import check_outputs, html_option, output_option, spare_input
 
 
 @click.command("report")
@@ -26,13 +27,15 @@ def command(
     if chart and not svg_file:
         raise click.UsageError("--chart needs --svg")
     check_outputs(html_file, svg_file)
-    for output in filter(None, (html_file, svg_file)):
-        if output.resolve() in [file.resolve() for file in files]:
-            raise click.UsageError(f"{output} is one of the results files, and would be overwritten")
+    for file in files:
+        spare_input(file, html_file, svg_file)
     runs = load_runs(files)
     shown = sections(runs)
     if svg_file:
-        svg_file.write_text(draw(find_chart(shown, chart or "")) + "\n", encoding="utf-8")
+        found = find_chart(shown, chart or "")
+        if any(map(is_quick, runs.values())):
+            found = dataclasses.replace(found, title=f"{found.title} (a quick run)")
+        svg_file.write_text(draw(found) + "\n", encoding="utf-8")
     if html_file:
         save_page(html_file, "blazarr bench report", runs, shown)
-    show(shown)
+    show(shown, runs.values())

@@ -6,7 +6,7 @@ import click
 
 from blazarr.bench import demo
 from blazarr.bench.units import number_text, shape_text, size_text, time_text
-from blazarr.cli.terminal import say
+from blazarr.cli.terminal import exiting_on_signals, say
 
 
 @click.command("demo")
@@ -16,7 +16,8 @@ def command(path: str | None) -> None:
 
     PATH is a Zarr array or a .npy file, which is only read. Without it, a volume is generated.
     """
-    outcome = demo.run(path)
+    with exiting_on_signals():
+        outcome = demo.run(path)
     source = path or "a generated volume"
     if outcome.shape != outcome.full_shape:
         source = f"a corner of {source}, which is {shape_text(outcome.full_shape)}"

@@ -48,3 +48,10 @@ def check_outputs(*files: Path | None) -> None:
     paths = [file.resolve() for file in files if file]
     if len(set(paths)) < len(paths):
         raise click.UsageError("two outputs are the same file")
+
+
+def spare_input(place: str | Path, *files: Path | None) -> None:
+    """No output may replace the file that is read, or the zip file that holds it."""
+    for file in filter(None, files):
+        if Path(place).resolve().is_relative_to(file.resolve()):
+            raise click.UsageError(f"{file} is an input, and would be overwritten")

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from blazarr.bench.report.model import Cell, Section, Table
 from blazarr.bench.report.svg import draw, escape
-from blazarr.bench.results import Run
+from blazarr.bench.results import Run, is_quick
 from blazarr.bench.units import size_text
 
 _STYLE = """
@@ -67,7 +67,7 @@ def _summary(name: str, run: Run) -> str:
     memory = machine.get("memory_bytes")
     facts = [name, machine.get("cpu"), f"{machine.get('cores')} cores", memory and size_text(memory)]
     facts += [machine.get("system"), run["created"][:10]]
-    if run["options"].get("quick"):
+    if is_quick(run):
         facts.append("a quick run, too small to judge by")
     return " · ".join(map(str, filter(None, facts)))
 

@@ -97,6 +97,7 @@ def _random_cases(lab: Lab, count: int, seed: int, patterns: Sequence[str]) -> l
         if name in chosen:
             task, description = drawn.draw(seed, number, _QUICK_SIZE if lab.options.quick else 1)
             parameters = {"group": "random", "seed": seed, "description": description, **vars(task.layout)}
+            parameters["quick"] = lab.options.quick
             cases.append(Case(name, task, entrants, parameters, retire=_retire_slow))
     return cases
 

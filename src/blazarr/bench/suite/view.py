@@ -134,7 +134,8 @@ def _random(rows: Sequence[Row]) -> Table:
             f"At least level in {level} of {len(lines)} cases ({level / len(lines):.0%}). "
             f"Geometric mean {statistics.geometric_mean(ratios):.2f}. "
             f"Worst: {worst['ratio']:.2f}, {worst['case']}.",
-            f"To run it alone: blazarr bench suite --random {number} --seed {seed} --row {worst['case']}",
+            f"To run it alone: blazarr bench suite --random {number} --seed {seed} --row {worst['case']}"
+            + " --quick" * bool(worst["parameters"].get("quick")),
         ]
     columns = ["case", "work, array, chunks, codec", "fastest peer", "peer, ms", "blazarr, ms", "ratio"]
     return Table("Random cases", columns, lines, notes, text_columns=3)

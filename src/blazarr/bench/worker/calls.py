@@ -47,6 +47,11 @@ def fill(state: State, url: str, layout: Layout, source: str) -> None:
     array.finish()
 
 
+def forget(state: State) -> None:
+    state["library"].forget()
+    state["task"].close()
+
+
 def run(state: State, url: str, expected: Any) -> Sample:
     sample: Sample = state["task"].run(state["library"], url, expected)
     return sample

@@ -62,6 +62,9 @@ class Task:
     def load(self, part: int) -> None:
         """Get ready, untimed, to be process number `part`."""
 
+    def close(self) -> None:
+        """Let go of an array that was kept open from run to run."""
+
     def run(self, library: Library, url: str, expected: Any) -> Sample:
         raise NotImplementedError
 
@@ -90,6 +93,9 @@ class Read(_Selecting):
         return fingerprint(data[key] for key in self.keys())
 
     def load(self, part: int) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._array: OpenArray | None = None
 
     def run(self, library: Library, url: str, expected: int | None) -> Sample:

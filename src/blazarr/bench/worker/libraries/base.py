@@ -107,6 +107,10 @@ class Library:
     def open(self, url: str, zarr_format: int, *, write: bool) -> OpenArray:
         raise Unsupported("only appends frames")
 
+    @staticmethod
+    def forget() -> None:
+        """Drop what the process remembers of the files, apart from open arrays."""
+
     def stream(self, url: str, layout: Layout) -> Callable[[Any], None]:
         """A function that appends frames one by one and finishes the array."""
         raise Unsupported("has no streaming writer")

@@ -27,6 +27,10 @@ class Blazarr(Library):
             self.blazarr.open_array(url, mode=mode, zarr_format=zarr_format, storage_options=options)
         )
 
+    @staticmethod
+    def forget() -> None:
+        importlib.import_module("blazarr.engine").forget_cached()
+
     def stream(self, url: str, layout: Layout) -> Callable[[Any], None]:
         # acquire-zarr syncs its files and has no setting to stop that, so blazarr does the same work.
         array = self.open(url, layout.zarr_format, write=True).native.with_config({"durable": True})

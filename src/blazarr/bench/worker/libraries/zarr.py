@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import Any, ClassVar
 
 from ..layout import Layout
 from . import stores
 from .base import REQUESTS_IN_FLIGHT, Library, OpenArray
+from .blazarr import Blazarr
+
+
+def _place(url: str) -> str | Path:
+    """zarr-python takes text for a URL, and would cut a path at its "#"."""
+    return url if "://" in url else Path(url)
 
 
 class Zarr(Library):
@@ -36,7 +43,7 @@ class Zarr(Library):
         import zarr.storage
 
         if not url.startswith("s3://"):
-            return url
+            return _place(url)
         options = {
             "client_kwargs": {"endpoint_url": stores.endpoint(), "region_name": stores.region()},
             "config_kwargs": {
@@ -91,13 +98,14 @@ class Zarrs(ZarrObstore):
 
     def store(self, url: str, *, write: bool) -> Any:
         # With s3fs this pipeline would hand all the work back to zarr-python's own.
-        return super().store(url, write=write) if url.startswith("s3://") else url
+        return super().store(url, write=write) if url.startswith("s3://") else _place(url)
 
 
 class ZarrBlazarr(Zarrs):
     name = "zarr-blazarr"
     packages = ("blazarr", "zarr>=3.1")
     pipeline = "blazarr.integrations.zarr.Pipeline"
+    forget = Blazarr.forget
 
 
 class _Transaction(OpenArray):

@@ -40,6 +40,8 @@ class _Array(BoxArray):
 
 
 class _FileArray(_Array):
+    _indexes: Any = None
+
     def read(self, key: Selection) -> Any:
         return self.native[key].to_numpy()
 
@@ -47,7 +49,9 @@ class _FileArray(_Array):
         rows_are_chunks = self.native.subchunk_shape == [1, *self.native.shape[1:]]
         if not (rows_are_chunks and isinstance(key[0], np.ndarray) and isinstance(key[-1], slice)):
             return super().reader(key)
-        fetch, cache, rest = self.native.retrieve_subchunk, self.native.shard_cache(), [0] * (len(key) - 1)
+        if self._indexes is None:
+            self._indexes = self.native.shard_cache()
+        fetch, cache, rest = self.native.retrieve_subchunk, self._indexes, [0] * (len(key) - 1)
         return lambda rows: np.concatenate(
             [fetch([row, *rest], shard_cache=cache).to_numpy() for row in rows[0].tolist()]
         )
