@@ -233,7 +233,8 @@ def _look(
 
 
 def _existing_array(stored: Stored, config: Any, keywords: Mapping[str, Any]) -> Array:
-    warn_unused(**{name: keywords.get(name) for name in ("synchronizer", "chunk_store", "read_only")})
+    unused = "synchronizer chunk_store cache_metadata cache_attrs read_only object_codec meta_array"
+    warn_unused(**{name: keywords.get(name) for name in unused.split()})
     config = array_config(config, write_empty_chunks=keywords.get("write_empty_chunks"))
     return Array(stored.at, parse_as(stored, ArrayMetadata), config)
 

@@ -184,9 +184,12 @@ def reset() -> None:
     words = {"true": True, "false": False, "none": None}
     values: dict[str, Any] = {}
     for key in _CHECKS:
-        if text := os.environ.get("BLAZARR_" + key.upper().replace(".", "__")):
-            values[key] = int(text) if text.isdecimal() else words.get(text.lower(), text)
-    _current = Settings(**parse(values))
+        if text := os.environ.get(variable := "BLAZARR_" + key.upper().replace(".", "__")):
+            try:
+                values |= parse({key: int(text) if text.isdecimal() else words.get(text.lower(), text)})
+            except ValueError as cause:
+                raise ValueError(f"the environment variable {variable}: {cause}") from None
+    _current = Settings(**values)
 
 
 reset()

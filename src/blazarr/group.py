@@ -238,7 +238,8 @@ class Group(Node):
         values = factories.checked_values(data, dtype, self._format)
         values = values if shape is None else np.broadcast_to(values, parse_shape(shape))
         array = self.create_array(name, shape=values.shape, dtype=dtype, **keywords)
-        array[...] = values
+        if keywords.get("write_data", True):
+            array[...] = values
         return array
 
     def empty(self, *, name: str | int, shape: Any, **keywords: Any) -> Array:

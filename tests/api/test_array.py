@@ -364,3 +364,18 @@ def test_a_file_in_the_place_of_an_array_is_named_and_kept(tmp_path, mode):
     with pytest.raises(NotADirectoryError, match=r"a file is where a folder must be: '.*notes'"):
         blazarr.open(tmp_path / "notes", mode=mode, shape=1)
     assert (tmp_path / "notes").read_text() == "mine"
+
+
+def test_copies_keep_dimension_names_and_the_place_of_the_index():
+    shards = {"shape": (4,), "index_location": "start"}
+    source = blazarr.create_array({}, data=np.arange(8), chunks=(2,), shards=shards, dimension_names=["x"])
+    blazarr.save(saved := {}, source)
+    for copied in (blazarr.open(saved), blazarr.from_array({}, data=source)):
+        assert copied.metadata.to_dict() == source.metadata.to_dict()
+
+
+def test_keywords_are_not_ignored_in_silence():
+    root = blazarr.group()
+    assert not root.create_dataset("a", data=[1, 2], dtype="i8", write_data=False)[:].any()
+    with pytest.warns(UserWarning, match="'cache_attrs' does nothing"):
+        blazarr.open_array(root.store, path="a", cache_attrs=False)

@@ -71,7 +71,7 @@ def test_the_default_is_the_cores_that_the_process_may_use_and_the_environment_s
 
 
 def test_a_bad_value_in_the_environment_is_named(monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(ValueError, match="threading.max_workers.*'many'"):
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="BLAZARR_THREADING__MAX.*'many'"):
         patch.setenv("BLAZARR_THREADING__MAX_WORKERS", "many")
         config.reset()
 

@@ -120,6 +120,9 @@ def from_array(
             kept |= {"serializer": data.serializer, "chunk_key_encoding": document.get("chunk_key_encoding")}
             if isinstance(data, Array) and has_codecs_around_shards(data):
                 kept |= _around_shards(data, relaid=bool(given.keys() & {"chunks", "shards", "serializer"}))
+            elif data.shards:
+                location = document["codecs"][0]["configuration"].get("index_location")
+                kept["shards"] = {"shape": data.shards, "index_location": location}
         if zarr_format == source_format == 2:
             separator = document.get("dimension_separator") or "."
             kept |= {
@@ -217,6 +220,8 @@ def array(data: Any, **keywords: Any) -> Array:
         if keywords.keys() <= {"store", *(create_array.__kwdefaults__ or ())} - {"shape", "dtype"}:
             return from_array(keywords.pop("store", None), data=data, **keywords)
         keywords = {"attributes": dict(data.attrs)} | keywords
+        if keywords.get("zarr_format") in (None, 3):
+            keywords.setdefault("dimension_names", getattr(data.metadata, "dimension_names", None))
     return create(data=data, **like_keywords(data, keywords) | {"shape": data.shape})
 
 
