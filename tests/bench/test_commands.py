@@ -333,7 +333,7 @@ def test_a_broken_checker_is_passed_over(bench, tmp_path, monkeypatch):
     (tmp_path / "tensorstore.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     rows, _ = bench("suite --row inner64-write --library blazarr")
-    assert rows[0]["checked_by"] == "zarr-fused"
+    assert rows[0]["checked_by"] in ("zarr-fused", "zarr")  # older releases have no fused pipeline
 
 
 def test_a_volume_that_has_no_such_count_of_chunks_is_refused():
