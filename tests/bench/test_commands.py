@@ -347,3 +347,9 @@ def test_what_comes_of_a_quick_run_says_so(bench, tmp_path):
     text = invoke("bench", "report", tmp_path / "run.json", "--svg", tmp_path / "run.svg").output
     assert "A quick run" in text and "random-1 --quick" in " ".join(text.split())
     assert "quick run" in (tmp_path / "run.svg").read_text()
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs posix_fadvise")
+def test_no_library_fails_a_cold_run(bench):
+    rows, _ = bench("suite --row inner16-read --cold")
+    assert rows and not [row["library"] for row in rows if row["status"] == "failed"]

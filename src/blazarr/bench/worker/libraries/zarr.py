@@ -105,7 +105,7 @@ class ZarrBlazarr(Zarrs):
     name = "zarr-blazarr"
     packages = ("blazarr", "zarr>=3.1")
     pipeline = "blazarr.integrations.zarr.Pipeline"
-    forget = Blazarr.forget
+    forget = staticmethod(Blazarr.forget)
 
 
 class _Transaction(OpenArray):
