@@ -133,8 +133,11 @@ def convert_array(node: Found, changes: Changes, *, in_dataset: bool = False) ->
 def _is_full(node: Found) -> bool:
     """Whether a listing shows that no chunk is absent."""
     assert isinstance(node.metadata, ArrayMetadata)
-    contents = Contents(engine_for(node.at, node.metadata))
-    return contents.listed and contents.is_full and not contents.engine.shards
+    engine = engine_for(node.at, node.metadata)
+    if engine.shards:
+        return False
+    contents = Contents(engine)
+    return contents.listed and contents.is_full
 
 
 def _lengths_for(array: ArrayMetadata, given: Any, present: Edges) -> Any:
