@@ -3,7 +3,11 @@ import errno
 import gc
 import math
 import os
+import pickle
 import signal
+import subprocess
+import sys
+import textwrap
 import threading
 import time
 import tracemalloc
@@ -340,6 +344,38 @@ def test_a_writer_outlives_the_main_thread_and_is_closed_at_exit(tmp_path):
     assert run_python(code, tmp_path).stderr == ""
     assert stored(tmp_path).sum() == 11 * 24
     assert strays(tmp_path) == []
+
+
+@posix_only
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.parametrize("lingering_thread", [False, True])
+def test_a_worker_process_keeps_the_frames_of_a_writer_left_open(tmp_path, method, lingering_thread):
+    stack(tmp_path / "stack")
+    (tmp_path / "program.py").write_text(
+        textwrap.dedent(f"""
+            import multiprocessing, sys, threading, numpy, blazarr, blazarr.nodes.streaming
+            def feed():
+                threading.main_thread().join()
+                with writer:
+                    writer.append(numpy.ones((2, 4, 6)))
+            def work():
+                global writer
+                writer = blazarr.open_array(sys.argv[1]).writer()
+                writer.append(numpy.ones((11, 4, 6)))
+                if {lingering_thread}:
+                    threading.Thread(target=feed).start()
+            if __name__ == "__main__":
+                multiprocessing.get_context("{method}").Process(target=work).start()
+        """)
+    )
+    subprocess.run([sys.executable, tmp_path / "program.py", tmp_path / "stack"], check=True, timeout=60)
+    assert stored(tmp_path / "stack").sum() == (13 if lingering_thread else 11) * 24
+    assert strays(tmp_path / "stack") == []
+
+
+def test_a_writer_cannot_be_pickled(tmp_path):
+    with stack(tmp_path).writer() as writer, pytest.raises(TypeError, match="send the array"):
+        pickle.dumps(writer)
 
 
 @pytest.mark.parametrize("shape", [(), (6,), (6, 4), (2, 4, 5), (1, 1, 4, 6), (48,)])

@@ -8,12 +8,13 @@ import functools
 import math
 import os
 import queue
+import sys
 import threading
 import warnings
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -200,6 +201,7 @@ class ArrayWriter:
             raise
         self._closed = False
         _open_writers.add(self)
+        _watch_for_end_of_worker(self._pid)
 
     def append(self, frames: Any) -> None:
         """Add one frame, or several along leading axes. They are copied, and wait if storage is behind."""
@@ -262,6 +264,9 @@ class ArrayWriter:
     def __exit__(self, *exception: object) -> None:
         # Also after an error in the block: the frames already taken may not be had again.
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"the writer of {self._where} cannot be pickled: send the array instead")
 
     def __del__(self) -> None:
         if not self._closed and self._pid == os.getpid():
@@ -333,3 +338,21 @@ def _close_open_writers() -> None:
     with contextlib.ExitStack() as stack:
         for writer in list(_open_writers):
             stack.callback(writer.close)
+
+
+@functools.cache
+def _watch_for_end_of_worker(pid: int) -> None:
+    """The workers of multiprocessing may skip `atexit`."""
+    if (util := sys.modules.get("multiprocessing.util")) and util.process.parent_process():
+        util.Finalize(None, _end_worker, exitpriority=1)  # before zip files are saved
+
+
+def _end_worker() -> None:
+    if all(thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()):
+        _close_open_writers()
+        return
+    # Python has yet to wait for the other threads, and they may have more frames.
+    with contextlib.ExitStack() as stack:
+        for writer in list(_open_writers):
+            if not writer._closed and writer._pid == os.getpid():
+                stack.callback(writer.flush)
