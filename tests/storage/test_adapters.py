@@ -1,19 +1,23 @@
 import base64
 import ftplib
 import gc
+import gzip
+import io
 import os
 import pickle
+import shutil
 import threading
 import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import blazarr
 from blazarr.errors import ReadOnlyError, StorageError
-from blazarr.storage import FsspecStore, ObjectStore
+from blazarr.storage import FsspecStore, ObjectStore, StorePath
 from blazarr.storage.resolve import resolve
 from tests.support.http import FileServer
 from tests.support.processes import fork, output_of, python
@@ -273,3 +277,89 @@ def test_a_remote_zip_that_fails_to_open_shows_no_secret(tmp_path, fault, kind):
         with pytest.raises(kind, match="cannot open zip::http://127.0.0.1") as raised:
             blazarr.open(f"zip::{server.url.replace('//', '//me:hunter2@')}/a.zip?sig=hunter2", mode="r")
     assert "hunter2" not in str(raised.value) and raised.value.__suppress_context__
+
+
+ROWS = np.arange(1, 65, dtype="<i4").repeat(4096).reshape(64, 4096)
+
+
+def archive(folder, kind):
+    """`ROWS` as the array "rows" in a tar or zip file. They are uncompressed, so a misread raises nothing."""
+    blazarr.create_array(folder / "rows", data=ROWS, chunks=(1, 4096), compressors=None)
+    return shutil.make_archive(folder / "rows", kind, folder, "rows")
+
+
+def check_rows(z):
+    for _ in range(10):
+        np.testing.assert_array_equal(z[...], ROWS)
+
+
+def check_rows_in_children(z):
+    children = [fork(lambda: check_rows(z)) for _ in range(2)]
+    check_rows(z)
+    for wait in children:
+        wait()
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+@pytest.mark.parametrize("wrapper", ["dir", "simplecache"])
+def test_an_archive_behind_a_wrapper_is_read_by_one_thread_at_a_time(tmp_path, kind, wrapper):
+    inner = fsspec.filesystem(kind, fo=archive(tmp_path, kind))
+    if wrapper == "dir":
+        store = fsspec.filesystem("dir", path="rows", fs=inner).get_mapper("")
+    else:
+        store = fsspec.filesystem(wrapper, fs=inner, cache_storage=str(tmp_path / "cache")).get_mapper("rows")
+    z = blazarr.open_array(store, mode="r", config={"max_workers": 4})
+    check_rows(z)
+    check_rows_in_children(z)
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+@pytest.mark.parametrize(
+    "opener",
+    [
+        lambda path: open(path, "rb"),  # noqa: SIM115
+        lambda path: io.BytesIO(Path(path).read_bytes()),
+        lambda path: fsspec.filesystem("file").open(path),
+    ],
+    ids=["open", "BytesIO", "fsspec"],
+)
+def test_forked_children_read_an_archive_on_an_open_file(tmp_path, kind, opener):
+    with opener(archive(tmp_path, kind)) as file:
+        check_rows_in_children(blazarr.open(fsspec.filesystem(kind, fo=file).get_mapper("rows"), mode="r"))
+
+
+def test_forked_children_read_zarr_pythons_zip_store(tmp_path):
+    with zarr.storage.ZipStore(archive(tmp_path, "zip"), mode="r") as store:
+        check_rows_in_children(blazarr.open(store, path="rows", mode="r"))
+
+
+def refused_in_a_child(z, cause):
+    def read():
+        with pytest.raises(StorageError, match=cause):
+            z[0]
+
+    fork(read)()
+
+
+def test_a_forked_child_refuses_a_file_that_it_cannot_open_again(tmp_path):
+    with gzip.open(archive(tmp_path, "gztar")) as file:
+        file.name = "rows"  # from which fsspec infers no further compression
+        z = blazarr.open(fsspec.filesystem("tar", fo=file).get_mapper("rows"), mode="r")
+        refused_in_a_child(z, "whose position it shares")
+        np.testing.assert_array_equal(z[3], ROWS[3])
+
+
+def test_a_forked_child_does_not_empty_a_zip_file_that_fsspec_is_writing(tmp_path):
+    fs = fsspec.filesystem("zip", fo=str(tmp_path / "new.zip"), mode="w")
+    refused_in_a_child(blazarr.create_array(fs.get_mapper("rows"), data=ROWS), "open for writing")
+    fs.close()
+    fs.fo.flush()
+    np.testing.assert_array_equal(blazarr.open(tmp_path / "new.zip", path="rows", mode="r")[...], ROWS)
+
+
+def test_local_files_behind_fsspec_get_file_locks(tmp_path):
+    wrapped = FsspecStore.from_mapper(fsspec.get_mapper(str(tmp_path)), read_only=True)
+    for source in (wrapped, StorePath(wrapped), f"local://{tmp_path}"):
+        assert resolve(source, mode=None).store == blazarr.storage.LocalStore(tmp_path)
+    store = resolve(wrapped, mode=None).store
+    assert store.read_only and store.origin is wrapped

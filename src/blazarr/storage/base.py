@@ -275,6 +275,10 @@ class Store(ABC):
         """What `Array.store` returns: the user's own object, where this store only adapts one."""
         return self if self._origin is None else self._origin
 
+    def safest(self) -> Store:
+        """This store, or one on the same data that is also safe between processes."""
+        return self
+
     def with_read_only(self, read_only: bool = False) -> Self:
         """The same data, opened for reading only or for writing too."""
         twin = copy.copy(self)

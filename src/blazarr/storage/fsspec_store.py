@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -13,40 +13,21 @@ from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import forks, remote
 from blazarr.storage.adapter import Adapter
+from blazarr.storage.base import Store
+from blazarr.storage.filesystems import for_this_process, for_threads, one_at_a_time, protocol_of
 from blazarr.storage.listing import below, join, stays_inside
+from blazarr.storage.local import LocalStore
 from blazarr.storage.locks import KeyLock
 
 T = TypeVar("T")
 Exceptions = tuple[type[Exception], ...]
 
 _ABSENT: Exceptions = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
-# They share one connection or one file position among all callers.
-_ONE_AT_A_TIME = ("ftp", "sftp", "tar", "zip", "libarchive")
-
-
-def protocol_of(fs: Any) -> str:
-    return str(fs.protocol if isinstance(fs.protocol, str) else fs.protocol[0])
 
 
 def _under(root: str, key: str) -> str:
     """A filesystem's own root, such as "/" or "memory://", already ends in a slash."""
     return root + key if root.endswith("/") else join(root, key)
-
-
-def _for_threads(value: Any) -> Any:
-    """A filesystem or its options, without the `asynchronous=True` that zarr-python asks for."""
-    if hasattr(value, "sync_fs"):
-        return value.sync_fs
-    if getattr(value, "asynchronous", False) and getattr(value, "async_impl", False):
-        return _rebuild(value)
-    if isinstance(value, dict):
-        kept = {name: item for name, item in value.items() if name not in ("asynchronous", "loop")}
-        return {name: item if name == "fo" else _for_threads(item) for name, item in kept.items()}
-    return value
-
-
-def _rebuild(fs: Any) -> Any:
-    return type(fs)(*fs.storage_args, **_for_threads(fs.storage_options))
 
 
 def _remove_empty_folders(top: str, fs: Any) -> None:
@@ -76,13 +57,13 @@ class FsspecStore(Adapter):
     ) -> None:
         if not hasattr(fs, "cat_file"):
             raise TypeError(f"fs must be an fsspec filesystem, not {type(fs).__name__}")
-        self._fs, self._process = _for_threads(fs), os.getpid()
+        self._fs, self._process = for_threads(fs), os.getpid()
         forks.keep_in_children(self._fs)
         self.read_only = read_only
         self.allowed_exceptions = tuple(allowed_exceptions)
         self._protocol = protocol = protocol_of(self._fs)
         self.path: str = self._fs._strip_protocol(os.fspath(path)).rstrip("/") or self._fs.root_marker
-        self.remote = protocol not in ("memory", "file", *_ONE_AT_A_TIME)
+        self.remote = protocol not in ("memory", "file") and not one_at_a_time(self._fs)
         self._isolated = protocol in ("memory", "reference", "tar", "zip")
         self._secrets = tuple(remote.secrets_in(self._fs.storage_options))
         self._name = remote.scrub(self.path if "://" in self.path else f"{protocol}://{self.path}")
@@ -104,7 +85,7 @@ class FsspecStore(Adapter):
         except ImportError:
             raise ImportError(f"{remote.scrub(url)} needs fsspec: pip install 'blazarr[fsspec]'") from None
         try:
-            fs, path = url_to_fs(url, **_for_threads(dict(storage_options or {})))
+            fs, path = url_to_fs(url, **for_threads(dict(storage_options or {})))
         except Exception as error:  # An archive is opened here, and fsspec names it with all its secrets.
             cause = remote.scrub(str(error), remote.secrets_in(storage_options))
             if isinstance(error, FileNotFoundError):
@@ -132,9 +113,18 @@ class FsspecStore(Adapter):
     def fs(self) -> Any:
         """The filesystem. A forked child gets its own, since it cannot share connections."""
         if self._process != os.getpid():
-            self._fs, self._process = _rebuild(self._fs), os.getpid()
-            forks.keep_in_children(self._fs)
+            with KeyLock((FsspecStore, id(self))):
+                if self._process != os.getpid():
+                    self._fs, self._process = for_this_process(self._fs), os.getpid()
+                    forks.keep_in_children(self._fs)
         return self._fs
+
+    def safest(self) -> Store:
+        if self._protocol != "file" or type(self) is not FsspecStore:
+            return self
+        directory = LocalStore(self.path or "/", read_only=self.read_only)
+        directory._origin = self.origin
+        return directory
 
     def url(self, key: str = "") -> str:
         return _under(self._name, key)
@@ -145,15 +135,20 @@ class FsspecStore(Adapter):
     def _lock_name(self, key: str) -> Hashable:
         return self._protocol, self._file(key)
 
-    def _turn(self) -> AbstractContextManager[object]:
-        return KeyLock((FsspecStore, id(self.fs))) if self._protocol in _ONE_AT_A_TIME else nullcontext()
+    def _turn(self) -> ExitStack:
+        held = ExitStack()
+        # Two archives may be on one open file.
+        for shared in sorted({id(getattr(layer, "fo", layer)) for layer in one_at_a_time(self.fs)}):
+            held.enter_context(KeyLock((FsspecStore, shared)))
+        return held
 
     def _unless_absent(self, call: Callable[[Any], T]) -> T | None:
         with self._turn(), suppress(*self.allowed_exceptions):
             try:
                 return call(self.fs)
             except KeyError:
-                if self._protocol not in ("zip", "tar"):  # Their word for an absent entry.
+                # Their word for an absent entry.
+                if {"zip", "tar"}.isdisjoint(map(protocol_of, one_at_a_time(self.fs))):
                     raise
         return None
 

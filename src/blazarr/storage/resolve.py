@@ -45,7 +45,7 @@ def resolve(
         raise TypeError("'storage_options' was given, but it applies only to a store given as a remote URL")
     else:
         store, root = _from_object(file_path(store_like) if url else store_like)
-    path = join(root, path)
+    store, path = store.safest(), join(root, path)
     if isinstance(store, ZipStore):
         path = store._locate(path)
     if mode == "r" and not store.read_only:
@@ -113,9 +113,9 @@ def from_obstore(source: Any) -> Store:
 
 
 def _from_filesystem(fs: Any, root: str) -> tuple[Store, str]:
-    from blazarr.storage.fsspec_store import FsspecStore, protocol_of
+    from blazarr.storage.filesystems import protocol_of
 
-    return _from_path(root) if protocol_of(fs) == "file" else (FsspecStore(fs, path=root), "")
+    return _from_path(root) if protocol_of(fs) == "file" else (storage.FsspecStore(fs, path=root), "")
 
 
 def _from_url(url: str, scheme: str, options: dict[str, Any]) -> Store:

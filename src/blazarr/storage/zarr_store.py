@@ -20,7 +20,7 @@ from blazarr.errors import StorageError
 from blazarr.storage import forks
 from blazarr.storage.adapter import Adapter
 from blazarr.storage.base import Store
-from blazarr.storage.fsspec_store import FsspecStore, protocol_of
+from blazarr.storage.fsspec_store import FsspecStore
 from blazarr.storage.listing import below, join
 from blazarr.storage.local import LocalStore
 from blazarr.storage.locks import KeyLock
@@ -39,9 +39,7 @@ def adapt(store: Any) -> Store:
     elif type(store) is zarr.storage.ObjectStore:
         adapted = from_obstore(store.store).with_read_only(store.read_only)
     elif type(store) is zarr.storage.FsspecStore:
-        adapted = FsspecStore(store.fs, store.read_only, store.path, store.allowed_exceptions)
-        if protocol_of(adapted.fs) == "file":
-            adapted = LocalStore(adapted.path, read_only=store.read_only)
+        adapted = FsspecStore(store.fs, store.read_only, store.path, store.allowed_exceptions).safest()
     else:
         adapted = ZarrStoreAdapter(store)
     adapted._origin = store
@@ -96,6 +94,8 @@ class ZarrStoreAdapter(Adapter):
         is_nearby = isinstance(inner, zarr.storage.MemoryStore | zarr.storage.ZipStore)
         self._package = "icechunk" if is_icechunk else "obstore" if is_obstore else None
         self._name = type(store).__name__
+        reads_zip = type(store) is zarr.storage.ZipStore and store.read_only and store.path
+        self._zip_path, self._process = os.path.abspath(store.path) if reads_zip else None, os.getpid()
         self._check_fork()
         self._identities = _identity_of(store), _identity_of(inner)
         self._name, self._scope = (identity.name for identity in self._identities)
@@ -123,6 +123,8 @@ class ZarrStoreAdapter(Adapter):
     def _check_fork(self) -> None:
         if self._package and not forks.claim(self._package):
             raise forks.refusal(self._package, self._name)
+        if self._zip_path and self._process != os.getpid():  # The open file's position is the parent's too.
+            self._store, self._process = zarr.storage.ZipStore(self._zip_path, mode="r"), os.getpid()
 
     def _run(self, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
         async def opened() -> T:

@@ -16,7 +16,7 @@ from blazarr.format import ArrayMetadata, dtypes, node_from_dict
 from blazarr.format.fill import boxed, spell_fill
 from blazarr.storage.base import Store
 from blazarr.storage.cloud_options import KINDS
-from blazarr.storage.fsspec_store import protocol_of
+from blazarr.storage.filesystems import protocol_of
 from blazarr.storage.object_store import ObjectStore
 from blazarr.storage.resolve import resolve
 
