@@ -16,6 +16,7 @@ from click.testing import CliRunner
 
 import blazarr
 from blazarr.bench.entrants import find_environments
+from blazarr.bench.scratch import _Directory
 from blazarr.cli import main
 from tests.support.s3 import s3  # noqa: F401
 
@@ -73,7 +74,8 @@ def test_suite_scales_a_row(bench):
 def test_suite_on_a_bucket_cleans_up_and_keeps_no_secret(bench, s3, monkeypatch, tmp_path):  # noqa: F811
     for name, value in s3.environment.items():
         monkeypatch.setenv(name, value)
-    rows, _ = bench("suite --library blazarr --latency-ms 30 --row s3-write* --store-prefix", s3.url)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3.environment["AWS_ENDPOINT_URL"] + "/")
+    rows, _ = bench("suite --library blazarr --latency-ms 30 --row s3-write --store-prefix", s3.url)
     assert [(row["case"], row["status"]) for row in rows] == [("s3-write", "ok"), ("s3-write+30ms", "ok")]
     assert rows[1]["seconds"] >= 0.03
     assert not list(s3.obstore().list())
@@ -353,3 +355,57 @@ def test_what_comes_of_a_quick_run_says_so(bench, tmp_path):
 def test_no_library_fails_a_cold_run(bench):
     rows, _ = bench("suite --row inner16-read --cold")
     assert rows and not [row["library"] for row in rows if row["status"] == "failed"]
+
+
+@needs("tensorstore")
+def test_a_store_that_fails_costs_only_its_rows_and_names_what_is_left(tmp_path, monkeypatch):
+    put = _Directory._put
+
+    def failing_put(self, key, data):
+        if b"zstd" in data:
+            raise OSError("the store is down")
+        put(self, key, data)
+
+    def failing_delete(self, folder):
+        raise OSError("the store is down")
+
+    monkeypatch.setattr(_Directory, "_put", failing_put)
+    monkeypatch.setattr(_Directory, "_delete", failing_delete)
+    line = "bench suite --quick --row volume-w* --row inner64-w* --library blazarr --library tensorstore"
+    result = invoke(*line.split(), "--store-prefix", tmp_path / "prefix", "--json", tmp_path / "run.json")
+    rows = json.loads((tmp_path / "run.json").read_text())["results"]
+    assert {(row["case"], row["status"]) for row in rows} == {
+        ("volume-write", "ok"),
+        ("inner64-write", "failed"),
+    }
+    (left,) = (tmp_path / "prefix").iterdir()
+    assert result.exit_code == 1 and f"{left} is left behind" in result.stderr
+    assert "Not judged, for want of blazarr's time or a peer's: inner64-write." in result.stdout
+
+
+@needs("obstore")
+@pytest.mark.parametrize(
+    ("prefix", "endpoint", "words"),
+    [
+        ("s3://bucket", "127.0.0.1:1", "must start with http://"),
+        ("s3://me:hush-hush@bucket/p", "http://127.0.0.1:1", "holds a login"),
+        ("s3://a bucket", "http://127.0.0.1:1", "cannot write under"),
+    ],
+)
+def test_a_malformed_bucket_or_endpoint_is_named(monkeypatch, prefix, endpoint, words):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing123")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", endpoint)
+    result = invoke("bench", "suite", "--quick", "--store-prefix", prefix)
+    assert result.exit_code == 1 and words in result.stderr and "hush" not in result.output
+
+
+def test_an_environment_that_takes_no_part_or_is_too_old_is_named(tmp_path, monkeypatch):
+    venv.create(tmp_path / "bare", symlinks=True)
+    packages = next((tmp_path / "bare").glob("lib/*/site-packages"))
+    for path in Path(np.__file__).parents[1].glob("numpy*"):
+        (packages / path.name).symlink_to(path)
+    line = ["bench", "suite", "--quick", "--row", "point-raw", "--python", tmp_path / "bare"]
+    assert "the environment bare has none" in invoke(*line).stderr
+    (packages / "old.pth").write_text("import platform; platform.python_version = lambda: '3.9.18'")
+    assert "is Python 3.9.18, and 3.10 or later" in invoke(*line).stderr

@@ -195,6 +195,18 @@ def test_an_interrupted_experiment_removes_only_its_own_folder(tmp_path):
     assert [path.name for path in (tmp_path / "prefix").iterdir()] == ["mine"]
 
 
+def test_an_interrupted_clean_up_names_the_folder(tmp_path, monkeypatch):
+    def interrupt(folder):
+        raise KeyboardInterrupt
+
+    with (
+        pytest.warns(UserWarning, match="blazarr-bench-.* is left behind"),
+        pytest.raises(KeyboardInterrupt),
+        open_lab(tmp_path) as lab,
+    ):
+        monkeypatch.setattr(lab.scratch, "_delete", interrupt)
+
+
 @pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs posix_fadvise")
 def test_cold_evicts_every_file_before_every_run(tmp_path, monkeypatch):
     advice = []

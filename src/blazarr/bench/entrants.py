@@ -50,6 +50,8 @@ def find_environments(pythons: Iterable[str] = ()) -> list[Environment]:
                 found = process.call(calls.inventory)
         except (OSError, Failure) as error:
             raise BenchError(f"{given} is not a Python of 3.10 or later with NumPy: {error}") from None
+        if _release(found["python"]) < (3, 10):
+            raise BenchError(f"{given} is Python {found['python']}, and 3.10 or later is needed")
         name = path.parent.parent.name or "other"
         if any(other.name == name for other in environments):
             name += f"-{len(environments)}"

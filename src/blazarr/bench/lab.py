@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -37,7 +38,12 @@ Progress = Callable[[str, int, int], None]  # what is running, cases done, cases
 
 
 class Lab:
-    def __init__(self, options: Options, progress: Progress = lambda *_: None) -> None:
+    def __init__(
+        self,
+        options: Options,
+        progress: Progress = lambda *_: None,
+        warn: Callable[[str], None] = warnings.warn,
+    ) -> None:
         if options.cold and not hasattr(os, "posix_fadvise"):
             raise BenchError("--cold needs posix_fadvise, which this system lacks")
         if options.cold and (options.store_prefix or "").startswith("s3://"):
@@ -52,7 +58,7 @@ class Lab:
         self._stored: dict[tuple[Layout, str, Environment | None], tuple[str, str]] = {}
         with contextlib.ExitStack() as stack:
             self.scratch = open_scratch(options.store_prefix)
-            stack.callback(self.scratch.close)
+            stack.callback(self.scratch.close, warn)
             self.workers = Workers(options.timeout, fork=options.quick)
             stack.callback(self.workers.close)
             self.environments = find_environments(options.pythons)

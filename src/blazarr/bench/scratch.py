@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
@@ -9,14 +10,29 @@ import re
 import secrets
 import shutil
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from blazarr.bench.process import BenchError
+from blazarr.bench.process import BenchError, Failure
+from blazarr.bench.results import redact
 from blazarr.bench.worker.layout import Layout
 from blazarr.bench.worker.libraries import stores
 from blazarr.storage.resolve import file_path
 
 _PREFIX = "blazarr-bench-"
+
+
+@contextlib.contextmanager
+def _failing(action: str) -> Iterator[None]:
+    """A store's error becomes a `Failure` of one line. obstore's panics are not an `Exception`."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, ImportError):
+        raise
+    except BaseException as error:
+        said = re.search("<Message>(.*?)</Message>", str(error))
+        cause = said[1] if said else str(error).partition("\n")[0]
+        raise Failure(redact(f"cannot {action}: {cause}")) from None
 
 
 class Scratch:
@@ -35,15 +51,25 @@ class Scratch:
             }
         else:
             documents = {".zgroup": {"zarr_format": 2}, "a/.zarray": layout.metadata()}
-        for key, document in documents.items():
-            self._put(f"{folder}/{key}", json.dumps(document).encode())
+        with _failing("create an array"):
+            for key, document in documents.items():
+                self._put(f"{folder}/{key}", json.dumps(document).encode())
         return f"{self.url}/{folder}/a"
 
     def remove(self, array_url: str) -> None:
-        self._delete(array_url.removeprefix(f"{self.url}/").partition("/")[0])
+        with contextlib.suppress(Failure), _failing("delete an array"):  # `close` tries again
+            self._delete(array_url.removeprefix(f"{self.url}/").partition("/")[0])
 
-    def close(self) -> None:
-        self._delete("")
+    def close(self, warn: Callable[[str], None]) -> None:
+        """A failure is only a warning, so that the results are kept."""
+        try:
+            with _failing("delete it"):
+                self._delete("")
+        except Failure as failure:
+            warn(f"{self.url} is left behind: {failure}")
+        except BaseException:
+            warn(f"{self.url} is left behind")
+            raise
 
     def free_space(self) -> int | None:
         return None
@@ -67,8 +93,8 @@ class _Directory(Scratch):
             cause = "it is not a directory" if parent.is_file() else error.strerror
             raise BenchError(f"cannot write under {parent}: {cause}") from None
 
-    def close(self) -> None:
-        super().close()
+    def close(self, warn: Callable[[str], None]) -> None:
+        super().close(warn)
         for folder in self._made:
             if not any(folder.iterdir()):
                 folder.rmdir()
@@ -94,15 +120,16 @@ class _Bucket(Scratch):
                 "the one kind of credentials that every library reads"
             )
         self.url = f"{prefix.rstrip('/')}/{_PREFIX}{secrets.token_hex(4)}"
+        if not (stores.endpoint() or "http://").lower().startswith(("http://", "https://")):
+            raise BenchError("the endpoint in AWS_ENDPOINT_URL must start with http:// or https://")
         try:
-            self._store = stores.obstore_at(self.url, retry_config={"max_retries": 2})
-            self._put("probe", b"")
+            with _failing(f"write under {prefix}"):
+                self._store = stores.obstore_at(self.url, retry_config={"max_retries": 2})
+                self._put("probe", b"")
         except ImportError:
             raise BenchError("an s3:// prefix needs obstore: pip install 'blazarr[bench]'") from None
-        except Exception as error:
-            said = re.search("<Message>(.*?)</Message>", str(error))
-            cause = said[1] if said else str(error).splitlines()[0]
-            raise BenchError(f"cannot write under {prefix}: {cause}") from None
+        except Failure as failure:
+            raise BenchError(str(failure)) from None
 
     def _put(self, key: str, data: bytes) -> None:
         self._store.put(key, data)
@@ -128,6 +155,8 @@ def open_scratch(prefix: str | None) -> Scratch:
         )
     if not stores.split(prefix)[0]:
         raise BenchError("the store prefix names no bucket")
+    if "@" in prefix.split("/")[2]:
+        raise BenchError("the store prefix holds a login: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     return _Bucket(prefix)
 
 

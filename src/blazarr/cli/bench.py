@@ -20,6 +20,7 @@ from blazarr.bench.worker.libraries import LIBRARIES
 from blazarr.cli import LazyGroup
 from blazarr.cli.options import POSITIVE, Command, check_outputs, html_option, json_option, seconds_option
 from blazarr.cli.terminal import exiting_on_signals, progress_bar, say, show_table
+from blazarr.nodes.display import printable
 
 _EXPERIMENTS = ("suite", "memory", "shards", "points", "write", "report")
 
@@ -82,7 +83,7 @@ def conduct(
     check_outputs(json_file, html_file)
     arguments["repeats"] = arguments["repeats"] or (1 if arguments["quick"] else usual_repeats)
     options = Options(**{field.name: arguments.pop(field.name) for field in dataclasses.fields(Options)})
-    with exiting_on_signals(), progress_bar() as progress, Lab(options, progress) as lab:
+    with exiting_on_signals(), progress_bar() as progress, Lab(options, progress, warn) as lab:
         rows = run(lab, **arguments)
     shared = {name: value for name, value in vars(options).items() if name != "pythons"}
     own = {name: value for name, value in arguments.items() if not isinstance(value, Path)}
@@ -93,6 +94,8 @@ def conduct(
     show(shown, [result])
     if html_file:
         save_page(html_file, f"blazarr bench {experiment}", {experiment: result}, shown)
+    for unused in {each.name for each in lab.environments[1:]} - {row["environment"] for row in rows}:
+        warn(f"the environment {unused} has none of this experiment's libraries")
     failed = [row for row in rows if row["status"] == "failed"]
     worked = any(row["status"] == "ok" and row["library"] != "limit" for row in rows)
     if any("blazarr" in row["library"] for row in failed) or (failed and not worked):
@@ -100,7 +103,7 @@ def conduct(
 
 
 def warn(text: str) -> None:
-    click.echo(f"blazarr: {text}", err=True)
+    click.echo(f"blazarr: {printable(text)}", err=True)
 
 
 def show(shown: Sequence[Section], runs: Iterable[Run]) -> None:

@@ -58,5 +58,7 @@ def find_chart(shown: Sequence[Section], text: str) -> Chart:
     for chart in drawn:
         if text.lower() in chart.title.lower():
             return chart
-    titles = "; ".join(chart.title for chart in drawn) or "none"
+    if not drawn:
+        raise BenchError("these results have tables but no chart")
+    titles = "; ".join(chart.title for chart in drawn)
     raise BenchError(f"no chart has {text!r} in its title; the titles are: {titles}")

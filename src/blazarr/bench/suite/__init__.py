@@ -105,6 +105,8 @@ def _random_cases(lab: Lab, count: int, seed: int, patterns: Sequence[str]) -> l
 def _measure_cloud(lab: Lab, patterns: Sequence[str], latency_ms: float | None) -> list[Row]:
     distant = [row._replace(name=f"{row.name}+{latency_ms:g}ms") for row in CLOUD] if latency_ms else []
     chosen = _chosen([*CLOUD, *distant], patterns)
+    if distant and not any(row in distant for row in chosen):
+        chosen += [twin for row, twin in zip(CLOUD, distant, strict=True) if row in chosen]
     near, far = (
         [_case(lab, row) for row in chosen if (row in distant) == wanted] for wanted in (False, True)
     )

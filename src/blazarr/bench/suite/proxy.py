@@ -19,7 +19,10 @@ from collections.abc import Iterator
 def delayed(host: str, port: int, seconds: float) -> Iterator[int]:
     """Run the proxy in a process of its own, and give its port."""
     command = [sys.executable, "-P", __file__, host, str(port), str(seconds)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    # A session of its own keeps Ctrl-C from it.
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+    ) as process:
         assert process.stdout
         yield int(process.stdout.readline())
 

@@ -78,6 +78,8 @@ def _speed(title: str, rows: Sequence[Row]) -> Table:
         mean = statistics.geometric_mean(row["ratio"] for row in own.values())
         notes.append(f"Geometric mean of the ratios: {mean:.2f} ({len(own)} of {len(lines)} rows).")
         notes.append(f"Targets missed: {', '.join(missed) or 'none'}.")
+        if unjudged := [case for case in by_case(rows) if case not in own]:
+            notes[-1] += f" Not judged, for want of blazarr's time or a peer's: {', '.join(unjudged)}."
     if "limit" in columns:
         notes.append("limit: the bare read or write calls, or the codec alone, on all cores.")
     if plugged:
@@ -164,11 +166,12 @@ def _gil(rows: Sequence[Row]) -> Table:
     lines: list[list[str | Cell]] = []
     for row in succeeded(rows):
         share, layout = row["gil_share"], row["parameters"]
-        ceiling = f"{1 / share:.0f}" if share else "none seen"
+        ceiling = "machine too busy" if share > 1 else f"{1 / share:.0f}" if share else "none seen"
         line = [row["case"], label(row), f"{shape_text(layout['chunks'])} {layout['dtype']}"]
         lines.append([*line, f"{share:.1%}", str(row["gil_samples"]), ceiling])
     note = (
-        "The ceiling is one over the share: the cores that could be kept busy before the GIL is never free."
+        "The ceiling is one over the share: the cores that could be kept busy before the GIL is never free. "
+        "Other work on the machine inflates the share."
     )
     columns = ["row", "library", "chunk", "GIL share", "samples", "ceiling, cores"]
     return Table("CPU time spent holding the GIL", columns, lines, [note], text_columns=3)

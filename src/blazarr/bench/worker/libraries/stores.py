@@ -9,7 +9,8 @@ ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 
 def endpoint() -> str | None:
-    return next(filter(None, map(os.environ.get, ENDPOINT_VARIABLES)), None)
+    address = next(filter(None, map(os.environ.get, ENDPOINT_VARIABLES)), None)
+    return address and address.rstrip("/")  # tensorstore would double the slash
 
 
 def region() -> str:
