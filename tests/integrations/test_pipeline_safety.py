@@ -190,3 +190,20 @@ def test_a_batch_is_one_call_within_zarrs_thread_limit(pipeline, tmp_path, monke
             assert asyncio.run(z.async_array.get_orthogonal_selection(key)).all()
     assert [call[:2] for call in calls] == [(1, 1)] * 2
     assert threading.current_thread().name not in [call[2] for call in calls]
+
+
+def test_a_tilde_is_a_folder_as_it_is_to_zarr_python(pipeline, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    zarr.create_array(zarr.storage.LocalStore("~/a"), **LAYOUT)[:] = EXPECTED
+    (folder,) = (found.parent for found in tmp_path.rglob("zarr.json"))
+    assert list(tmp_path.rglob("0/0")) == [folder / "c/0/0"] and not pipeline
+
+
+def test_chunks_that_lie_alone_under_the_home_folder_are_found(pipeline, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    zarr.create_array(tmp_path / "home/a", **LAYOUT)[:] = EXPECTED
+    assert not zarr.create_array(zarr.storage.LocalStore("~/a"), **LAYOUT)[:].any()  # those are another's
+    (tmp_path / "home/a/zarr.json").unlink()
+    np.testing.assert_array_equal(zarr.open_array(zarr.storage.LocalStore("~/a"))[:], EXPECTED)

@@ -6,9 +6,11 @@ import io
 import os
 import pickle
 import shutil
+import tempfile
 import threading
 import traceback
 import uuid
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -288,6 +290,13 @@ def archive(folder, kind):
     return shutil.make_archive(folder / "rows", kind, folder, "rows")
 
 
+def temporary_copy(path):
+    file = tempfile.NamedTemporaryFile(dir=Path(path).parent)  # noqa: SIM115
+    file.write(Path(path).read_bytes())
+    file.seek(0)
+    return file
+
+
 def check_rows(z):
     for _ in range(10):
         np.testing.assert_array_equal(z[...], ROWS)
@@ -301,7 +310,7 @@ def check_rows_in_children(z):
 
 
 @pytest.mark.parametrize("kind", ["tar", "zip"])
-@pytest.mark.parametrize("wrapper", ["dir", "simplecache"])
+@pytest.mark.parametrize("wrapper", ["dir", "simplecache", "filecache"])
 def test_an_archive_behind_a_wrapper_is_read_by_one_thread_at_a_time(tmp_path, kind, wrapper):
     inner = fsspec.filesystem(kind, fo=archive(tmp_path, kind))
     if wrapper == "dir":
@@ -320,17 +329,46 @@ def test_an_archive_behind_a_wrapper_is_read_by_one_thread_at_a_time(tmp_path, k
         lambda path: open(path, "rb"),  # noqa: SIM115
         lambda path: io.BytesIO(Path(path).read_bytes()),
         lambda path: fsspec.filesystem("file").open(path),
+        temporary_copy,
     ],
-    ids=["open", "BytesIO", "fsspec"],
+    ids=["open", "BytesIO", "fsspec", "temporary"],
 )
 def test_forked_children_read_an_archive_on_an_open_file(tmp_path, kind, opener):
     with opener(archive(tmp_path, kind)) as file:
         check_rows_in_children(blazarr.open(fsspec.filesystem(kind, fo=file).get_mapper("rows"), mode="r"))
 
 
-def test_forked_children_read_zarr_pythons_zip_store(tmp_path):
-    with zarr.storage.ZipStore(archive(tmp_path, "zip"), mode="r") as store:
-        check_rows_in_children(blazarr.open(store, path="rows", mode="r"))
+def test_forked_children_read_an_open_file_in_nested_options(tmp_path):
+    with open(archive(tmp_path, "tar"), "rb") as file:
+        inner = {"target_protocol": "tar", "target_options": {"fo": file}}
+        check_rows_in_children(
+            blazarr.open(fsspec.filesystem("dir", path="rows", **inner).get_mapper(""), mode="r")
+        )
+
+
+@pytest.mark.parametrize("wrap", [lambda store: store, zarr.storage.WrapperStore], ids=["bare", "wrapped"])
+def test_forked_children_read_the_zip_that_zarr_python_has_open(tmp_path, wrap):
+    with zarr.storage.ZipStore(path := archive(tmp_path, "zip"), mode="r") as store:
+        z = blazarr.open(wrap(store), path="rows", mode="r")
+        if os.path.isdir("/proc/self/fd"):
+            zipfile.ZipFile(tmp_path / "other.zip", "w").close()
+            os.replace(tmp_path / "other.zip", path)
+        check_rows_in_children(z)
+
+
+def test_a_tar_behind_zarr_pythons_wrapper_serves_threads_and_refuses_children(tmp_path):
+    mapper = fsspec.filesystem("tar", fo=archive(tmp_path, "tar")).get_mapper("rows")
+    asynchronous = pytest.importorskip("fsspec.implementations.asyn_wrapper").AsyncFileSystemWrapper
+    theirs = zarr.storage.FsspecStore(asynchronous(mapper.fs, asynchronous=True), read_only=True, path="rows")
+    z = blazarr.open(zarr.storage.WrapperStore(theirs), mode="r", zarr_format=3)
+    check_rows(z)
+    refused_in_a_child(z, "shares with its parent")
+
+
+def test_a_forked_child_refuses_a_zip_that_zarr_python_is_writing(tmp_path):
+    with zarr.storage.ZipStore(tmp_path / "new.zip", mode="w") as store:
+        refused_in_a_child(blazarr.create_array(store, data=ROWS), "shares with its parent")
+    np.testing.assert_array_equal(blazarr.open(tmp_path / "new.zip", mode="r")[...], ROWS)
 
 
 def refused_in_a_child(z, cause):
@@ -349,9 +387,12 @@ def test_a_forked_child_refuses_a_file_that_it_cannot_open_again(tmp_path):
         np.testing.assert_array_equal(z[3], ROWS[3])
 
 
-def test_a_forked_child_does_not_empty_a_zip_file_that_fsspec_is_writing(tmp_path):
+def test_no_other_process_empties_a_zip_file_that_fsspec_is_writing(tmp_path):
     fs = fsspec.filesystem("zip", fo=str(tmp_path / "new.zip"), mode="w")
-    refused_in_a_child(blazarr.create_array(fs.get_mapper("rows"), data=ROWS), "open for writing")
+    refused_in_a_child(z := blazarr.create_array(fs.get_mapper("rows"), data=ROWS), "open for writing")
+    with pytest.raises(StorageError, match="open for writing"):
+        pickle.dumps(z)
+    assert z.store.with_read_only(True).fs is fs
     fs.close()
     fs.fo.flush()
     np.testing.assert_array_equal(blazarr.open(tmp_path / "new.zip", path="rows", mode="r")[...], ROWS)
@@ -359,7 +400,53 @@ def test_a_forked_child_does_not_empty_a_zip_file_that_fsspec_is_writing(tmp_pat
 
 def test_local_files_behind_fsspec_get_file_locks(tmp_path):
     wrapped = FsspecStore.from_mapper(fsspec.get_mapper(str(tmp_path)), read_only=True)
-    for source in (wrapped, StorePath(wrapped), f"local://{tmp_path}"):
+    folder = fsspec.filesystem("dir", path=str(tmp_path.parent), fs=fsspec.filesystem("file"))
+    for source in (wrapped, StorePath(wrapped), f"local://{tmp_path}", folder.get_mapper(tmp_path.name)):
         assert resolve(source, mode=None).store == blazarr.storage.LocalStore(tmp_path)
     store = resolve(wrapped, mode=None).store
     assert store.read_only and store.origin is wrapped
+
+
+def test_a_subclass_of_the_local_filesystem_is_not_bypassed(tmp_path):
+    class Reversing(type(fsspec.filesystem("file"))):
+        def pipe_file(self, path, value):
+            super().pipe_file(path, value[::-1])
+
+        def cat_file(self, path, start=None, end=None):
+            return super().cat_file(path)[::-1][start:end]
+
+    for name, wrap in (("mapper", lambda mapper: mapper), ("store", FsspecStore.from_mapper)):
+        z = blazarr.create_array(
+            wrap(Reversing().get_mapper(str(tmp_path / name))), data=VALUES, compressors=None
+        )
+        assert (tmp_path / name / "c/0/0").read_bytes() == VALUES.tobytes()[::-1]
+        np.testing.assert_array_equal(z[...], VALUES)
+
+
+def test_a_write_through_a_block_cache_is_seen_by_the_next(s3, tmp_path):
+    pytest.importorskip("s3fs")
+    blazarr.create_array(s3.url, storage_options=s3.options, data=np.ones(4, "u1"), compressors=None)
+    options = {"s3": s3.options, "blockcache": {"cache_storage": str(tmp_path)}}
+    z = blazarr.open_array(f"blockcache::{s3.url}", storage_options=options, mode="r+")
+    z[0], z[1] = 2, 3
+    assert z[...].tolist() == blazarr.open(s3.url, storage_options=s3.options)[...].tolist() == [2, 3, 1, 1]
+
+
+@pytest.mark.parametrize("cache", ["simplecache", "filecache"])
+def test_a_cached_shard_stays_whole_when_its_origin_changes(tmp_path, cache):
+    url, values = f"memory://{uuid.uuid4().hex}", np.random.default_rng(0).random((8, 8))
+    origin = blazarr.create_array(url, data=values, **LAYOUT)
+    z = blazarr.open(f"{cache}::{url}", storage_options={cache: {"cache_storage": str(tmp_path)}}, mode="r")
+    np.testing.assert_array_equal(z[...], values)
+    origin[...] = 1
+    assert z[1, 1] == values[1, 1]
+
+
+def test_two_routes_to_one_place_share_their_locks(tmp_path):
+    def wrapped():
+        return zarr.storage.WrapperStore(zarr.storage.LocalStore(tmp_path))
+
+    folder = fsspec.filesystem("dir", path="/top", fs=fsspec.filesystem("memory"))
+    for pair in ((wrapped(), wrapped()), ("memory://top/a", folder.get_mapper("a"))):
+        first, second = (resolve(source, mode=None).store for source in pair)
+        assert first._lock_name("c/0") == second._lock_name("c/0") != second._lock_name("c/1")

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack
 from typing import Any
 
 from blazarr.errors import StorageError
+from blazarr.storage import forks
+from blazarr.storage.locks import KeyLock
 
-# They share one connection or one file position among all callers.
-_ONE_AT_A_TIME = ("ftp", "sftp", "tar", "zip", "libarchive")
+ARCHIVES = {"tar", "zip", "libarchive"}
+# They share one file position, one connection or one list of cached files among all callers.
+ONE_AT_A_TIME = {*ARCHIVES, "ftp", "sftp", "filecache"}
 
 
 def protocol_of(fs: Any) -> str:
@@ -31,9 +33,29 @@ def _layers(fs: Any) -> Iterator[Any]:
             yield from _layers(inner)
 
 
-def one_at_a_time(fs: Any) -> list[Any]:
-    """The layers that serve only one thread at a time."""
-    return [layer for layer in _layers(fs) if protocol_of(layer) in _ONE_AT_A_TIME]
+def protocols_in(fs: Any) -> set[str]:
+    return set(map(protocol_of, _layers(fs)))
+
+
+def is_plain_local(fs: Any) -> bool:
+    """A subclass may store other bytes than it is given."""
+    return type(fs).__module__ == "fsspec.implementations.local"
+
+
+def without_folders(fs: Any, path: str) -> tuple[Any, str]:
+    """The same place, on the filesystem that any `DirFileSystem` stands for."""
+    while type(fs).__module__ == "fsspec.implementations.dirfs":
+        fs, path = fs.fs, fs._join(path)
+    return fs, path
+
+
+def turn_at(fs: Any) -> ExitStack:
+    """Holds whatever in the filesystem serves one thread at a time. Two archives may be on one open file."""
+    shared = [getattr(layer, "fo", layer) for layer in _layers(fs) if protocol_of(layer) in ONE_AT_A_TIME]
+    held = ExitStack()
+    for identity in sorted(set(map(id, shared))):
+        held.enter_context(KeyLock((turn_at, identity)))
+    return held
 
 
 def for_threads(value: Any) -> Any:
@@ -48,34 +70,37 @@ def for_threads(value: Any) -> Any:
     return value
 
 
-def for_this_process(value: Any) -> Any:
-    """A filesystem or one of its arguments, sharing no connection or file position with another process."""
-    if isinstance(value, io.IOBase):
-        return _reopened(value)
-    if not _is_filesystem(value):
-        return value
-    if protocol_of(value) == "zip" and value.mode != "r":  # Opening it again could empty it.
+def require_reopenable(fs: Any) -> None:
+    """Opening a zip file for writing once more would empty it."""
+    if any(protocol_of(layer) == "zip" and layer.mode != "r" for layer in _layers(fs)):
         raise StorageError("a zip file that fsspec has open for writing cannot be used by another process")
-    options = {name: for_this_process(item) for name, item in for_threads(value.storage_options).items()}
-    return type(value)(*map(for_this_process, value.storage_args), **options)
 
 
-def _reopened(file: Any) -> Any:
-    """At its start, where the reader of a tar file expects it."""
-    if isinstance(file, io.BytesIO):
-        return io.BytesIO(file.getvalue())
-    if _is_filesystem(getattr(file, "fs", None)) and not getattr(file, "compression", None):
-        return for_this_process(file.fs).open(file.path, "rb")
-    try:
-        descriptor = file.fileno()
-    except OSError:  # so its position is this process's own
-        file.seek(0)
-        return file
-    if type(file) in (io.FileIO, io.BufferedReader) and not isinstance(file.name, int):
-        with suppress(OSError):
-            if os.path.samestat(os.stat(file.name), os.fstat(descriptor)):
-                return open(file.name, "rb")
-    raise StorageError(
-        f"a forked process cannot read an archive through this open {type(file).__name__}, whose position "
-        "it shares with its parent; give fsspec the archive's path or URL"
-    )
+def for_this_process(fs: Any) -> Any:
+    """Another process's filesystem, made anew to share no connection or file position with it."""
+    require_reopenable(fs)
+    return _renewed(fs, forked=forks.is_inherited(fs))
+
+
+def _renewed(value: Any, *, forked: bool) -> Any:
+    if type(value) is dict:
+        return {name: _renewed(item, forked=forked) for name, item in value.items()}
+    if _is_filesystem(value):
+        arguments = [_renewed(item, forked=forked) for item in value.storage_args]
+        return type(value)(*arguments, **_renewed(for_threads(value.storage_options), forked=forked))
+    if not hasattr(value, "seek"):
+        return value
+    # An open file, which the reader of a tar expects at its start.
+    if isinstance(value, io.BytesIO):
+        return io.BytesIO(value.getvalue())
+    if _is_filesystem(getattr(value, "fs", None)) and not getattr(value, "compression", None):
+        return _renewed(value.fs, forked=forked).open(value.path, "rb")
+    if path := forks.path_of(getattr(value, "file", value)):  # that of a `NamedTemporaryFile`
+        return open(path, "rb")
+    if forked:
+        raise StorageError(
+            f"a forked process cannot read an archive through this open {type(value).__name__}, whose "
+            "position it shares with its parent; give fsspec the archive's path or URL"
+        )
+    value.seek(0)
+    return value

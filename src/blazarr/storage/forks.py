@@ -1,11 +1,13 @@
-"""What keeps a fork from hanging a client: obstore's and icechunk's threads, and fsspec's connections."""
+"""What keeps a fork from hanging or misleading a client: its threads, connections and open files."""
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 import weakref
 from contextlib import suppress
+from typing import Any
 
 from blazarr.errors import StorageError
 
@@ -23,6 +25,21 @@ _kept_alive: list[list[object]] = []
 def keep_in_children(client: object) -> None:
     """A child that collected its copy would take the sockets off the event loop that the parent waits on."""
     _connected[id(client)] = client
+
+
+def is_inherited(client: object) -> bool:
+    """Whether a kept client came by a fork, and not by a pickle."""
+    return any(kept is client for clients in _kept_alive for kept in clients)
+
+
+def path_of(file: Any) -> str | None:
+    """A path that opens this very file again, with a position of its own, even if it was moved or deleted."""
+    if type(file) in (io.FileIO, io.BufferedReader, io.BufferedRandom):
+        for path in (str(file.name), f"/proc/self/fd/{file.fileno()}"):
+            with suppress(OSError):
+                if os.path.samestat(os.stat(path), os.fstat(file.fileno())):
+                    return path
+    return None
 
 
 def _has_workers() -> bool:

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage import forks, remote
+from blazarr.storage import filesystems, forks, remote
 from blazarr.storage.adapter import Adapter
 from blazarr.storage.base import Store
-from blazarr.storage.filesystems import for_this_process, for_threads, one_at_a_time, protocol_of
+from blazarr.storage.filesystems import (
+    ONE_AT_A_TIME,
+    for_threads,
+    protocol_of,
+    protocols_in,
+    turn_at,
+    without_folders,
+)
 from blazarr.storage.listing import below, join, stays_inside
 from blazarr.storage.local import LocalStore
 from blazarr.storage.locks import KeyLock
@@ -40,11 +47,17 @@ def _remove_empty_folders(top: str, fs: Any) -> None:
         fs.rmdir(folder)
 
 
+def _cached_copy(fs: Any, file: str) -> str | None:
+    """Where a cache of whole files keeps this one."""
+    found = fs._check_file(file) if protocol_of(fs) in ("simplecache", "filecache") else None
+    return found[1] if isinstance(found, tuple) else found or None
+
+
 def _drop_cached_copy(fs: Any, file: str) -> None:
-    """fsspec's caches would go on serving a deleted file."""
+    """fsspec's caches would go on serving a file that was deleted or replaced."""
     if hasattr(fs, "pop_from_cache"):
         fs.pop_from_cache(file)
-        if isinstance(copy := fs._check_file(file), str):  # simplecache keeps no list to pop from
+        if copy := _cached_copy(fs, file):  # simplecache keeps no list to pop from
             with suppress(FileNotFoundError):
                 os.remove(copy)
 
@@ -63,7 +76,7 @@ class FsspecStore(Adapter):
         self.allowed_exceptions = tuple(allowed_exceptions)
         self._protocol = protocol = protocol_of(self._fs)
         self.path: str = self._fs._strip_protocol(os.fspath(path)).rstrip("/") or self._fs.root_marker
-        self.remote = protocol not in ("memory", "file") and not one_at_a_time(self._fs)
+        self.remote = protocol not in ("memory", "file") and ONE_AT_A_TIME.isdisjoint(protocols_in(self._fs))
         self._isolated = protocol in ("memory", "reference", "tar", "zip")
         self._secrets = tuple(remote.secrets_in(self._fs.storage_options))
         self._name = remote.scrub(self.path if "://" in self.path else f"{protocol}://{self.path}")
@@ -115,14 +128,25 @@ class FsspecStore(Adapter):
         if self._process != os.getpid():
             with KeyLock((FsspecStore, id(self))):
                 if self._process != os.getpid():
-                    self._fs, self._process = for_this_process(self._fs), os.getpid()
+                    self._fs, self._process = filesystems.for_this_process(self._fs), os.getpid()
                     forks.keep_in_children(self._fs)
         return self._fs
 
+    def __getstate__(self) -> dict[str, Any]:
+        filesystems.require_reopenable(self._fs)
+        return vars(self)
+
+    def __copy__(self) -> Self:
+        """A copy shares the filesystem, so `__getstate__` must not refuse it."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def safest(self) -> Store:
-        if self._protocol != "file" or type(self) is not FsspecStore:
+        fs, path = without_folders(self._fs, self.path)
+        if type(self) is not FsspecStore or not filesystems.is_plain_local(fs):
             return self
-        directory = LocalStore(self.path or "/", read_only=self.read_only)
+        directory = LocalStore(path or "/", read_only=self.read_only)
         directory._origin = self.origin
         return directory
 
@@ -133,22 +157,16 @@ class FsspecStore(Adapter):
         return _under(self.path, key)
 
     def _lock_name(self, key: str) -> Hashable:
-        return self._protocol, self._file(key)
-
-    def _turn(self) -> ExitStack:
-        held = ExitStack()
-        # Two archives may be on one open file.
-        for shared in sorted({id(getattr(layer, "fo", layer)) for layer in one_at_a_time(self.fs)}):
-            held.enter_context(KeyLock((FsspecStore, shared)))
-        return held
+        fs, file = without_folders(self._fs, self._file(key))
+        return protocol_of(fs), file
 
     def _unless_absent(self, call: Callable[[Any], T]) -> T | None:
-        with self._turn(), suppress(*self.allowed_exceptions):
+        with turn_at(self.fs), suppress(*self.allowed_exceptions):
             try:
                 return call(self.fs)
             except KeyError:
                 # Their word for an absent entry.
-                if {"zip", "tar"}.isdisjoint(map(protocol_of, one_at_a_time(self.fs))):
+                if {"zip", "tar"}.isdisjoint(protocols_in(self.fs)):
                     raise
         return None
 
@@ -159,6 +177,9 @@ class FsspecStore(Adapter):
     def _size(self, key: str) -> int | None:
         if self._protocol == "reference":  # It gives the length of the base64 text for inline data.
             return None
+        with turn_at(self.fs):
+            if copy := _cached_copy(*without_folders(self.fs, self._file(key))):  # It may be out of date.
+                return os.path.getsize(copy)
         self.fs.invalidate_cache(self._file(key))
         info = self._unless_absent(lambda fs: fs.info(self._file(key)))
         return info["size"] if info and info["type"] == "file" and not info.get("islink") else None
@@ -167,17 +188,20 @@ class FsspecStore(Adapter):
         file = self._file(key)
         if data is None:
             self._unless_absent(lambda fs: fs.rm_file(file))
-            _drop_cached_copy(self.fs, file)
-            return
-        with self._turn():
-            try:
-                self.fs.pipe_file(file, data)
-            except Exception as error:
-                # FTP has one error for every refusal.
-                if not (isinstance(error, FileNotFoundError) or self._protocol == "ftp"):
-                    raise
-                self.fs.makedirs(file.rpartition("/")[0], exist_ok=True)
-                self.fs.pipe_file(file, data)
+        with turn_at(self.fs):
+            if data is not None:
+                self._put(file, data)
+            _drop_cached_copy(*without_folders(self.fs, file))
+
+    def _put(self, file: str, data: bytes) -> None:
+        try:
+            self.fs.pipe_file(file, data)
+        except Exception as error:
+            # FTP has one error for every refusal.
+            if not (isinstance(error, FileNotFoundError) or "ftp" in protocols_in(self.fs)):
+                raise
+            self.fs.makedirs(file.rpartition("/")[0], exist_ok=True)
+            self.fs.pipe_file(file, data)
 
     def _list(self, prefix: str, call: Callable[[Any, str], list[dict[str, Any]]]) -> dict[str, int]:
         folder = self._file(prefix)

@@ -106,16 +106,21 @@ def _from_object(source: Any) -> tuple[Store, str]:
     )
 
 
+def foreign_directory(path: str | os.PathLike[str], *, read_only: bool = False) -> Store:
+    """zarr-python and obstore take "~" for an ordinary folder, so data of theirs may be in one."""
+    return LocalStore(os.path.join(os.curdir, path) if os.path.exists(path) else path, read_only=read_only)
+
+
 def from_obstore(source: Any) -> Store:
     # Its local store has no conditional puts, and blazarr's has locks.
     is_local = type(source).__name__ == "LocalStore"
-    return LocalStore(source.prefix or "/") if is_local else storage.ObjectStore(source)
+    return foreign_directory(source.prefix or "/") if is_local else storage.ObjectStore(source)
 
 
 def _from_filesystem(fs: Any, root: str) -> tuple[Store, str]:
-    from blazarr.storage.filesystems import protocol_of
+    from blazarr.storage.filesystems import is_plain_local
 
-    return _from_path(root) if protocol_of(fs) == "file" else (storage.FsspecStore(fs, path=root), "")
+    return _from_path(root) if is_plain_local(fs) else (storage.FsspecStore(fs, path=root), "")
 
 
 def _from_url(url: str, scheme: str, options: dict[str, Any]) -> Store:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import os
 from collections.abc import Callable, Coroutine, Hashable, Iterator
+from contextlib import nullcontext
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
@@ -20,22 +22,23 @@ from blazarr.errors import StorageError
 from blazarr.storage import forks
 from blazarr.storage.adapter import Adapter
 from blazarr.storage.base import Store
+from blazarr.storage.filesystems import ARCHIVES, protocols_in, turn_at
 from blazarr.storage.fsspec_store import FsspecStore
 from blazarr.storage.listing import below, join
-from blazarr.storage.local import LocalStore
 from blazarr.storage.locks import KeyLock
-from blazarr.storage.resolve import from_obstore
+from blazarr.storage.resolve import foreign_directory, from_obstore
 
 T = TypeVar("T")
 
 _SIZES_AT_ONCE = 64
+_COMPARED_BY_PLACE = (zarr.storage.LocalStore, zarr.storage.FsspecStore)
 
 
 def adapt(store: Any) -> Store:
     """blazarr's own store for the same data where there is one, since those are safe between processes."""
     adapted: Store
     if type(store) is zarr.storage.LocalStore:
-        adapted = LocalStore(store.root, read_only=store.read_only)
+        adapted = foreign_directory(store.root, read_only=store.read_only)
     elif type(store) is zarr.storage.ObjectStore:
         adapted = from_obstore(store.store).with_read_only(store.read_only)
     elif type(store) is zarr.storage.FsspecStore:
@@ -66,7 +69,7 @@ class _Identity:
     def covers(self, store: Any) -> bool:
         if type(store) is not type(self.store):
             return False
-        if _is_icechunk(store):  # Each `session.store` is a new object.
+        if _is_icechunk(store) or type(store) in _COMPARED_BY_PLACE:  # Each `session.store` is a new object.
             return bool(store == self.store)
         # Memory stores compare by content, so their equality will not do.
         return store is self.store or (
@@ -94,8 +97,8 @@ class ZarrStoreAdapter(Adapter):
         is_nearby = isinstance(inner, zarr.storage.MemoryStore | zarr.storage.ZipStore)
         self._package = "icechunk" if is_icechunk else "obstore" if is_obstore else None
         self._name = type(store).__name__
-        reads_zip = type(store) is zarr.storage.ZipStore and store.read_only and store.path
-        self._zip_path, self._process = os.path.abspath(store.path) if reads_zip else None, os.getpid()
+        self._fs = inner.fs if isinstance(inner, zarr.storage.FsspecStore) else None
+        self._process = os.getpid()
         self._check_fork()
         self._identities = _identity_of(store), _identity_of(inner)
         self._name, self._scope = (identity.name for identity in self._identities)
@@ -123,8 +126,24 @@ class ZarrStoreAdapter(Adapter):
     def _check_fork(self) -> None:
         if self._package and not forks.claim(self._package):
             raise forks.refusal(self._package, self._name)
-        if self._zip_path and self._process != os.getpid():  # The open file's position is the parent's too.
-            self._store, self._process = zarr.storage.ZipStore(self._zip_path, mode="r"), os.getpid()
+        if self._process != os.getpid():
+            with KeyLock(ZarrStoreAdapter):
+                self._leave_parents_file()
+                self._process = os.getpid()
+
+    def _leave_parents_file(self) -> None:
+        """An archive's position is shared with the parent, and what a child adds to a zip is never listed."""
+        archive = getattr(_innermost(self._store), "_zf", None)
+        if archive is not None and archive.fp is not None and not isinstance(archive.fp, io.BytesIO):
+            if archive.mode == "r" and (path := forks.path_of(archive.fp)):
+                archive.fp = open(path, "rb")  # noqa: SIM115
+                return
+        elif self._fs is None or ARCHIVES.isdisjoint(protocols_in(self._fs)):
+            return
+        raise StorageError(
+            f"a forked process cannot use {self._name}, whose open archive it shares with its parent; "
+            "let it open the archive itself"
+        )
 
     def _run(self, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
         async def opened() -> T:
@@ -133,8 +152,9 @@ class ZarrStoreAdapter(Adapter):
             return await call(self._store)
 
         self._check_fork()
-        # On zarr-python's loop, since a store's connections belong to the loop that first used them.
-        result: T = sync(opened())
+        with nullcontext() if self._fs is None else turn_at(self._fs):
+            # On zarr-python's loop, since a store's connections belong to the loop that first used them.
+            result: T = sync(opened())
         return result
 
     def _read(self, key: str, span: tuple[int, int] | None) -> Buffer | None:
@@ -150,8 +170,10 @@ class ZarrStoreAdapter(Adapter):
     def _write(self, key: str, data: bytes | None) -> None:
         if data is not None:
             self._run(lambda store: store.set(key, cpu.Buffer.from_bytes(data)))
-        elif self._store.supports_deletes or self._run(lambda store: store.exists(key)):
+        elif self._store.supports_deletes:
             self._run(lambda store: store.delete(key))
+        elif self._run(lambda store: store.exists(key)):
+            raise StorageError(f"cannot delete {self.url(key)}: the store does not support deleting")
 
     def _list(self, prefix: str, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
         if not self._store.supports_listing:

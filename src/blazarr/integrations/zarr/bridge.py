@@ -109,7 +109,7 @@ class _Target:
         self._skip = len(self._prefix) + len(template.partition("%")[0])
         self._separator = metadata.key_encoding.separator
         self._edges = metadata.chunk_shape
-        at = StorePath(store_of(self._their_store), path)
+        at = StorePath(store_of(self._their_store, path), path)
         self._engine = engine_for(at, as_laid_out(at, metadata))
 
     def holds(self, object_path: Any) -> bool:
