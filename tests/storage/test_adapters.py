@@ -365,9 +365,14 @@ def test_a_tar_behind_zarr_pythons_wrapper_serves_threads_and_refuses_children(t
     refused_in_a_child(z, "shares with its parent")
 
 
-def test_a_forked_child_refuses_a_zip_that_zarr_python_is_writing(tmp_path):
+def test_a_forked_child_only_reads_a_zip_that_zarr_python_is_writing(tmp_path):
+    def write():
+        with pytest.raises(StorageError, match="only by the process that opened it"):
+            z[0] = 0
+
     with zarr.storage.ZipStore(tmp_path / "new.zip", mode="w") as store:
-        refused_in_a_child(blazarr.create_array(store, data=ROWS), "shares with its parent")
+        check_rows_in_children(z := blazarr.create_array(store, data=ROWS, chunks=(1, 4096)))
+        fork(write)()
     np.testing.assert_array_equal(blazarr.open(tmp_path / "new.zip", mode="r")[...], ROWS)
 
 
@@ -450,3 +455,15 @@ def test_two_routes_to_one_place_share_their_locks(tmp_path):
     for pair in ((wrapped(), wrapped()), ("memory://top/a", folder.get_mapper("a"))):
         first, second = (resolve(source, mode=None).store for source in pair)
         assert first._lock_name("c/0") == second._lock_name("c/0") != second._lock_name("c/1")
+
+
+def test_references_into_a_zip_survive_pickling_and_forking(tmp_path):
+    path = archive(tmp_path, "zip")
+    with zipfile.ZipFile(path) as packed:
+        refs = {
+            name.removeprefix("rows/"): [f"zip://{name}"] for name in packed.namelist() if name[-1] != "/"
+        }
+    options = {"fo": refs, "remote_protocol": "zip", "remote_options": {"fo": path}}
+    z = blazarr.open("reference://", mode="r", storage_options=options)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(z))[...], ROWS)
+    check_rows_in_children(z)

@@ -165,3 +165,9 @@ def test_headers_that_may_choose_the_data_tell_stores_apart(server):
     one, two = (store_at(server.url, headers={"X-Version": version}).url() for version in "12")
     assert one != two
     assert store_at(server.url, headers={"Authorization": "Bearer token"}).url() == server.url
+
+
+def test_a_short_header_does_not_garble_errors(server):
+    server.fault = lambda request: 503
+    with pytest.raises(StorageError, match="answered 503"):
+        store_at(server.url, attempts=1, headers={"X-Version": "3", "X-Empty": ""}).get("k")

@@ -286,3 +286,24 @@ def test_a_large_uncompressed_chunk_is_read_a_little_at_a_time(path):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert np.array_equal(found, values) and peak < 1.15 * values.nbytes
+
+
+def test_opening_a_replaced_zip_does_not_hide_that_changes_were_lost(path):
+    store = ZipStore(path, mode="w")
+    z = blazarr.create_array(store, shape=8, chunks=4, dtype="i4")
+    z[:4] = 7
+    os.utime(path, (1, 1))
+    blazarr.open(path, mode="r")
+    z[4:] = 7
+    with pytest.raises(StorageError, match="the changes to it were not saved"):
+        store.close()
+    assert blazarr.open(path, mode="r")[:].tolist() == [0] * 4 + [7] * 4
+
+
+def test_each_entry_keeps_the_compression_of_the_store_that_wrote_it(path):
+    with ZipStore(path, mode="w", compression=zipfile.ZIP_DEFLATED) as store:
+        blazarr.create_array(store, data=np.ones(1000), compressors=None)
+        blazarr.open(path).attrs["x"] = 1
+    with zipfile.ZipFile(path) as saved:
+        methods = {info.filename: info.compress_type for info in saved.infolist()}
+    assert methods == {"c/0": zipfile.ZIP_DEFLATED, "zarr.json": zipfile.ZIP_STORED}

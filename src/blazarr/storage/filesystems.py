@@ -72,7 +72,7 @@ def for_threads(value: Any) -> Any:
 
 def require_reopenable(fs: Any) -> None:
     """Opening a zip file for writing once more would empty it."""
-    if any(protocol_of(layer) == "zip" and layer.mode != "r" for layer in _layers(fs)):
+    if any(protocol_of(layer) == "zip" and getattr(layer, "mode", "r") != "r" for layer in _layers(fs)):
         raise StorageError("a zip file that fsspec has open for writing cannot be used by another process")
 
 

@@ -216,7 +216,7 @@ class _HTTPReader(RemoteReader):
                 response = store._request(self.key, asked)
                 return self._receive(response, asked, wanted, out)
             except (_Again, urllib3.exceptions.HTTPError) as error:
-                cause = remote.scrub(str(error), store._headers.values())
+                cause = remote.scrub(str(error), remote.secrets_in(store._headers, is_secret=True))
                 if isinstance(error, urllib3.exceptions.LocationValueError) or "CERTIFICATE_VERIFY" in cause:
                     break
             finally:

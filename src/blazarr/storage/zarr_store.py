@@ -98,7 +98,7 @@ class ZarrStoreAdapter(Adapter):
         self._package = "icechunk" if is_icechunk else "obstore" if is_obstore else None
         self._name = type(store).__name__
         self._fs = inner.fs if isinstance(inner, zarr.storage.FsspecStore) else None
-        self._process = os.getpid()
+        self._process, self._parents_file = os.getpid(), None
         self._check_fork()
         self._identities = _identity_of(store), _identity_of(inner)
         self._name, self._scope = (identity.name for identity in self._identities)
@@ -135,8 +135,9 @@ class ZarrStoreAdapter(Adapter):
         """An archive's position is shared with the parent, and what a child adds to a zip is never listed."""
         archive = getattr(_innermost(self._store), "_zf", None)
         if archive is not None and archive.fp is not None and not isinstance(archive.fp, io.BytesIO):
-            if archive.mode == "r" and (path := forks.path_of(archive.fp)):
-                archive.fp = open(path, "rb")  # noqa: SIM115
+            if path := forks.path_of(archive.fp):
+                self._parents_file = archive.fp  # Closing it could move the position.
+                archive.fp, archive.mode = open(path, "rb"), "r"  # noqa: SIM115
                 return
         elif self._fs is None or ARCHIVES.isdisjoint(protocols_in(self._fs)):
             return
@@ -168,6 +169,9 @@ class ZarrStoreAdapter(Adapter):
         return self._run(lambda store: _size_of(store, key))
 
     def _write(self, key: str, data: bytes | None) -> None:
+        self._check_fork()
+        if self._parents_file is not None:
+            raise StorageError(f"{self._name} can be written only by the process that opened it")
         if data is not None:
             self._run(lambda store: store.set(key, cpu.Buffer.from_bytes(data)))
         elif self._store.supports_deletes:

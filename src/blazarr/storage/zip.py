@@ -142,13 +142,13 @@ class ZipStore(WholeObjectStore):
 
     def _set(self, key: str, data: bytes | None) -> None:
         archive, settings = self._archive, self._settings or config.current()
-        archive.compression, archive.allow_zip64 = self._options
+        compression, archive.allow_zip64 = self._options
         if self._to_be_emptied:
             with KeyLock((ZipStore, self._path)):
                 if self._to_be_emptied:
                     archive.clear(settings)
                     self._to_be_emptied.clear()
-        archive.set(key, data, settings)
+        archive.set(key, data, compression, settings)
 
     def _discard(self, key: str) -> None:
         if key in self._entries:

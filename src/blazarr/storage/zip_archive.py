@@ -28,7 +28,7 @@ _WASTE_BYTES = 256 << 20
 class Archive:
     def __init__(self, path: str, file: IO[bytes] | None = None) -> None:
         self.path = path
-        self.compression, self.allow_zip64 = zipfile.ZIP_STORED, True
+        self.allow_zip64 = True
         self._entries = None if file is None else read_directory(BorrowedSource(file), path)[0]
         self._comment = b""
         self._identity: tuple[int, ...] | None = None
@@ -38,6 +38,7 @@ class Archive:
         self._original: Source | None = None
         self._staged_bytes = self._wasted_bytes = 0
         self._writing_process = 0
+        self._loss: str | None = None  # of changes, which the next `save` reports
 
     def _exclusive(self) -> KeyLock:
         return KeyLock((Archive, self.path))
@@ -68,8 +69,22 @@ class Archive:
     def refresh(self) -> None:
         """Start from the file again if something else has replaced or deleted it."""
         with self._exclusive():
-            if self._identity != self._identity_on_disk():
-                self._forget()
+            self._follow_disk()
+
+    def _follow_disk(self) -> None:
+        if (on_disk := self._identity_on_disk()) == self._identity:
+            return
+        if self._is_changing and self._entries is not None:
+            # A deleted zip is not missed: a temporary folder often goes before the stores in it do.
+            moved = self._original is not None and os.fstat(self._original.file.fileno()).st_nlink > 0
+            if on_disk is not None or moved:
+                done = "replaced" if on_disk else "moved"
+                self._loss = f"something else {done} {self.path}, so the changes to it were not saved"
+        self._forget()
+
+    @property
+    def _is_changing(self) -> bool:
+        return self._writer is not None and self._writing_process == os.getpid()
 
     def _forget(self) -> None:
         if self._writer is not None:
@@ -78,7 +93,7 @@ class Archive:
         self._staged_bytes = self._wasted_bytes = 0
 
     def _start_changes(self, settings: Settings) -> None:
-        if self._writer is not None and self._writing_process == os.getpid():
+        if self._is_changing:
             return
         writer = local_writer.begin(self.path, settings)
         try:
@@ -105,7 +120,7 @@ class Archive:
             self._start_changes(settings)
             self._entries, self._comment, self._identity = {}, b"", self._identity_on_disk()
 
-    def set(self, key: str, data: bytes | None, settings: Settings) -> None:
+    def set(self, key: str, data: bytes | None, compression: int, settings: Settings) -> None:
         """Replace or delete an entry."""
         with self._exclusive():
             self._start_changes(settings)
@@ -118,37 +133,38 @@ class Archive:
                 with KeyLock(fd := self._staging.file.fileno()):  # The portable route reads by seeking.
                     os.lseek(fd, self._staged_bytes, os.SEEK_SET)
                     files.write(fd, (data,), self.path)
-                entries[key] = Entry(self._staging, self._staged_bytes, len(data))
+                entries[key] = Entry(self._staging, self._staged_bytes, len(data), compression=compression)
                 self._staged_bytes += len(data)
             if old is not None and old.info is None:
                 self._wasted_bytes += old.size
             # A new zip appears at once, as other new stores do.
-            if self._identity is None or self._wasted_bytes > max(
-                _WASTE_BYTES, self._staged_bytes // 2, self._identity[2]
-            ):
+            if self._identity is None:
                 self._save()
+            elif self._wasted_bytes > max(_WASTE_BYTES, self._staged_bytes // 2, self._identity[2]):
+                self._save()
+                self._report_loss()
 
     def save(self) -> None:
         with self._exclusive():
             self._save()
+            self._report_loss()
+
+    def _report_loss(self) -> None:
+        if self._loss and self._writing_process == os.getpid():
+            loss, self._loss = self._loss, None
+            raise StorageError(loss)
 
     def _save(self) -> None:
-        if self._writer is None or self._writing_process != os.getpid():
+        if not self._is_changing:
             return
-        on_disk = self._identity_on_disk()
-        if self._entries is None or on_disk != self._identity:
-            # A deleted zip is not missed: a temporary folder often goes before the stores in it do.
-            moved = self._original is not None and os.fstat(self._original.file.fileno()).st_nlink > 0
-            lost = self._entries is not None and (on_disk is not None or moved)
+        self._follow_disk()
+        if self._writer is None or self._entries is None:
             self._forget()
-            if lost:
-                done = "replaced" if on_disk else "moved"
-                raise StorageError(f"something else {done} {self.path}, so the changes to it were not saved")
             return
         fd = self._writer.lock()
         os.ftruncate(fd, 0)  # An earlier save may have failed half way.
         os.lseek(fd, 0, os.SEEK_SET)
-        if on_disk is not None and os.chmod in os.supports_fd:
+        if self._identity is not None and os.chmod in os.supports_fd:
             with suppress(OSError):  # A private zip stays private, where the filesystem has permissions.
                 os.chmod(fd, os.stat(self.path).st_mode & 0o777 | 0o200)
         with (
@@ -165,7 +181,7 @@ class Archive:
 
     def _copy(self, key: str, entry: Entry, target: zipfile.ZipFile) -> None:
         info = zipfile.ZipInfo(key, entry.info.date_time if entry.info else time.localtime()[:6])
-        info.compress_type = entry.info.compress_type if entry.info else self.compression
+        info.compress_type = entry.info.compress_type if entry.info else entry.compression
         info.file_size, info.external_attr = entry.size, 0o644 << 16
         with entry.open(f"{self.path}/{key}") as reader, target.open(info, "w") as out:
             for start in range(0, entry.size, PIECE):

@@ -70,6 +70,7 @@ class Entry(NamedTuple):
     offset: int
     size: int
     info: zipfile.ZipInfo | None = None
+    compression: int = zipfile.ZIP_STORED  # that such an entry is to get
 
     def open(self, where: str) -> Reader:
         if self.info is None:
