@@ -144,3 +144,11 @@ def test_a_thread_always_reads_its_own_write(plain, cached):
             assert (cached[...][row] == number).all()
 
     in_threads(work, 4)
+
+
+def test_cached_padding_does_not_hide_what_another_library_appended(tmp_path):
+    zarr = pytest.importorskip("zarr")
+    cached = {"chunk_cache_bytes": 1 << 20}
+    assert blazarr.create_array(tmp_path, data=[1, 2, 3], chunks=10, config=cached)[:].tolist() == [1, 2, 3]
+    zarr.open_array(tmp_path).append(np.array([4, 5]))
+    assert blazarr.open_array(tmp_path, config=cached)[:].tolist() == [1, 2, 3, 4, 5]

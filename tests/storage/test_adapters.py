@@ -20,6 +20,7 @@ import pytest
 import blazarr
 from blazarr.errors import ReadOnlyError, StorageError
 from blazarr.storage import FsspecStore, ObjectStore, StorePath
+from blazarr.storage.adapter import _AdapterReader
 from blazarr.storage.resolve import resolve
 from tests.support.http import FileServer
 from tests.support.processes import fork, output_of, python
@@ -467,3 +468,22 @@ def test_references_into_a_zip_survive_pickling_and_forking(tmp_path):
     z = blazarr.open("reference://", mode="r", storage_options=options)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(z))[...], ROWS)
     check_rows_in_children(z)
+
+
+@pytest.mark.parametrize("key", [5, np.s_[5:9], np.s_[::50_000], ...], ids=str)
+@pytest.mark.parametrize("length", [100, 2_000_000])
+def test_a_read_outlasts_a_write_between_its_requests(monkeypatch, key, length):
+    z = blazarr.create_array(
+        zarr.storage.MemoryStore(), data=np.ones(length, "i4"), chunks=length, compressors=None
+    )
+    store, twos = z.store_path.store, np.full(length, 2, "i4")
+    fetch = _AdapterReader._fetch
+
+    def write_then_fetch(reader, span, out):
+        if reader._since is not None:  # it has had an answer
+            old = store._read(reader.key, None)
+            store._set(reader.key, twos.tobytes() if reader.key == "c/0" else bytes(old))
+        return fetch(reader, span, out)
+
+    monkeypatch.setattr(_AdapterReader, "_fetch", write_then_fetch)
+    assert np.unique(blazarr.open_array(z.store)[key]).tolist() in ([1], [2])

@@ -29,7 +29,9 @@ def read(array: StoredArray, settings: Settings, regions: Sequence[Region]) -> N
 
     def entry(chunk: Edges) -> tuple[str, tuple[object, ...]]:
         url = shared.object_url(array, array.key_template % array.object_of(chunk))
-        return url, (chunk, edges, layout.order, layout.dtype, settings.validate_checksums)
+        # Once another process has appended to an edge chunk, its old padding must not pass for values.
+        ends = tuple(min((at + 1) * edge, n) for at, edge, n in zip(chunk, edges, array.shape, strict=True))
+        return url, (chunk, ends, edges, layout.order, layout.dtype, settings.validate_checksums)
 
     def remember(chunk: Edges, block: Block | None) -> None:
         nbytes = 0 if block is None else block.nbytes

@@ -52,10 +52,16 @@ class Read:
         self._sparse = None if shared else sparse.of_raw_chunks(array, regions[0], self.effort)
 
     def run(self) -> None:
-        if self.effort.threads == 1 or len(self.regions) > 1:
-            return self._read_objects()
-        with paging.while_planning(self.regions[0].array):
-            return self._read_objects()
+        try:
+            if self.effort.threads == 1 or len(self.regions) > 1:
+                return self._read_objects()
+            with paging.while_planning(self.regions[0].array):
+                return self._read_objects()
+        except Conflict:
+            if self.observer:
+                raise
+        # A chunk was replaced while it was read in parts. For an observer, each comes by one request.
+        return Read(self.array, self.settings, self.regions, lambda chunk, block: None).run()
 
     def _read_objects(self) -> None:
         if self.array.sharding is None:

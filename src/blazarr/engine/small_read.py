@@ -15,7 +15,7 @@ from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.sources import Encoded, open_window
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
-from blazarr.storage.base import Missing
+from blazarr.storage.base import Conflict, Missing
 
 _ALL = slice(None)
 
@@ -64,7 +64,7 @@ class SmallReader:
             return None
         try:
             return self._fetch(tuple(chunk), first, spanned, shape, strides, settings)
-        except (Missing, DecodeError):
+        except (Missing, Conflict, DecodeError):
             return None
 
     def _fetch(

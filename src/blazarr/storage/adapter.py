@@ -87,6 +87,10 @@ class Adapter(WholeObjectStore):
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return _AdapterReader(self, key, version if self._immutable else None)
 
+    def get(self, key: str, limit: int | None = None) -> Buffer | None:
+        """By one request, which no write can come between."""
+        return super().get(key)
+
 
 class _AdapterReader(RemoteReader):
     """An answer counts only if this process has not begun to change the object since the first one."""
