@@ -11,14 +11,17 @@ from typing import Any, Self, TypeVar
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage import filesystems, forks, remote
+from blazarr.storage import forks, remote
 from blazarr.storage.adapter import Adapter
 from blazarr.storage.base import Store
 from blazarr.storage.filesystems import (
     ONE_AT_A_TIME,
+    for_this_process,
     for_threads,
+    is_plain_local,
     protocol_of,
     protocols_in,
+    require_reopenable,
     turn_at,
     without_folders,
 )
@@ -125,26 +128,21 @@ class FsspecStore(Adapter):
     @property
     def fs(self) -> Any:
         """The filesystem. A forked child gets its own, since it cannot share connections."""
-        if self._process != os.getpid():
-            with KeyLock((FsspecStore, id(self))):
-                if self._process != os.getpid():
-                    self._fs, self._process = filesystems.for_this_process(self._fs), os.getpid()
-                    forks.keep_in_children(self._fs)
+        if self._process == os.getpid():
+            return self._fs
+        with KeyLock((FsspecStore, id(self))):  # One thread makes it for all.
+            if self._process != os.getpid():
+                self._fs, self._process = for_this_process(self._fs), os.getpid()
+                forks.keep_in_children(self._fs)
         return self._fs
 
     def __getstate__(self) -> dict[str, Any]:
-        filesystems.require_reopenable(self._fs)
+        require_reopenable(self._fs)
         return vars(self)
-
-    def __copy__(self) -> Self:
-        """A copy shares the filesystem, so `__getstate__` must not refuse it."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
 
     def safest(self) -> Store:
         fs, path = without_folders(self._fs, self.path)
-        if type(self) is not FsspecStore or not filesystems.is_plain_local(fs):
+        if type(self) is not FsspecStore or not is_plain_local(fs):
             return self
         directory = LocalStore(path or "/", read_only=self.read_only)
         directory._origin = self.origin

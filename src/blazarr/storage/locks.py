@@ -66,6 +66,12 @@ class WholeObjectStore(Store):
     def _discard(self, key: str) -> None:
         """Remove the object if it is there."""
 
+    def __copy__(self) -> Self:
+        """Not by `__getstate__`, which readies a store for another process, or refuses to."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def _lock(self, key: str) -> KeyLock:
         return KeyLock(self.url(key))
 

@@ -69,7 +69,8 @@ class _Identity:
     def covers(self, store: Any) -> bool:
         if type(store) is not type(self.store):
             return False
-        if _is_icechunk(store) or type(store) in _COMPARED_BY_PLACE:  # Each `session.store` is a new object.
+        # Each of icechunk's `session.store` is a new object.
+        if _is_icechunk(store) or type(store) in _COMPARED_BY_PLACE:
             return bool(store == self.store)
         # Memory stores compare by content, so their equality will not do.
         return store is self.store or (

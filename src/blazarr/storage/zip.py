@@ -102,11 +102,6 @@ class ZipStore(WholeObjectStore):
     def _entries(self) -> dict[str, Entry]:
         return {} if self._to_be_emptied else self._archive.entries
 
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        return twin
-
     def __getstate__(self) -> dict[str, Any]:
         if self._is_file_object:
             raise TypeError("a ZipStore on a file object cannot be pickled; open it by its path")
