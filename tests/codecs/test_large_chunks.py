@@ -191,6 +191,22 @@ def test_a_few_values_come_from_a_blosc_block_that_is_left_shuffled(cname, shuff
         assert flags == [{0}, {0, 1}, {4}][shuffle]
 
 
+@pytest.mark.parametrize("block", [1, 5, -1])
+def test_damage_in_a_blosc_block_that_was_not_read_is_found_if_the_chunk_counts_as_whole(block):
+    chain, data = prepared("blosc")
+    count = -(-len(PLAIN) // int.from_bytes(data[8:12], "little"))
+    start = struct.unpack_from(f"<{count}I", data, 16)[block]
+    sound, damaged = (
+        chain.window(MemorySource(each), True) for each in (data, data[:start] + bytes(4) + data[start + 4 :])
+    )
+    for window in (sound, damaged):
+        assert read_window(window, 0, 2) == PLAIN[:2]
+        window.finish(False)
+    sound.finish(True)
+    with pytest.raises(DecodeError):
+        damaged.finish(True)
+
+
 def test_blosc_blocks_in_any_order():
     chain, data = prepared("blosc")
     count = -(-len(PLAIN) // int.from_bytes(data[8:12], "little"))

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_right
 
-import numpy as np
-
 from blazarr.codecs.base import KIB, DecodeError, Source, Window, copy_into, empty, wrong_size
 from blazarr.codecs.blosc_format import (
     BIT_SHUFFLED,
@@ -20,8 +18,8 @@ from blazarr.codecs.blosc_format import (
 )
 
 _FIRST_READ = 4 * KIB  # the header, and the table of a thousand blocks
-# NumPy unshuffles far more slowly than Blosc, so it is given at most this fraction of a block.
-_SMALL_SHARE = 1 / 256
+# Python unshuffles far more slowly than Blosc, so it is given at most this fraction of a block.
+_SMALL_SHARE = 1 / 1024
 
 
 class BloscWindow(Window):
@@ -44,7 +42,7 @@ class BloscWindow(Window):
             raise DecodeError("a Blosc block offset is outside the chunk")
         self._edges.append(header.stored_size)
         self._recent = ((-1, False), memoryview(b""))
-        self._unseen = set(range(header.blocks))
+        self._seen: set[int] = set()
 
     def read_into(self, start: int, out: memoryview) -> None:
         stop, blocksize, size = start + len(out), self.granule, self._header.size
@@ -76,8 +74,9 @@ class BloscWindow(Window):
             self._decode_blocks(block, decoded := empty(size), keep_shuffled=shuffled)
             self._recent = (block, shuffled), decoded
         if shuffled:
-            shape, strides = (len(out) // width, width), (1, size // width)
-            out[:] = np.ndarray(shape, np.uint8, decoded, skip // width, strides).tobytes()
+            for plane in range(width):
+                first = (plane * size + skip) // width
+                out[plane::width] = decoded[first : first + len(out) // width]
         else:
             copy_into(out, decoded[skip:stop])
 
@@ -92,12 +91,11 @@ class BloscWindow(Window):
             data[FLAGS_AT] &= ~SHUFFLED
         self._source.read_into(low, data[len(lead) :])
         decompress(data, out)
-        self._unseen.difference_update(range(first, stop))
+        self._seen.update(range(first, stop))
 
     def finish(self, whole: bool) -> None:
         if whole and not self._header.flags & STORED:
             step, size = max(1, RUN // self.granule), self._header.size
-            room = empty(min(step * self.granule, size)) if self._unseen else memoryview(b"")
-            for block in sorted(self._unseen):
-                if block in self._unseen:
-                    self._decode_blocks(block, room[: size - block * self.granule])
+            for block in range(len(self._starts)):
+                if block not in self._seen:
+                    self._decode_blocks(block, empty(min(step * self.granule, size - block * self.granule)))
