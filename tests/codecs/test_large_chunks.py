@@ -191,11 +191,15 @@ def test_a_few_values_come_from_a_blosc_block_that_is_left_shuffled(cname, shuff
         assert flags == [{0}, {0, 1}, {4}][shuffle]
 
 
+def blosc_block_starts(data):
+    count = -(-len(PLAIN) // int.from_bytes(data[8:12], "little"))
+    return struct.unpack_from(f"<{count}I", data, 16)
+
+
 @pytest.mark.parametrize("block", [1, 5, -1])
 def test_damage_in_a_blosc_block_that_was_not_read_is_found_if_the_chunk_counts_as_whole(block):
     chain, data = prepared("blosc")
-    count = -(-len(PLAIN) // int.from_bytes(data[8:12], "little"))
-    start = struct.unpack_from(f"<{count}I", data, 16)[block]
+    start = blosc_block_starts(data)[block]
     sound, damaged = (
         chain.window(MemorySource(each), True) for each in (data, data[:start] + bytes(4) + data[start + 4 :])
     )
@@ -209,8 +213,8 @@ def test_damage_in_a_blosc_block_that_was_not_read_is_found_if_the_chunk_counts_
 
 def test_blosc_blocks_in_any_order():
     chain, data = prepared("blosc")
-    count = -(-len(PLAIN) // int.from_bytes(data[8:12], "little"))
-    starts = [*struct.unpack_from(f"<{count}I", data, 16), len(data)]
+    starts = [*blosc_block_starts(data), len(data)]
+    count = len(starts) - 1
     body, moved = b"", [0] * count
     for block in np.random.default_rng(0).permutation(count):
         moved[block] = starts[0] + len(body)
