@@ -102,6 +102,40 @@ def test_frames_fill_the_leading_axes_in_order(layout, steps, least_buffer, spar
                 model, writer = padded(), array.writer()
 
 
+@settings(max_examples=70)
+@given(long_layouts(), st.lists(st.integers(1, 9), min_size=2, max_size=6), st.sampled_from([1, 1 << 22]))
+def test_what_is_written_between_flushes_stays_unless_a_later_frame_lands_on_it(layout, counts, least_buffer):
+    store, frame = {}, layout["shape"][-2:]
+    array = blazarr.create_array(store, **layout)
+    model = array[...].reshape(-1, *frame)
+    appended = len(model)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(streaming, "_LEAST_BUFFER_BYTES", least_buffer)
+        with array.writer() as writer:
+            for number, count in enumerate(counts, 2):
+                writer.append(np.full((count, *frame), number))
+                writer.flush()
+                grown = math.prod(array.shape[:-2]) - len(model)
+                model = np.concatenate([model, np.full((grown, *frame), array.fill_value)])
+                model[appended : appended + count] = number
+                appended += count
+                np.testing.assert_array_equal(stored(store).reshape(model.shape), model)
+                array[...] = model[...] = -number
+    np.testing.assert_array_equal(stored(store).reshape(model.shape), model)
+
+
+def test_a_shard_that_was_flushed_within_an_index_is_published_when_it_fills(tmp_path):
+    array = blazarr.create_array(
+        tmp_path, shape=(0, 3, 4, 6), chunks=(2, 1, 4, 6), shards=(2, 2, 4, 6), dtype="u2"
+    )
+    with array.writer() as writer:
+        writer.append(frames(1))
+        writer.flush()
+        writer.append(frames(6)[1:])
+        until(lambda: len(stored(tmp_path)) == 2)
+        np.testing.assert_array_equal(stored(tmp_path), frames(6).reshape(2, 3, 4, 6))
+
+
 def test_whole_indices_lists_and_other_types_are_taken():
     array = blazarr.create_array({}, shape=(0, 2, 3, 2, 2), chunks=(1, 1, 2, 2, 2), dtype="i2")
     data = np.arange(4 * 24.0).reshape(4, 2, 3, 2, 2)

@@ -14,8 +14,12 @@ from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.stored import StoredArray
 from blazarr.engine.write import Write
 from blazarr.errors import StorageError
-from blazarr.indexing import Edges, Region, Span
+from blazarr.indexing import Edges, Region
 from blazarr.storage.base import Conflict, Missing
+
+
+def _last_index(region: Region, axis: int, ndim: int) -> int:
+    return region.bounds(tuple([int(each == axis) for each in range(ndim)]))[1]
 
 
 def refuse_own_stream(array: StoredArray, region: Region | None = None) -> None:
@@ -24,8 +28,8 @@ def refuse_own_stream(array: StoredArray, region: Region | None = None) -> None:
     if stream is None or stream.feeder is None:
         return
     if region is not None:
-        first_axis, edge = (1,) + (0,) * (len(array.shape) - 1), array.object_shape[0]
-        held = array.sharding and region.bounds(first_axis)[1] >= stream.published // edge * edge
+        edge = array.object_shape[0]
+        held = array.sharding and _last_index(region, 0, len(array.shape)) >= stream.published // edge * edge
         if not held or stream.feeder != threading.get_ident():
             return
     raise RuntimeError(f"{array.url} has a writer with unpublished frames here: flush() it first")
@@ -45,7 +49,7 @@ class _OpenShard:
 
 
 class ShardStream:
-    """Takes boxes that follow each other in C order and share no chunk, except across a `commit_all`."""
+    """Takes regions that follow each other in C order and share no chunk, except across a `commit_all`."""
 
     def __init__(self, array: StoredArray, settings: Settings, before_commit: Callable[[], None]) -> None:
         self.array, self._settings, self._before_commit = array, settings, before_commit
@@ -80,10 +84,10 @@ class ShardStream:
 
     def _ends_shard(self, piece: Region) -> bool:
         edges, shape = self.array.object_shape, self.array.shape
+        lasts = (_last_index(piece, axis, len(shape)) for axis in range(len(shape)))
         return all(
-            (part.last + 1) % edges[part.axis] == 0 or (part.axis > 0 and part.last + 1 == shape[part.axis])
-            for part in piece.parts
-            if isinstance(part, Span)
+            (last + 1) % edges[axis] == 0 or (axis > 0 and last + 1 == shape[axis])
+            for axis, last in enumerate(lasts)
         )
 
     def commit_all(self) -> None:

@@ -24,7 +24,7 @@ from blazarr.engine import caches, edges
 from blazarr.engine.stream import ShardStream
 from blazarr.errors import StorageError
 from blazarr.format import ArrayMetadata
-from blazarr.indexing import Edges, Region, Span
+from blazarr.indexing import Edges, Points, Region, Span
 from blazarr.locking import Lock
 from blazarr.nodes.consolidation import refresh
 from blazarr.nodes.documents import decode
@@ -78,34 +78,47 @@ class _Publisher:
         self.leading, chunks = max(len(self.shape) - 2, 1), self.engine.array.chunk_shape
         self.axis = next((at for at in range(self.leading) if chunks[at] > 1), self.leading - 1)
         self.rows_in_index = math.prod(self.shape[1 : self.axis + 1])
-        self._rows_done = 0
+        self.frames_in_row = math.prod(self.shape[self.axis + 1 : self.leading])
+        self._frames_done = 0
 
-    def store(self, frames: NDArray[Any], row: int, *, flush: bool) -> None:
-        """Store whole rows from `row` on, and publish the full shards, or with `flush` all."""
-        inner = self.shape[self.axis + 1 :]
-        # Ctrl-C during a hand-over makes the caller offer those rows again.
-        repeated = max(self._rows_done - row, 0)
-        values, row = frames.reshape(-1, *inner)[repeated:], row + repeated
-        rows = len(values)
-        complete, unfinished = divmod(row + rows, self.rows_in_index)
+    def store(self, frames: NDArray[Any], row: int, count: int, *, flush: bool) -> None:
+        """Store `count` frames from the start of `row`, and publish the full shards, or with `flush` all.
+
+        After those, `frames` holds fill up to the end of their last row.
+        """
+        first, end_row = row * self.frames_in_row, row + len(frames) // self.frames_in_row
+        complete, unfinished = divmod(end_row, self.rows_in_index)
         begun = complete + bool(unfinished)
+        is_new = begun > self.stream.published
         if self._at.store.transactional:
             self._grow(begun)
-        if rows:
-            corner, counts = self._corner(row), (*[1] * self.axis, rows, *inner)
-            spans = tuple(Span(at, corner[at], 1, count) for at, count in enumerate(counts))
-            self.stream.write(Region(spans, values.reshape(counts)))
+        # A flush within a row, or Ctrl-C during a hand-over, makes the caller offer frames again.
+        # Those, and the rest of a published index, may have been written by others since.
+        repeated = max(self._frames_done - first, 0)
+        if len(values := frames[repeated : None if is_new else count]):
+            self.stream.write(self._region(values, first + repeated))
+        self._frames_done = first + count
         if flush:
             self.stream.commit_all()
-            if unfinished and begun > self.stream.published:
-                self._clear_rest_of_index(self._corner(row + rows - 1))
-        else:
-            self._rows_done = row + rows
+            if unfinished and is_new:
+                self._clear_rest_of_index(self._corner(end_row - 1))
         edge = self.engine.array.object_shape[0]
         # The shape follows the data, so that after a crash every frame inside it is there.
         length = begun if flush else complete // edge * edge
         self._grow(length)
         self.stream.published = max(self.stream.published, length)
+
+    def _region(self, frames: NDArray[Any], first: int) -> Region:
+        """Whole rows are a box. Other frames are points along the leading axes."""
+        (row, before), (rows, after) = (divmod(each, self.frames_in_row) for each in (first, len(frames)))
+        if before or after:
+            stop = first + len(frames)
+            indices = np.unravel_index(np.arange(first, stop), (stop, *self.shape[1 : self.leading]))
+            spans = [Span(at, 0, 1, self.shape[at]) for at in range(self.leading, len(self.shape))]
+            return Region((Points(tuple(range(self.leading)), indices), *spans), frames)
+        corner, counts = self._corner(row), (*[1] * self.axis, rows, *self.shape[self.axis + 1 :])
+        spans = [Span(at, corner[at], 1, count) for at, count in enumerate(counts)]
+        return Region(tuple(spans), frames.reshape(counts))
 
     def _corner(self, row: int) -> Edges:
         first, rest = divmod(row, self.rows_in_index)
@@ -180,7 +193,7 @@ class ArrayWriter:
         try:
             shape, axis, stored = publisher.shape, publisher.axis, publisher.engine.array
             self._frame_shape = shape[publisher.leading :]
-            self._frames_in_row = math.prod(shape[axis + 1 : publisher.leading])
+            self._frames_in_row = publisher.frames_in_row
             row_bytes = math.prod(shape[axis + 1 :]) * stored.dtype.itemsize
             thickness = stored.chunk_shape[axis]
             self._capacity = thickness * max(_LEAST_BUFFER_BYTES // (thickness * row_bytes), 1)
@@ -244,7 +257,7 @@ class ArrayWriter:
             self._buffer[self._held : padded] = self._publisher.engine.metadata.fill
             self._hand_over(padded, flush=True)
             self._wait()
-            # An unfinished row stays, and is written again with its other frames.
+            # The buffer always begins with a row, so an unfinished one stays.
             self._buffer[:extra] = self._buffer[self._held - extra : self._held]
             self._row, self._held, stream.feeder = self._row + whole, extra, None
 
@@ -305,7 +318,8 @@ class ArrayWriter:
 
     def _hand_over(self, count: int, *, flush: bool) -> None:
         self._wait()
-        work = functools.partial(self._publisher.store, self._buffer[:count], self._row, flush=flush)
+        frames = self._buffer[:count]
+        work = functools.partial(self._publisher.store, frames, self._row, self._held, flush=flush)
         outcome: Future[BaseException | None] = Future()
         self._jobs.put((work, outcome))
         self._pending = outcome
