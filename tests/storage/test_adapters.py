@@ -8,6 +8,7 @@ import pickle
 import shutil
 import tempfile
 import threading
+import time
 import traceback
 import uuid
 import zipfile
@@ -19,7 +20,7 @@ import pytest
 
 import blazarr
 from blazarr.errors import ReadOnlyError, StorageError
-from blazarr.storage import FsspecStore, ObjectStore, StorePath
+from blazarr.storage import FsspecStore, ObjectStore, StorePath, forks
 from blazarr.storage.adapter import _AdapterReader
 from blazarr.storage.resolve import resolve
 from tests.support.http import FileServer
@@ -355,6 +356,24 @@ def test_forked_children_read_the_zip_that_zarr_python_has_open(tmp_path, wrap):
             zipfile.ZipFile(tmp_path / "other.zip", "w").close()
             os.replace(tmp_path / "other.zip", path)
         check_rows_in_children(z)
+
+
+def test_the_threads_of_a_child_reopen_zarr_pythons_zip_only_once(tmp_path, monkeypatch):
+    path_of, reopened = forks.path_of, []
+
+    def slowly(file):
+        reopened.append(file)
+        time.sleep(0.1)  # so that the other threads queue up
+        return path_of(file)
+
+    def read():
+        check_rows(z)
+        assert len(reopened) == 1
+
+    with zarr.storage.ZipStore(archive(tmp_path, "zip"), mode="r") as store:
+        z = blazarr.open(zarr.storage.WrapperStore(store), path="rows", mode="r")
+        monkeypatch.setattr(forks, "path_of", slowly)
+        fork(read)()
 
 
 def test_a_tar_behind_zarr_pythons_wrapper_serves_threads_and_refuses_children(tmp_path):

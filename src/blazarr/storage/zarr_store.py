@@ -128,9 +128,10 @@ class ZarrStoreAdapter(Adapter):
         if self._package and not forks.claim(self._package):
             raise forks.refusal(self._package, self._name)
         if self._process != os.getpid():
-            with KeyLock(ZarrStoreAdapter):
-                self._leave_parents_file()
-                self._process = os.getpid()
+            with KeyLock(ZarrStoreAdapter):  # One thread does it for all.
+                if self._process != os.getpid():
+                    self._leave_parents_file()
+                    self._process = os.getpid()
 
     def _leave_parents_file(self) -> None:
         """An archive's position is shared with the parent, and what a child adds to a zip is never listed."""
