@@ -17,7 +17,9 @@ ONE_AT_A_TIME = {*ARCHIVES, "ftp", "sftp", "filecache"}
 
 
 def protocol_of(fs: Any) -> str:
-    return str(fs.protocol if isinstance(fs.protocol, str) else fs.protocol[0])
+    # In older releases of fsspec, a cache answers with the protocol of what it caches.
+    names = (type(fs) if type(fs).__module__ == "fsspec.implementations.cached" else fs).protocol
+    return str(names if isinstance(names, str) else names[0])
 
 
 def _is_filesystem(value: Any) -> bool:

@@ -61,6 +61,10 @@ def _before_fork() -> None:
 def _in_child() -> None:
     _used_by_parent.update(_used)
     _suspected.update(_running_at_fork)
+    # Older releases of fsspec would wait for ever on the parent's event loop, whose thread is gone.
+    asyn: Any = sys.modules.get("fsspec.asyn")
+    if hasattr(asyn, "reset_lock") and not hasattr(asyn, "reset_after_fork"):
+        asyn.reset_lock()
 
 
 if hasattr(os, "register_at_fork"):
