@@ -10,7 +10,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 zarr = pytest.importorskip("zarr")
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::zarr.errors.ZarrUserWarning")
+zarr_dtype = pytest.importorskip("zarr.dtype")
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning:zarr")
 
 STOCK = {"codec_pipeline.path": "zarr.core.codec_pipeline.BatchedCodecPipeline"}
 TYPES = ["u1", "<i4", ">i2", "f8", ">f4", "c8", "?", "M8[s]", "U3", "S3", "T", [("a", "<i2"), ("b", "<f4")]]
@@ -158,8 +159,8 @@ def test_no_axes(pipeline, zarr_format, value):
         {"zarr_format": 2, "fill_value": None},
         {"zarr_format": 2, "fill_value": None, "dtype": "M8[s]"},
         {"zarr_format": 2, "filters": [numcodecs.Delta("<i4")], "compressors": numcodecs.Blosc()},
-        {"zarr_format": 2, "dtype": zarr.dtype.VariableLengthBytes()},
-        {"dtype": zarr.dtype.VariableLengthBytes()},
+        {"zarr_format": 2, "dtype": zarr_dtype.VariableLengthBytes()},
+        {"dtype": zarr_dtype.VariableLengthBytes()},
         {"dtype": "f4", "fill_value": np.uint32(0x7FC00123).view("f4")},
         {"filters": zarr.codecs.TransposeCodec(order=(1, 0)), "compressors": zarr.codecs.GzipCodec()},
         {"serializer": zarr.codecs.BytesCodec(endian="big"), "compressors": zarr.codecs.BloscCodec()},
@@ -171,6 +172,8 @@ def test_no_axes(pipeline, zarr_format, value):
     ],
 )
 def test_fills_and_codecs(pipeline, keywords):
+    if isinstance(keywords.get("serializer"), zarr.codecs.ShardingCodec):
+        pytest.importorskip("zarr", minversion="3.1.6", reason="older ones take no codec after a shard")
     ours, theirs = pair(**{"shape": (6, 5), "chunks": (2, 4), "dtype": "<i4"} | keywords)
     value = np.arange(15).reshape(3, 5) // 10 * 7
     value = value.astype("S").astype(object) if ours.dtype == object else value.astype(ours.dtype)
@@ -311,6 +314,7 @@ def test_an_edge_write_spares_what_another_handle_appended(pipeline):
 
 
 def test_fields_are_as_in_the_default(pipeline):
+    pytest.importorskip("zarr", minversion="3.1.6", reason="older ones fail before they reach a pipeline")
     ours, theirs = pair(data=np.arange(5).astype([("a", "<i2"), ("b", "<f4")]), chunks=(2,))
     outcomes = []
     for z in ours, theirs:

@@ -146,7 +146,7 @@ class ThreadedStore(zarr.storage.WrapperStore):
 
 
 def test_more_calls_than_threads_do_not_deadlock(pipeline):
-    z = zarr.create_array(ThreadedStore(zarr.storage.MemoryStore()), **LAYOUT).async_array
+    z = zarr.create_array(ThreadedStore(zarr.storage.MemoryStore()), **LAYOUT)._async_array
 
     async def many():
         await asyncio.gather(*(z.setitem(at, value) for at, value in np.ndenumerate(EXPECTED)))
@@ -161,10 +161,10 @@ def test_on_the_callers_loop(pipeline, tmp_path):
     bound = zarr.open_array(ThreadedStore(local.store))
 
     async def main():
-        np.testing.assert_array_equal(await local.async_array.getitem(...), EXPECTED)
+        np.testing.assert_array_equal(await local._async_array.getitem(...), EXPECTED)
         assert not pipeline
         bound.store.loops = set()
-        np.testing.assert_array_equal(await bound.async_array.getitem(...), EXPECTED)
+        np.testing.assert_array_equal(await bound._async_array.getitem(...), EXPECTED)
         assert bound.store.loops == {asyncio.get_running_loop()}
 
     asyncio.run(main())
@@ -173,6 +173,7 @@ def test_on_the_callers_loop(pipeline, tmp_path):
 def test_a_batch_is_one_call_within_zarrs_thread_limit(pipeline, tmp_path, monkeypatch):
     from blazarr.engine import cached_read
 
+    pytest.importorskip("zarr", minversion="3.1.6", reason="older ones await only basic selections")
     z = zarr.create_array(tmp_path, data=np.ones((64, 64, 64)), chunks=(16, 16, 16))
     calls = []
 

@@ -16,7 +16,7 @@ def dataset():
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_to_zarr_with_append_and_region(pipeline, tmp_path, zarr_format):
-    xr = pytest.importorskip("xarray")
+    xr = pytest.importorskip("xarray", minversion="2025.7", reason="older ones cannot write by zarr 3.1")
     pytest.importorskip("dask")
     data, options = dataset(), {"consolidated": False}
     layout = {"chunks": (2, 3), "shards": (4, 6)} if zarr_format == 3 else {"chunks": (4, 6)}

@@ -16,11 +16,16 @@ xr = pytest.importorskip("xarray")
 zarr = pytest.importorskip("zarr")
 pytestmark = pytest.mark.filterwarnings(
     "ignore::FutureWarning",
-    "ignore::zarr.errors.ZarrUserWarning",
+    "ignore::UserWarning:zarr",
     "ignore:Failed to open Zarr:RuntimeWarning",
 )
 
 formats = pytest.mark.parametrize("zarr_format", [2, 3])
+
+
+@pytest.fixture(scope="module")
+def stock_engine():
+    pytest.importorskip("xarray", minversion="2026.9", reason="older ones record other encodings")
 
 
 def weather():
@@ -61,7 +66,7 @@ def save(path, zarr_format, consolidated=True):
 
 
 @pytest.fixture(scope="module", params=[2, 3], ids=["v2", "v3"])
-def stored(request, tmp_path_factory):
+def stored(request, tmp_path_factory, stock_engine):
     return save(tmp_path_factory.mktemp("xarray") / "weather.zarr", request.param)
 
 
@@ -105,6 +110,18 @@ def test_the_fill_value_as_a_mask(tmp_path, zarr_format, masks):
     group.create_array("a", data=np.array([1, 7]), fill_value=7, **names)
     found = xr.open_dataset(tmp_path, engine="blazarr", use_zarr_fill_value_as_mask=masks)["a"]
     np.testing.assert_array_equal(found, [1, np.nan if masks or (masks, zarr_format) == (None, 2) else 7])
+
+
+@formats
+def test_a_tree_that_blazarr_wrote(tmp_path, zarr_format):
+    values = np.arange(12.0).reshape(3, 4)
+    key, attributes = ["y", "x"], {"scale_factor": 0.5}
+    names = {"dimension_names": key} if zarr_format == 3 else {}
+    attributes |= {} if zarr_format == 3 else {"_ARRAY_DIMENSIONS": key}
+    group = blazarr.create_group(tmp_path, zarr_format=zarr_format).create_group("inner")
+    group.create_array("a", data=values, chunks=(2, 2), fill_value=-1, attributes=attributes, **names)
+    found = xr.open_datatree(tmp_path, engine="blazarr")["inner/a"]
+    np.testing.assert_array_equal(found.isel(y=[2, 0], x=slice(1, None)), values[[2, 0], 1:] / 2)
 
 
 def test_lazy_selections(stored):
@@ -153,7 +170,7 @@ def test_stock_to_zarr_keeps_the_layout(stored, tmp_path, chunks):
                 assert getattr(copy, field) == getattr(source[name], field)
 
 
-def test_codecs_around_a_shard_can_be_saved(tmp_path):
+def test_codecs_around_a_shard_can_be_saved(tmp_path, stock_engine):
     zarr.open_group(tmp_path / "in").create_array(
         "a",
         data=np.arange(24).reshape(4, 6),
@@ -168,7 +185,7 @@ def test_codecs_around_a_shard_can_be_saved(tmp_path):
 
 @formats
 @pytest.mark.parametrize("consolidated", [True, False])
-def test_trees_and_groups(tmp_path, zarr_format, consolidated):
+def test_trees_and_groups(tmp_path, zarr_format, consolidated, stock_engine):
     data = weather()[["packed", "label"]]
     tree = xr.DataTree.from_dict(
         {"/": data.coords.to_dataset(), "a": data, "a/b/c": data[["label"]], "d": None}
@@ -189,12 +206,12 @@ def test_trees_and_groups(tmp_path, zarr_format, consolidated):
 
 
 @pytest.mark.parametrize("name", [None, "named"])
-def test_a_data_array(tmp_path, name):
+def test_a_data_array(tmp_path, name, stock_engine):
     xr.DataArray([1, 2], dims="x", name=name).to_zarr(tmp_path)
     xr.testing.assert_identical(*both(xr.open_dataarray, tmp_path))
 
 
-def test_icechunk():
+def test_icechunk(stock_engine):
     icechunk = pytest.importorskip("icechunk")
     session = icechunk.Repository.create(icechunk.in_memory_storage()).writable_session("main")
     assert_same(*both(xr.open_dataset, save(session.store, 3, consolidated=False)))
@@ -217,7 +234,7 @@ def test_nczarr(tmp_path, old):
     assert blazarr.open(converted)["a"].metadata.to_dict()["dimension_names"] == ["y", "x"]
 
 
-def test_the_corpus(corpus):
+def test_the_corpus(corpus, stock_engine):
     """Every group with variables that xarray's own backend opens."""
     compared = 0
     markers = [path for name in (".zgroup", "zarr.json") for path in corpus.rglob(name)]
@@ -239,7 +256,7 @@ def test_the_corpus(corpus):
 
 
 @formats
-def test_clear_errors(tmp_path, zarr_format):
+def test_clear_errors(tmp_path, zarr_format, stock_engine):
     xr.Dataset({"good": ("x", [1])}).to_zarr(tmp_path, zarr_format=zarr_format, consolidated=False)
     blazarr.open_group(tmp_path).create_array("bare", shape=(2,), dtype="i1")
     with pytest.raises(KeyError, match="bare does not name its 1 dimensions"):
