@@ -247,6 +247,22 @@ def test_a_plug_in_codec_falls_back(pipeline, shards):
     assert ours.store == theirs.store and pipeline == ["write", "read"]
 
 
+@pytest.mark.skipif("max_decompressed_nbytes" not in zarr.config.get("codec_pipeline"), reason="no limit")
+@pytest.mark.parametrize("shards", [None, (200,)])
+def test_the_limit_on_decompressing_holds(pipeline, shards):
+    numbers = zarr.create_array({}, data=np.arange(400, dtype="i4"), chunks=(100,), shards=shards)
+    words = zarr.create_array({}, data=np.array(["long" * 200, ""], "T"), chunks=(2,), shards=shards)
+    with zarr.config.set({"codec_pipeline.max_decompressed_nbytes": 400}):
+        assert numbers[150] == 150 and not pipeline
+        with pytest.raises(ValueError, match="max_decompressed_nbytes"):
+            words[:]
+    with zarr.config.set({"codec_pipeline.max_decompressed_nbytes": 399}):
+        numbers[0] = 1
+        with pytest.raises(ValueError, match="max_decompressed_nbytes"):
+            numbers[150]
+    assert pipeline == ["read", "read"]
+
+
 @pytest.mark.skipif("rectilinear_chunks" not in zarr.config.get("array"), reason="no rectilinear grids")
 def test_a_rectilinear_grid_falls_back(pipeline):
     with zarr.config.set({"array.rectilinear_chunks": True}):

@@ -17,7 +17,7 @@ from blazarr.engine import Engine, values
 from blazarr.errors import ChunkNotFoundError
 from blazarr.indexing import Edges, Selection
 from blazarr.integrations.zarr.batches import Item, Selector, rebuild
-from blazarr.integrations.zarr.translation import metadata_of, settings_of, store_of
+from blazarr.integrations.zarr.translation import may_pass_limit, metadata_of, settings_of, store_of
 from blazarr.nodes.nesting import as_laid_out, engine_for
 from blazarr.storage.path import StorePath
 
@@ -60,6 +60,8 @@ class Bridge:
             if not isinstance(out, np.ndarray) or not target.has_type_of(out):
                 raise _Declined("the output is not a NumPy array of the stored type")
             engine, key, selector = target.locate(batch, drop_axes)
+            if may_pass_limit(engine):
+                raise _Declined("a chunk may decode to more than max_decompressed_nbytes")
             if out.ndim == 0 and not out.dtype.hasobject:
                 out[()] = engine.get(key, settings)
             else:

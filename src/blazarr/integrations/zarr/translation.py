@@ -11,6 +11,7 @@ import zarr
 import zarr.storage
 
 from blazarr.config import Settings, current
+from blazarr.engine import Engine
 from blazarr.engine.pool import thread_count
 from blazarr.format import ArrayMetadata, dtypes, node_from_dict
 from blazarr.format.fill import boxed, spell_fill
@@ -87,6 +88,12 @@ def settings_of(array_config: Any) -> Settings:
         # zarr-python deletes and resizes behind the engine's back.
         chunk_cache_bytes=0,
     )
+
+
+def may_pass_limit(engine: Engine) -> bool:
+    """Whether a chunk can decode to more than zarr-python's setting allows. It words the refusal itself."""
+    limit, chain = zarr.config.get("codec_pipeline.max_decompressed_nbytes", None), engine.array.chain
+    return limit is not None and not (type(limit) is int and chain.flat and chain.nbytes <= limit)
 
 
 def _in_dask_worker() -> bool:
