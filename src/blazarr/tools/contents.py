@@ -32,8 +32,9 @@ def chunks_in_shard(array: StoredArray, shard: ShardChunks, cell: Edges) -> NDAr
     """The chunks that the shard at a cell holds, one to a row."""
     assert array.sharding is not None
     counts = array.sharding.counts
-    inside = np.argwhere((shard.index[:, 0] >= 0).reshape(counts))
-    return inside + np.array(cell, np.int64) * np.array(counts, np.int64)
+    chunks: NDArray[np.int64] = np.argwhere((shard.index[:, 0] >= 0).reshape(counts)).astype(np.int64)
+    chunks += np.array(cell, np.int64) * np.array(counts, np.int64)
+    return chunks
 
 
 class Contents:
