@@ -316,9 +316,9 @@ class ArrayWriter:
             self._spare[: self._held] = self._buffer[: self._held]
             self._buffer, self._spare = self._spare, self._buffer
 
-    def _hand_over(self, count: int, *, flush: bool) -> None:
+    def _hand_over(self, padded: int, *, flush: bool) -> None:
         self._wait()
-        frames = self._buffer[:count]
+        frames = self._buffer[:padded]
         work = functools.partial(self._publisher.store, frames, self._row, self._held, flush=flush)
         outcome: Future[BaseException | None] = Future()
         self._jobs.put((work, outcome))
