@@ -9,6 +9,7 @@ import blazarr
 from blazarr import AsyncArray
 from blazarr.nodes import offloading
 from blazarr.storage import MemoryStore
+from tests.support.s3 import s3  # noqa: F401
 
 DATA = np.arange(1000)
 
@@ -82,6 +83,34 @@ def test_the_loop_runs_during_a_write_and_cancelling_stops_it():
         return z.nchunks_initialized
 
     assert asyncio.run(main()) == z.nchunks_initialized < 200
+
+
+@pytest.mark.parametrize("place", ["folder", "folder without locks", "memory", "zip", "fsspec", "s3"])
+def test_a_write_that_waits_for_another_writer_can_be_cancelled(tmp_path, place, request):
+    keywords = {"config": {"file_locks": place != "folder without locks"}}
+    if place == "s3":
+        server = request.getfixturevalue("s3")
+        store, keywords["storage_options"] = server.url, server.options
+    else:
+        others = {"memory": {}, "zip": tmp_path / "a.zip", "fsspec": f"simplecache::file://{tmp_path}"}
+        store = others.get(place, tmp_path)
+    z = blazarr.create_array(store, data=np.arange(8), chunks=(2,), shards=(8,), **keywords)
+
+    async def main():
+        with z.store_path.store.begin("c/0", z._config.resolve()) as rival:
+            rival.previous().close()
+            cancelled, patient = (asyncio.create_task(z.async_array.setitem(i, -1)) for i in (0, 1))
+            await asyncio.wait([cancelled, patient], timeout=0.1)
+            cancelled.cancel()
+            await asyncio.wait([cancelled], timeout=20)
+            states = cancelled.cancelled(), patient.done()
+        await patient
+        return states
+
+    assert asyncio.run(main()) == (True, False)
+    assert z[:3].tolist() == [0, -1, 2]
+    z.store.close()
+    assert not list(tmp_path.rglob("*.partial"))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import blazarr
+from blazarr.cancellation import Cancellation, Cancelled
 from blazarr.codecs import BloscCodec, blosc, zstd_native
-from blazarr.engine import pool, read, tuning
+from blazarr.engine import read, tuning
 from blazarr.engine.blocks import Layout
 from blazarr.engine.placement import steps_of
 from blazarr.engine.stored import StoredArray
@@ -147,9 +148,9 @@ def test_a_large_zstd_chunk_is_decoded_in_the_result_and_can_still_be_cancelled(
         result = array[:]
     assert np.array_equal(result, values) and np.shares_memory(calls[0][1], result)
     assert len(calls[0][1]) == values.nbytes
-    token = pool.Cancellation()
+    token = Cancellation()
     cancelling = before_each(files.FileReader, "read_into", lambda *_: token.cancel())
-    with cancelling, token, recorded(files.FileReader, "read_into") as reads, pytest.raises(pool.Cancelled):
+    with cancelling, token, recorded(files.FileReader, "read_into") as reads, pytest.raises(Cancelled):
         array[:]
     assert len(reads) == 1
 

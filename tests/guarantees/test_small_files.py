@@ -10,8 +10,8 @@ import pytest
 
 import blazarr
 from blazarr import locking
+from blazarr.cancellation import Cancellation, Cancelled
 from blazarr.config import Settings
-from blazarr.engine import pool
 from blazarr.storage import LocalStore, descriptors, file_lock, linux, local_batch, local_writer
 from tests.guarantees.helpers import (
     before_each,
@@ -173,7 +173,7 @@ def test_no_other_lock_is_held_while_one_is_waited_for(array, tmp_path):
 
 
 def test_a_cancelled_write_that_was_waiting_stores_no_further_chunk(array):
-    token = pool.Cancellation()
+    token = Cancellation()
 
     def write():
         with token:
@@ -185,7 +185,7 @@ def test_a_cancelled_write_that_was_waiting_stores_no_further_chunk(array):
         until(lambda: array[12, 0] == 2)
         token.cancel()
         rival.abort()
-        assert isinstance(outcome.exception(), pool.Cancelled)
+        assert isinstance(outcome.exception(), Cancelled)
     assert (array[14:] == 1).all()
 
 

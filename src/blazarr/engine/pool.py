@@ -19,6 +19,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar
 
+from blazarr.cancellation import Cancellation, Cancelled, present, stop_if_cancelled
 from blazarr.config import Settings
 from blazarr.errors import ZarrUserWarning
 from blazarr.locking import Lock
@@ -34,10 +35,6 @@ _POLL_SECONDS = 0.05
 # The tasks of a call share views, so they then stay on the caller's thread. Two calls must share none.
 _HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
 _WITHOUT_GIL = "without the GIL, blazarr runs each call on one thread; set PYTHON_GIL=1 for its full speed"
-
-
-class Cancelled(Exception):
-    """The call was cancelled, or another of its tasks failed."""
 
 
 class _Job:
@@ -67,31 +64,12 @@ class _Job:
 
 class _Here(threading.local):
     job: _Job | None = None
-    token: Cancellation | None = None
-
-
-class Cancellation:
-    """Stops the engine calls made inside `with token:`, at their next step."""
-
-    def __init__(self) -> None:
-        self.cancelled = False
-
-    def cancel(self) -> None:
-        self.cancelled = True
-
-    def __enter__(self) -> Self:
-        self._outer, _here.token = _here.token, self
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _here.token = self._outer
 
 
 def check() -> None:
     """Raise `Cancelled` if the present task should stop."""
-    token, job = _here.token, _here.job
-    if token is not None and token.cancelled:
-        raise Cancelled
+    stop_if_cancelled()
+    job = _here.job
     while job is not None:
         if job.error is not None:
             raise Cancelled
@@ -114,7 +92,7 @@ class _Pool:
             warnings.warn(_WITHOUT_GIL, ZarrUserWarning, stacklevel=1)
             return
         with self.lock:
-            self.open[job] = _here.token
+            self.open[job] = present.token
             self.invite(job)
             if job.parent is not None:
                 self.job_changed.notify_all()
@@ -152,7 +130,7 @@ class _Pool:
     def help(self, job: _Job) -> None:
         """Work on a job until it has no more tasks. The lock is held before and after."""
         job.helpers += 1
-        outer, _here.token = _here.token, self.open[job]
+        outer, present.token = present.token, self.open[job]
         try:
             self.invite(job)
             self.lock.release()
@@ -161,7 +139,7 @@ class _Pool:
             finally:
                 self.lock.acquire()
         finally:
-            _here.token = outer
+            present.token = outer
             self.open.pop(job, None)
             job.helpers -= 1
             self.job_changed.notify_all()

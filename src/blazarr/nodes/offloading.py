@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from blazarr.engine import Cancellation
+from blazarr.cancellation import Cancellation
 
 if TYPE_CHECKING:
     import asyncio

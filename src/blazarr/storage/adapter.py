@@ -12,7 +12,7 @@ from blazarr.buffers import Buffer
 from blazarr.errors import StorageError
 from blazarr.storage import remote
 from blazarr.storage.base import Conflict, Reader
-from blazarr.storage.locks import KeyLock, WholeObjectStore
+from blazarr.storage.locks import KeyLock, ObjectLock, WholeObjectStore
 from blazarr.storage.remote import WHOLE, RemoteReader, Span, Stamp
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Adapter(WholeObjectStore):
         raise failure
 
     def _lock(self, key: str) -> KeyLock:
-        return KeyLock(self._lock_name(key))
+        return ObjectLock(self._lock_name(key))
 
     def _changing(self, key: str) -> KeyLock:
         """Held only while the object is being replaced, which need not be atomic."""

@@ -20,10 +20,12 @@ from __future__ import annotations
 import errno
 import os
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
 
+from blazarr.cancellation import present, stop_if_cancelled
 from blazarr.errors import StorageError
 from blazarr.locking import Lock
 from blazarr.storage import files
@@ -37,6 +39,8 @@ else:
 
 CREATE = os.O_WRONLY | os.O_CREAT | files.BINARY | getattr(os, "O_NOFOLLOW", 0)
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524}  # 524: ENOTSUPP
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.0001, 0.02
 
 # The mutex comes in parts, so that threads create files side by side. Each is reentrant, since the garbage
 # collector may abort a writer at any point.
@@ -111,7 +115,7 @@ def acquire(fds: list[int], partial: str, *, wait: bool = True) -> None:
             create(fds, [partial])
             [fd] = fds
             try:  # Step 2.
-                fcntl.flock(fd, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _flock(fd, wait)
             except OSError as error:
                 if error.errno not in _NO_LOCKS:
                     raise
@@ -125,6 +129,19 @@ def acquire(fds: list[int], partial: str, *, wait: bool = True) -> None:
             abandon(fds, [partial])
             raise
         release(fds)
+
+
+def _flock(fd: int, wait: bool) -> None:
+    if not wait or present.token is None:
+        return fcntl.flock(fd, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    # No other thread can end a wait in the kernel, so a call that may be cancelled asks again and again.
+    pause = _FIRST_PAUSE
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        stop_if_cancelled()
+        time.sleep(pause)
+        pause = min(1.25 * pause, _LONGEST_PAUSE)
 
 
 def lock_all(fds: Sequence[int], partials: Sequence[str]) -> bool:

@@ -14,11 +14,12 @@ from contextlib import suppress
 from typing import Literal
 
 from blazarr.buffers import Buffer
+from blazarr.cancellation import stop_if_cancelled
 from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import file_lock, files, linux
 from blazarr.storage.base import Reader, Writer
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import ObjectLock
 
 WINDOWS = os.name == "nt"
 
@@ -157,7 +158,7 @@ class PortableWriter(FileWriter):
     3. After the rename, close it and try to delete it.
     """
 
-    _thread_lock: KeyLock | None = None
+    _thread_lock: ObjectLock | None = None
     _temporary = ""
 
     def __init__(self, path: str, settings: Settings, head: int) -> None:
@@ -165,7 +166,7 @@ class PortableWriter(FileWriter):
         super().__init__(path, settings, head)
 
     def _acquire(self, wait: bool) -> None:
-        self._thread_lock = KeyLock(os.path.realpath(self._folder) + "/" + self._name)
+        self._thread_lock = ObjectLock(os.path.realpath(self._folder) + "/" + self._name)
         if WINDOWS and self._settings.file_locks:
             self._take_guard(wait)
         self._temporary = f"{self._folder}.{self._name}.{os.urandom(16).hex()}.partial"
@@ -183,6 +184,7 @@ class PortableWriter(FileWriter):
                 except PermissionError:
                     if not wait:
                         raise BlockingIOError(errno.EAGAIN, "locked", self._path) from None
+                    stop_if_cancelled()
                     time.sleep(_PAUSE)
 
     def _rename(self) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from blazarr.buffers import Buffer
+from blazarr.cancellation import stop_if_cancelled
 from blazarr.config import Settings
 from blazarr.locking import Lock
 from blazarr.storage.base import Reader, Store, Writer
@@ -20,12 +21,14 @@ class KeyLock:
     """Holds the process's one lock of that name, until `release` or until this object is dropped."""
 
     __slots__ = ("_lock",)
+    _patience = -1.0  # in seconds, between looks at whether the call was cancelled; -1 is for ever
 
     def __init__(self, name: Hashable) -> None:
         self._lock: threading.Lock | None = None
         with _table_lock:
             lock = _table.setdefault(name, threading.Lock())
-        lock.acquire()
+        while not lock.acquire(True, self._patience):
+            stop_if_cancelled()
         self._lock = lock
 
     def release(self) -> None:
@@ -40,6 +43,13 @@ class KeyLock:
 
     def __exit__(self, *exception: object) -> None:
         self.release()
+
+
+class ObjectLock(KeyLock):
+    """Keeps other writers from an object. One may hold it for long, so a cancelled call stops waiting."""
+
+    __slots__ = ()
+    _patience = 0.05
 
 
 _table: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
@@ -73,7 +83,7 @@ class WholeObjectStore(Store):
         return twin
 
     def _lock(self, key: str) -> KeyLock:
-        return KeyLock(self.url(key))
+        return ObjectLock(self.url(key))
 
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
         return _CollectingWriter(self, key, head)

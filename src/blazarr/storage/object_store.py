@@ -26,7 +26,7 @@ from blazarr.storage.bucket import Bucket, Failed
 from blazarr.storage.cloud_client import Client, Upload
 from blazarr.storage.cloud_options import store_arguments
 from blazarr.storage.listing import METADATA_NAMES, below, join
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import ObjectLock
 from blazarr.storage.remote import WHOLE, RemoteReader, Span, Stamp
 
 # More than this is sent in parts, where the write has no condition.
@@ -86,7 +86,7 @@ class ObjectStore(Store):
         if sum(map(len, buffers)) > _ONE_PUT_BYTES:
             super().put(key, buffers, settings)
             return
-        with KeyLock(self.url(key)):
+        with ObjectLock(self.url(key)):
             self._bucket.run("write", key, lambda client: client.put(key, buffers))
 
     def _delete(self, keys: Sequence[str]) -> None:
@@ -173,7 +173,7 @@ class _ObjectWriter(Writer):
         self._held: list[Buffer] = []
         self._size, self._most_held = head, _HELD_BYTES
         self._old: _ObjectReader | None = None
-        self._lock: KeyLock | None = None
+        self._lock: ObjectLock | None = None
         self._upload: Upload | None = None
         self._spool: IO[bytes] | None = None
 
@@ -182,7 +182,7 @@ class _ObjectWriter(Writer):
         return self._old is not None and self._bucket.conditional
 
     def _take_lock(self) -> None:
-        self._lock = self._lock or KeyLock(self._store.url(self._key))
+        self._lock = self._lock or ObjectLock(self._store.url(self._key))
 
     def previous(self) -> Reader:
         self._take_lock()

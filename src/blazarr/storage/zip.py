@@ -15,7 +15,7 @@ from blazarr.storage import files
 from blazarr.storage.base import Missing, Reader, Writer
 from blazarr.storage.listing import METADATA_NAMES, below, first_names, join
 from blazarr.storage.local import absolute
-from blazarr.storage.locks import KeyLock, WholeObjectStore
+from blazarr.storage.locks import KeyLock, ObjectLock, WholeObjectStore
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -133,7 +133,7 @@ class ZipStore(WholeObjectStore):
 
     def _lock(self, key: str) -> KeyLock:
         self._archive.lock(self._settings or config.current())
-        return KeyLock((self._archive.path, key))
+        return ObjectLock((self._archive.path, key))
 
     def _set(self, key: str, data: bytes | None) -> None:
         archive, settings = self._archive, self._settings or config.current()

@@ -10,8 +10,9 @@ from concurrent import futures
 from typing import Any
 from weakref import WeakValueDictionary
 
+from blazarr.cancellation import Cancellation
 from blazarr.config import Settings
-from blazarr.engine import Cancellation, pool
+from blazarr.engine import pool
 from blazarr.errors import StorageError
 from blazarr.storage import MemoryStore, StorePath, ZipStore
 from blazarr.storage.base import Missing

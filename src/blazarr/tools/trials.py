@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from blazarr.cancellation import Cancellation, Cancelled
 from blazarr.config import Settings
-from blazarr.engine import Cancellation, Cancelled, Engine
+from blazarr.engine import Engine
 from blazarr.indexing import Edges
 from blazarr.nodes.filling import BLOCK_BYTES, aligned_block
 from blazarr.tools.boxes import Box

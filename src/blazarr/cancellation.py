@@ -1,0 +1,44 @@
+"""Stopping a call from another thread."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import Self
+
+
+class Cancelled(Exception):
+    """The call was cancelled, or another of its tasks failed."""
+
+
+class Cancellation:
+    """Stops the calls made inside `with token:`, at their next step or while they wait for an object."""
+
+    def __init__(self) -> None:
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        self.cancelled = True
+
+    def __enter__(self) -> Self:
+        self._outer, present.token = present.token, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        present.token = self._outer
+
+
+class _Present(threading.local):
+    token: Cancellation | None = None
+
+
+present = _Present()
+
+
+def stop_if_cancelled() -> None:
+    if (token := present.token) is not None and token.cancelled:
+        raise Cancelled
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(present, "token", None))
