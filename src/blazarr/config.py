@@ -6,6 +6,7 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from blazarr.errors import ZarrUserWarning
@@ -89,7 +90,7 @@ _BOUND_AT_OPEN = ("order", "write_empty_chunks", "read_missing_chunks")
 
 _NO_DEFAULT = object()
 
-_current = Settings()
+_current: Settings | None = None  # until the environment has been read without an error
 
 
 def _unknown(key: str) -> str:
@@ -124,6 +125,9 @@ def parse(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def current() -> Settings:
+    global _current
+    if _current is None:
+        _current = _from_environment()
     return _current
 
 
@@ -135,12 +139,13 @@ class ArrayConfig:
         if isinstance(values, ArrayConfig):
             self.overrides = dict(values.overrides)
             return
-        now, defaults = _current._asdict(), Settings._field_defaults
+        now, defaults = current()._asdict(), Settings._field_defaults
         bound = {name: now[name] for name in _BOUND_AT_OPEN if now[name] != defaults[name]}
         self.overrides = bound | parse({} if values is None else values)
 
     def resolve(self) -> Settings:
-        return _current._replace(**self.overrides) if self.overrides else _current
+        now = _current or current()
+        return now._replace(**self.overrides) if self.overrides else now
 
 
 class set:
@@ -150,20 +155,20 @@ class set:
         global _current
         changes = parse({} if values is None else values)
         changes |= parse({name.replace("__", "."): value for name, value in keywords.items()})
-        self._previous = {name: getattr(_current, name) for name in changes}
-        _current = _current._replace(**changes)
+        self._previous = {name: getattr(current(), name) for name in changes}
+        _current = current()._replace(**changes)
 
     def __enter__(self) -> None:
         return None
 
     def __exit__(self, *exception: object) -> None:
         global _current
-        _current = _current._replace(**self._previous)
+        _current = current()._replace(**self._previous)
 
 
 def get(key: str, default: Any = _NO_DEFAULT) -> Any:
     """The present value of a key, or a dict of those of a group of keys such as "array"."""
-    values = {name: getattr(_current, field) for field, name in _KEY_OF_FIELD.items()}
+    values = {name: getattr(current(), field) for field, name in _KEY_OF_FIELD.items()}
     if (name := _KEY_OF_FIELD.get(key, key)) in values:
         return values[name]
     if group := {name.removeprefix(f"{key}."): values[name] for name in values if name.startswith(f"{key}.")}:
@@ -181,6 +186,10 @@ def pprint() -> None:
 def reset() -> None:
     """Return to the defaults and the environment's values, such as `BLAZARR_THREADING__MAX_WORKERS=4`."""
     global _current
+    _current = _from_environment()
+
+
+def _from_environment() -> Settings:
     words = {"true": True, "false": False, "none": None}
     values: dict[str, Any] = {}
     for key in _CHECKS:
@@ -189,7 +198,9 @@ def reset() -> None:
                 values |= parse({key: int(text) if text.isdecimal() else words.get(text.lower(), text)})
             except ValueError as cause:
                 raise ValueError(f"the environment variable {variable}: {cause}") from None
-    _current = Settings(**values)
+    return Settings(**values)
 
 
-reset()
+# A bad value is reported at first use: zarr-python and xarray import blazarr in programs that never use it.
+with suppress(ValueError):
+    reset()

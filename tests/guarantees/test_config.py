@@ -77,6 +77,37 @@ def test_a_bad_value_in_the_environment_is_named(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    "use",
+    [
+        "blazarr.zeros(3, store=sys.argv[1])",
+        "blazarr.open_group(sys.argv[1], mode='w')",
+        "blazarr.config.get('durable')",
+        "blazarr.config.set(order='F')",
+    ],
+)
+def test_a_bad_value_in_the_environment_fails_each_use_but_not_the_import(use, tmp_path):
+    (tmp_path / "kept").write_text("old")
+    code = f"""
+        import sys, blazarr
+        for _ in range(2):
+            try:
+                {use}
+            except ValueError as error:
+                print(error)
+    """
+    lines = run_python(code, tmp_path, BLAZARR_DURABLE="perhaps").stdout.splitlines()
+    assert len(lines) == 2 and all("BLAZARR_DURABLE" in line and "'perhaps'" in line for line in lines)
+    assert files(tmp_path) == ["kept"]
+
+
+def test_a_command_names_a_bad_value_in_the_environment_in_one_line(tmp_path):
+    blazarr.zeros(3, store=tmp_path)
+    done = run_python("from blazarr.cli import main; main()", "info", tmp_path, BLAZARR_DURABLE="perhaps")
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 1 and line.startswith("blazarr: the environment variable BLAZARR_DURABLE: ")
+
+
+@pytest.mark.parametrize(
     "key", ["codec_pipeline.path", "codec_pipeline.anything", "async.timeout", "codecs.zstd"]
 )
 def test_zarr_pythons_other_keys_warn_that_they_do_nothing(key):
