@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import blazarr
-from blazarr.errors import ReadOnlyError, StorageError
+from blazarr.errors import CorruptChunkError, MetadataValidationError, ReadOnlyError, StorageError
 from blazarr.storage.resolve import resolve
 from tests.support.http import FileServer
 from tests.support.processes import fork
@@ -171,3 +171,32 @@ def test_a_short_header_does_not_garble_errors(server):
     server.fault = lambda request: 503
     with pytest.raises(StorageError, match="answered 503"):
         store_at(server.url, attempts=1, headers={"X-Version": "3", "X-Empty": ""}).get("k")
+
+
+PAGE = (200, {"content-type": "text/html; charset=utf-8"}, b"\n<!DOCTYPE html><p>Please log in." * 9)
+
+
+@pytest.mark.parametrize("selection", [np.s_[:], 3], ids=["all", "one"])
+@pytest.mark.parametrize("layout", [{}, {"compressors": None}, {"shards": (8,)}], ids=str)
+def test_a_web_page_in_place_of_data_is_named(server, tmp_path, layout, selection):
+    blazarr.create_array(tmp_path / "a", data=np.arange(8), chunks=(4,), **layout)
+    z = blazarr.open(f"{server.url}/a")
+    server.fault = lambda request: (200, {}, PAGE[2])
+    with pytest.raises(CorruptChunkError) as unmarked:
+        z[selection]
+    assert "web page" not in str(unmarked.value)
+    server.fault = lambda request: PAGE
+    with pytest.raises(CorruptChunkError, match="/a/c/.*web pages.*login"):
+        z[selection]
+    with pytest.raises(MetadataValidationError, match="/a/.*web page.*login"):
+        blazarr.open(f"{server.url}/a")
+
+
+def test_data_that_is_marked_as_a_web_page_is_read(server, tmp_path):
+    def marked(request):
+        status, headers, body = server.answer(request)
+        return status, headers | PAGE[1], body
+
+    blazarr.create_array(tmp_path / "a", data=np.arange(8), chunks=(4,))
+    server.fault = marked
+    assert blazarr.open(f"{server.url}/a")[:].tolist() == list(range(8))

@@ -80,7 +80,8 @@ class ShardChunks(ChunkSource):
             try:
                 index = sharding.decode_index(data, reader.size, verify)
             except DecodeError as cause:
-                raise CorruptChunkError(f"the index of shard {url} is damaged: {cause}") from None
+                message = f"the index of shard {url} is damaged: {cause}{array.store.suspicion}"
+                raise CorruptChunkError(message) from None
             if (version := reader.version) is not None:
                 name = _index_name(array, settings)
                 caches.indexes.put(url, name, (version, index), index.nbytes, caches.INDEX_CACHE_BYTES)
@@ -125,7 +126,8 @@ class ShardChunks(ChunkSource):
         return _cut(room, positions, lengths)
 
     def too_short(self) -> CorruptChunkError:
-        return CorruptChunkError(f"shard {self.url} is shorter than its index says")
+        suspicion = self._array.store.suspicion
+        return CorruptChunkError(f"shard {self.url} is shorter than its index says{suspicion}")
 
     def open(self, chunk: Edges) -> Encoded:
         offset, length = self.index[self._array.slot(chunk)].tolist()

@@ -127,7 +127,7 @@ class StoredArray:
         return f"chunk {tuple(map(operator.mod, chunk, self._counts))} of shard {url}"
 
     def damaged(self, chunk: Edges, cause: object) -> CorruptChunkError:
-        return CorruptChunkError(f"{self.describe(chunk)} is damaged: {cause}")
+        return CorruptChunkError(f"{self.describe(chunk)} is damaged: {cause}{self.store.suspicion}")
 
     def absent(self, chunk: Edges) -> ChunkNotFoundError:
         return ChunkNotFoundError(f"{self.describe(chunk)} is absent, and array.read_missing_chunks is off")

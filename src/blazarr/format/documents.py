@@ -23,6 +23,7 @@ _NOT_JSON = (
     "JSON has no NaN or infinity, so this array's attributes are stored in zarr-python's spelling, "
     "which stops tensorstore and zarrs from opening it; use None or a string to avoid that"
 )
+WEB_PAGE_HINT = "A server may send one to ask for a login, or in place of the status 404"
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
@@ -50,7 +51,8 @@ def load_json(data: bytes | bytearray | memoryview, where: str) -> Document:
         except RecursionError:
             raise ValueError(f"it {_TOO_DEEP}") from None
         except ValueError as cause:
-            raise ValueError(f"it is not valid JSON ({cause})") from None
+            hint = f". It begins like a web page. {WEB_PAGE_HINT}" if raw.lstrip().startswith(b"<") else ""
+            raise ValueError(f"it is not valid JSON ({cause}){hint}") from None
         if raw.count(b"[") + raw.count(b"{") > NESTING_LIMIT:
             _check_nesting(value)
         return as_object(value, "the document")

@@ -165,6 +165,8 @@ class Store(ABC):
     removes_safely: bool = True
     # It shows nothing before a commit of its own, and takes only metadata and chunks inside the stored shape.
     transactional: bool = False
+    # Another cause that the store has seen signs of, to end a message that calls an object damaged.
+    suspicion: str = ""
     _origin: Any = None
 
     @abstractmethod

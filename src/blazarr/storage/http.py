@@ -22,6 +22,7 @@ from urllib3.response import BaseHTTPResponse
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError, StorageError
+from blazarr.format.documents import WEB_PAGE_HINT
 from blazarr.locking import Lock
 from blazarr.storage import remote
 from blazarr.storage.base import Reader, Store
@@ -274,6 +275,9 @@ class _HTTPReader(RemoteReader):
         encoding, length = _encoding(response), getattr(response, "length_remaining", None)
         if encoding and not set(encoding.split(",")) <= set(response.CONTENT_DECODERS):
             raise self._error(f"its Content-Encoding {encoding!r} is not supported")
+        # Not refused, since some servers mark every file so.
+        if response.headers.get("Content-Type", "").lower().startswith("text/html"):
+            self._store.suspicion = f". The server has marked answers as web pages. {WEB_PAGE_HINT}"
         most = math.inf if self._limit is None else self._limit
         if span == WHOLE and not encoding and length is not None and length <= most:
             self._pin(_stamp(response, length))
