@@ -6,6 +6,9 @@ import os
 import threading
 from typing import Self
 
+# How many seconds a wait may last before it looks whether its call was cancelled.
+PATIENCE = 0.05
+
 
 class Cancelled(Exception):
     """The call was cancelled, or another of its tasks failed."""

@@ -20,12 +20,11 @@ from __future__ import annotations
 import errno
 import os
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
 
-from blazarr.cancellation import present, stop_if_cancelled
+from blazarr.cancellation import PATIENCE, present, stop_if_cancelled
 from blazarr.errors import StorageError
 from blazarr.locking import Lock
 from blazarr.storage import files
@@ -39,8 +38,6 @@ else:
 
 CREATE = os.O_WRONLY | os.O_CREAT | files.BINARY | getattr(os, "O_NOFOLLOW", 0)
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524}  # 524: ENOTSUPP
-
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.0001, 0.02
 
 # The mutex comes in parts, so that threads create files side by side. Each is reentrant, since the garbage
 # collector may abort a writer at any point.
@@ -110,38 +107,68 @@ def _call_all(calls: Iterator[None]) -> None:
 
 def acquire(fds: list[int], partial: str, *, wait: bool = True) -> None:
     """Put the locked, empty file in `fds`. Without `wait`, raise `BlockingIOError` if a writer has it."""
-    while True:
-        try:
-            create(fds, [partial])
-            [fd] = fds
-            try:  # Step 2.
-                _flock(fd, wait)
-            except OSError as error:
-                if error.errno not in _NO_LOCKS:
-                    raise
-                raise _without_locks(fd, partial, error) from error
-            size = _size_if_current(fd, partial)  # Step 3.
-            if size == 0:
-                return
-            if size is not None:
-                os.unlink(partial)  # Step 4.
-        except BaseException:
-            abandon(fds, [partial])
-            raise
-        release(fds)
-
-
-def _flock(fd: int, wait: bool) -> None:
-    if not wait or present.token is None:
-        return fcntl.flock(fd, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-    # No other thread can end a wait in the kernel, so a call that may be cancelled asks again and again.
-    pause = _FIRST_PAUSE
-    while True:
+    if wait and present.token is not None:
         with suppress(BlockingIOError):
-            return fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        stop_if_cancelled()
-        time.sleep(pause)
-        pause = min(1.25 * pause, _LONGEST_PAUSE)
+            return acquire(fds, partial, wait=False)
+        return _acquire_aside(fds, partial)
+    while not _attempt(fds, partial, wait):
+        pass
+    return None
+
+
+def _attempt(fds: list[int], partial: str, wait: bool) -> bool:
+    """Steps 1 to 4. False to start again."""
+    try:
+        create(fds, [partial])
+        [fd] = fds
+        try:  # Step 2.
+            fcntl.flock(fd, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            raise _without_locks(fd, partial, error) from error
+        size = _size_if_current(fd, partial)  # Step 3.
+        if size == 0:
+            return True
+        if size is not None:
+            os.unlink(partial)  # Step 4.
+    except BaseException:
+        abandon(fds, [partial])
+        raise
+    release(fds)
+    return False
+
+
+def _acquire_aside(fds: list[int], partial: str) -> None:
+    """Nothing ends a wait in the kernel, so a call that may be cancelled leaves that to another thread.
+
+    Asking again and again would not do: a busy writer takes the lock back before the next look.
+    """
+    taken: list[int] = []
+    errors: list[Exception] = []
+    # The claim goes to the thread when it has finished, or to the caller when that gives up.
+    claim, finished = threading.Lock(), threading.Event()
+
+    def wait() -> None:
+        try:
+            while not (claim.locked() or _attempt(taken, partial, wait=True)):
+                pass
+        except Exception as error:
+            errors.append(error)
+        if not claim.acquire(blocking=False):
+            abandon(taken, [partial])
+        finished.set()
+
+    try:
+        threading.Thread(target=wait, name="blazarr-lock", daemon=True).start()
+        while not finished.wait(PATIENCE):
+            stop_if_cancelled()
+        if errors:
+            raise errors[0]
+        fds.extend(map(list.pop, [taken]))
+    finally:
+        if not claim.acquire(blocking=False):
+            abandon(taken, [partial])
 
 
 def lock_all(fds: Sequence[int], partials: Sequence[str]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from blazarr.buffers import Buffer
-from blazarr.cancellation import stop_if_cancelled
+from blazarr.cancellation import PATIENCE, stop_if_cancelled
 from blazarr.config import Settings
 from blazarr.locking import Lock
 from blazarr.storage.base import Reader, Store, Writer
@@ -21,7 +21,7 @@ class KeyLock:
     """Holds the process's one lock of that name, until `release` or until this object is dropped."""
 
     __slots__ = ("_lock",)
-    _patience = -1.0  # in seconds, between looks at whether the call was cancelled; -1 is for ever
+    _patience = -1.0  # for ever
 
     def __init__(self, name: Hashable) -> None:
         self._lock: threading.Lock | None = None
@@ -49,7 +49,7 @@ class ObjectLock(KeyLock):
     """Keeps other writers from an object. One may hold it for long, so a cancelled call stops waiting."""
 
     __slots__ = ()
-    _patience = 0.05
+    _patience = PATIENCE
 
 
 _table: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
