@@ -80,14 +80,17 @@ def test_the_filled_steps_of_an_unaligned_batch_use_the_callers_memory():
     assert [placement.in_place is not None for _, placement in steps] == [False, True, True, True, False]
 
 
-def test_a_shard_is_planned_once_for_all_its_steps(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("shards", "steps"), [((64, 64), [32]), ((32, 16), [32]), ((16, 16), [16, 16])], ids=["1", "8", "16"]
+)
+def test_a_few_shards_are_planned_once_for_all_their_steps(tmp_path, monkeypatch, shards, steps):
     values = np.arange(1, 4097, dtype="u2").reshape(64, 64)
-    array = blazarr.create_array(tmp_path, data=values, chunks=(8, 8), shards=(64, 64))
+    array = blazarr.create_array(tmp_path, data=values, chunks=(8, 8), shards=shards)
     monkeypatch.setattr(tuning, "STEP_BYTES", 2 * 128)
     plans = []
     monkeypatch.setattr(read, "steps_of", lambda *given: plans.append(steps_of(*given)) or plans[-1])
     np.testing.assert_array_equal(array[:], values)
-    assert list(map(len, plans)) == [32]
+    assert list(map(len, plans)) == steps
 
 
 @pytest.mark.parametrize("shards", [None, (30, 50_000)])

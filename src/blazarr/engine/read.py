@@ -72,7 +72,7 @@ class Read:
         pool.run(split(self.regions, self.array.object_shape, most), task, self.effort.width, abandon=True)
 
     def _shards_together(self) -> int:
-        """Enough to fill a step, and to let it follow the rows of the result as if there were no shards."""
+        """Enough to fill a step, or if they are few a batch, and to let steps follow the result's rows."""
         effort, regions, shard_edges = self.effort, self.regions, self.array.object_shape
         if (shards := sum([region.cell_count(shard_edges) for region in regions])) == 1:
             return 1
@@ -81,7 +81,9 @@ class Read:
         if fitting < shards and not self._sparse and len(regions) == 1 and self.array.store.reads_freely:
             band = self._band_width(regions)
             first = next(regions[0].boxes(self.edges, max(effort.per_step, band)))
-            fitting = max(fitting, (first if band > 1 else first.parts[-1]).cell_count(shard_edges))
+            abreast = (first if band > 1 else first.parts[-1]).cell_count(shard_edges)
+            in_batch = min(effort.per_batch * shards // effort.chunk_count, tuning.FEW_SHARDS)
+            fitting = max(fitting, abreast, in_batch)
         groups_at_once = 1 if fitting >= shards else 2 * effort.threads
         return max(min(fitting, shards, descriptors.spare() // groups_at_once), 1)
 

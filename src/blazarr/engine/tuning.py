@@ -30,6 +30,8 @@ OBJECT_COST_BYTES = 8 << 10
 MOST_CHUNKS_IN_STEP = 1024
 STEPS_IN_BATCH = 32
 MOST_CHUNKS_IN_BATCH = 4096
+# So many are opened one after another to share a plan. More would wait too long on a slow disk.
+FEW_SHARDS = 8
 
 # A large chunk passes through in slabs.
 SLAB_BYTES = 1 << 20
