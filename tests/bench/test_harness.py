@@ -4,13 +4,16 @@ import importlib.util
 import itertools
 import os
 import sys
+import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import blazarr
-from blazarr.bench import process
+from blazarr.bench import harness, machine, process
 from blazarr.bench.entrants import Entrant, Environment
 from blazarr.bench.harness import Case, Trial, measure, measure_all
 from blazarr.bench.lab import Lab, Options
@@ -117,6 +120,31 @@ def test_a_hang_is_stopped_at_the_time_limit(tmp_path, faulty, quick):
         row = run(lab, Write(LAYOUT), faulty.Hangs)["hangs"]
     assert row["status"] == "failed"
     assert "time limit of 2 s" in row["reason"]
+
+
+@pytest.mark.parametrize(
+    ("task", "nbytes"),
+    [
+        (Read(LAYOUT, selections=((3, slice(None)),)), 120),
+        (Write(LAYOUT), 2400),
+        (Write(LAYOUT, selections=((3, slice(None)),)), 1200),
+        (Write(LAYOUT, selections=((slice(0, 20, 15), [4, 5]),)), 2400),
+        (Write(Layout((20, 30), "i4", (6, 4)), selections=((slice(17, 19), slice(0, 30, 10)),)), 576),
+    ],
+)
+def test_memory_is_touched_for_all_that_a_run_stores(tmp_path, monkeypatch, task, nbytes):
+    touched = []
+    monkeypatch.setattr(harness, "touch_memory", lambda size, for_files: touched.append((size, for_files)))
+    with open_lab(tmp_path) as lab:
+        assert run(lab, task, LIBRARIES["blazarr"])["blazarr"]["status"] == "ok"
+    assert touched == [(nbytes, task.writes)] * 3
+
+
+def test_a_write_is_measured_without_a_temporary_folder(tmp_path, monkeypatch):
+    nowhere = partial(tempfile.TemporaryFile, dir=tmp_path / "absent")
+    monkeypatch.setattr(machine, "tempfile", SimpleNamespace(TemporaryFile=nowhere))
+    with open_lab(tmp_path) as lab:
+        assert run(lab, Write(LAYOUT), LIBRARIES["blazarr"])["blazarr"]["status"] == "ok"
 
 
 def told(lab, faulty, *tasks):

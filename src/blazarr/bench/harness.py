@@ -15,7 +15,7 @@ import numpy as np
 
 from blazarr.bench.entrants import Entrant
 from blazarr.bench.lab import Lab
-from blazarr.bench.machine import available_memory
+from blazarr.bench.machine import available_memory, touch_memory
 from blazarr.bench.process import Failure, Process, Skip
 from blazarr.bench.results import Row, redact
 from blazarr.bench.scratch import evict
@@ -127,7 +127,7 @@ class Trial:
 
     def run(self, expected: Any, *, check: bool = False) -> Sample:
         with self.array() as url:
-            _touch_memory(self.case.task.nbytes)
+            touch_memory(self.case.task.handled, for_files=self.case.task.writes)
             for process in self.processes:
                 process.send(calls.run, url, expected)
             parts = [process.receive() for process in self.processes]
@@ -174,17 +174,6 @@ class Trial:
 def _tiny(layout: Layout) -> Layout:
     shape, chunks = (8,) * len(layout.shape), (4,) * len(layout.shape)
     return dataclasses.replace(layout, shape=shape, chunks=chunks, shards=layout.shards and shape)
-
-
-def _touch_memory(nbytes: int) -> None:
-    """Use and free what the next run may need.
-
-    Virtual machines hand idle memory back to their host, and it is many times slower when next touched.
-    Without this, that cost would fall on whichever library came next.
-    """
-    spare = max(0, (available_memory() or 0) - nbytes)  # the files must stay in the page cache
-    size = min(3 * nbytes + (16 << 20), spare // 2)
-    np.empty(size, "u1")[::4096] = 0
 
 
 def measure(lab: Lab, case: Case) -> list[Row]:

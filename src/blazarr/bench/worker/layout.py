@@ -56,6 +56,17 @@ class Layout:
     def shape_of(self, selection: Selection) -> tuple[int, ...]:
         return tuple(np.broadcast_to(False, self.shape)[selection].shape)
 
+    def stored_by(self, selection: Selection) -> int:
+        """The decoded bytes of the chunks or shards that a write replaces; for points, an upper bound."""
+        nbytes = self.itemsize
+        for item, length, edge in zip(selection, self.shape, self.shards or self.chunks, strict=True):
+            if isinstance(item, slice):
+                along = range(length)[item]
+                nbytes *= edge * min(len(along), along[-1] // edge - along[0] // edge + 1)
+            else:
+                nbytes *= edge * len(np.unique(np.floor_divide(item, edge)))
+        return nbytes
+
     def generate(self, source: str) -> Any:
         return generate(source, self.shape, self.dtype)
 

@@ -47,6 +47,11 @@ class Task:
         return self.layout.nbytes
 
     @property
+    def handled(self) -> int:
+        """The same, with any that it must store beside them."""
+        return self.nbytes
+
+    @property
     def memory(self) -> int:
         """The least memory that the task needs."""
         return self.layout.nbytes
@@ -119,6 +124,10 @@ class Write(_Selecting):
 
     def __post_init__(self) -> None:
         self.starts_full = self.overwrite
+
+    @property
+    def handled(self) -> int:
+        return sum(map(self.layout.stored_by, self.keys()))
 
     def _values(self) -> list[Any]:
         shapes = map(self.layout.shape_of, self.keys())
