@@ -54,7 +54,7 @@ def touch_memory(nbytes: int, *, for_files: bool) -> None:
         if for_files:
             with contextlib.suppress(OSError):
                 file, piece = held.enter_context(tempfile.TemporaryFile(buffering=0)), bytes(_PIECE_BYTES)
-                for _ in range(min(size, _LARGEST_FILE_BYTES) // _PIECE_BYTES):
+                for _ in range(min(size, spare // 4, _LARGEST_FILE_BYTES) // _PIECE_BYTES):
                     file.write(piece)
         np.empty(size, "u1")[::4096] = 0
 

@@ -72,7 +72,7 @@ class Read:
         pool.run(split(self.regions, self.array.object_shape, most), task, self.effort.width, abandon=True)
 
     def _shards_together(self) -> int:
-        """Enough to fill a step, or if they are few a batch, and to let steps follow the result's rows."""
+        """Enough for a step that follows the rows of the result, and for a batch if a few shards fill it."""
         effort, regions, shard_edges = self.effort, self.regions, self.array.object_shape
         if (shards := sum([region.cell_count(shard_edges) for region in regions])) == 1:
             return 1

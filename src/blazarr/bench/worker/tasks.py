@@ -48,7 +48,7 @@ class Task:
 
     @property
     def handled(self) -> int:
-        """The same, with any that it must store beside them."""
+        """`nbytes`, with any that a write must store beside them."""
         return self.nbytes
 
     @property
