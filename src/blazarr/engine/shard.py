@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blazarr.buffers import ABSENT, Buffer, Packed, lengths_of, table_of
 from blazarr.engine import pool, tuning
 from blazarr.engine.encode import Encoder, Step
 from blazarr.engine.scratch import Scratch
-from blazarr.engine.shard_sources import ShardChunks, merge_ranges
+from blazarr.engine.shard_sources import ShardChunks, Stretch, merge_ranges
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Region
 from blazarr.storage.base import Writer
@@ -25,7 +25,7 @@ def head_length(array: StoredArray) -> int:
     return array.sharding.index_nbytes if array.sharding and array.sharding.index_at_start else 0
 
 
-def _loads(stretches: Iterable[tuple[int, int, int]], most: int) -> Iterator[tuple[list[int], list[int]]]:
+def _loads(stretches: Iterable[Stretch], most: int) -> Iterator[tuple[list[int], list[int]]]:
     """The starts and lengths of some stretches, cut and grouped into loads of `most` bytes."""
     starts, lengths, room = [], [], most
     for start, stop, _ in stretches:
@@ -47,25 +47,27 @@ class ShardWriter:
         assert array.sharding is not None
         self._array, self._sharding, self.writer = array, array.sharding, writer
         self._end = head_length(array)
-        # The entries of the index so far.
+        # The index of the chunks that were kept, if any were; and the entries of those that were appended.
+        self._kept: NDArray[np.int64] | None = None
         self._slots: list[int] = []
         self._offsets: list[int] = []
         self._lengths: list[int] = []
 
     @property
     def is_empty(self) -> bool:
-        return not self._slots
+        return not self._slots and self._kept is None
 
     def keep(self, old: ShardChunks, replaced: Iterable[Region]) -> None:
         """Pass along, still encoded, the old chunks that the regions do not touch."""
-        kept, edges = old.index[:, 0] >= 0, self._array.chunk_shape
+        index, edges = old.index.copy(), self._array.chunk_shape
         for region in replaced:
             for box in region.boxes(edges, 1 << 16):
-                kept[self._array.slots(box.cells(edges))] = False
-        slots = np.flatnonzero(kept)
-        offsets, lengths = old.index[slots].T.tolist()
-        stretches, positions = merge_ranges(offsets, lengths, 0, sys.maxsize)
-        self._enter(slots.tolist(), [self._end + position for position in positions], lengths)
+                index[self._array.slots(box.cells(edges))] = ABSENT
+        stretches, index = merge_ranges(index, 0)
+        if not stretches:
+            return
+        index[index[:, 0] >= 0, 0] += self._end
+        self._kept = index
         step = tuning.REMOTE_SLAB_BYTES if old.remote else tuning.SLAB_BYTES
         with Scratch() as scratch:
             room = scratch.take(step)
@@ -142,8 +144,10 @@ class ShardWriter:
         self._lengths += lengths
 
     def commit(self) -> None:
-        entries = np.empty((math.prod(self._sharding.counts), 2), np.int64)
-        entries.fill(ABSENT)
+        entries = self._kept
+        if entries is None:
+            entries = np.empty((math.prod(self._sharding.counts), 2), np.int64)
+            entries.fill(ABSENT)
         present = table_of(self._slots, self._offsets, self._lengths)
         entries[present[0]] = present[1:].T
         index = self._sharding.encode_index(entries)

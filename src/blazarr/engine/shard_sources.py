@@ -8,11 +8,12 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial, reduce
 from itertools import compress, repeat
 from operator import and_, eq
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from blazarr.buffers import ABSENT, FEW_CHUNKS, NO_ROOM, Buffer, Packed
+from blazarr.buffers import ABSENT, FEW_CHUNKS, NO_ROOM, Buffer, Packed, table_of
 from blazarr.codecs.base import DecodeError, empty
 from blazarr.codecs.sharding import INDEX_LIMIT
 from blazarr.config import Settings
@@ -29,33 +30,32 @@ from blazarr.storage.chatter import Chatter
 _EMPTY_INDEX = np.broadcast_to(ABSENT, (INDEX_LIMIT, 2))
 
 
-def merge_ranges(
-    offsets: list[int], lengths: list[int], gap: int, longest: int
-) -> tuple[list[tuple[int, int, int]], list[int]]:
-    """Join byte ranges that are at most `gap` apart, and lay the joined stretches end to end.
+class Stretch(NamedTuple):
+    """Some bytes of a shard, and where they go."""
 
-    Returns each stretch's start, stop and position; and each range's position, or -1 where its offset is.
+    start: int
+    stop: int
+    position: int
+
+
+def merge_ranges(entries: NDArray[np.int64], gap: int) -> tuple[list[Stretch], NDArray[np.int64]]:
+    """Join the ranges of some index entries that are at most `gap` apart, and lay the stretches end to end.
+
+    Returns the stretches, and the entries with their positions there for offsets.
     """
-    stretches = []
-    positions = [-1] * len(offsets)
-    start = stop = -gap - 1
-    position = 0
-    for place in sorted(range(len(offsets)), key=offsets.__getitem__):
-        offset = offsets[place]
-        if offset < 0:
-            continue
-        end = offset + lengths[place]
-        if offset - stop > gap or end - start > longest:
-            if start >= 0:
-                stretches.append((start, stop, position))
-                position += stop - start
-            start, stop = offset, end
-        elif end > stop:
-            stop = end
-        positions[place] = position + offset - start
-    if start >= 0:
-        stretches.append((start, stop, position))
-    return stretches, positions
+    [places] = (entries[:, 0] >= 0).nonzero()
+    places = places[entries[places, 0].argsort(kind="stable")]
+    starts, moved = entries[places, 0], entries.copy()
+    # Chunks may share bytes, so one that starts later can end sooner.
+    stops = np.maximum.accumulate(starts + entries[places, 1])
+    skipped = starts.copy()
+    skipped[1:] -= stops[:-1]
+    bounds = np.ones(len(places) + 1, bool)
+    np.greater(skipped[1:], gap, out=bounds[1:-1])
+    firsts, lasts = bounds[:-1], bounds[1:]
+    moved[places, 0] = positions = starts - (skipped * firsts).cumsum()
+    columns = starts[firsts].tolist(), stops[lasts].tolist(), positions[firsts].tolist()
+    return list(map(Stretch, *columns)), moved
 
 
 class ShardChunks(ChunkSource):
@@ -107,9 +107,13 @@ class ShardChunks(ChunkSource):
         return contextlib.nullcontext(Located([self.reader] * len(offsets), offsets, lengths))
 
     def _fetch_remote(self, offsets: list[int], lengths: list[int], scratch: Scratch) -> list[Buffer | None]:
-        stretches, positions = merge_ranges(
-            offsets, lengths, tuning.REMOTE_GAP_BYTES, 2 * tuning.REQUEST_BYTES
-        )
+        joined, moved = merge_ranges(table_of(offsets, lengths).T, tuning.REMOTE_GAP_BYTES)
+        positions, longest = moved[:, 0].tolist(), max(2 * tuning.REQUEST_BYTES, *lengths)
+        stretches = [
+            Stretch(at, min(at + longest, stop), position + at - start)
+            for start, stop, position in joined
+            for at in range(start, max(stop, start + 1), longest)
+        ]
         if not stretches:
             return [None] * len(offsets)
         start, stop, position = stretches[-1]
@@ -117,7 +121,7 @@ class ShardChunks(ChunkSource):
             return _cut(memoryview(self.reader.read(start, stop)), positions, lengths)
         room = empty(position + stop - start)  # not in `scratch`, whose user may expect the chunks in order
 
-        def read(stretch: tuple[int, int, int]) -> None:
+        def read(stretch: Stretch) -> None:
             start, stop, position = stretch
             if self.reader.read_into(start, room[position : position + stop - start]) != stop - start:
                 raise self.too_short()
