@@ -102,11 +102,11 @@ class Layout:
         items = np.frombuffer(data, pattern.dtype).reshape(len(block), -1, len(pattern))
         # Most others differ within a small sample, so that only the rest are looked at whole.
         verdicts = (items[:, :: items.shape[1] // 8 | 1] == pattern).all(axis=(1, 2)) & alike
-        for start in range(0, items.shape[1], _SCAN_ITEMS):
+        # The first item is in the sample, so it is enough that each equals the one before.
+        for start in range(1, items.shape[1], _SCAN_ITEMS):
             if not len(left := verdicts.nonzero()[0]):
                 break
             cells = slice(left[0], left[-1] + 1)
-            for extreme in (np.maximum, np.minimum) if any(fill) else (np.maximum,):
-                found = extreme.reduce(items[cells, start : start + _SCAN_ITEMS], axis=1)
-                verdicts[cells] &= (found == pattern).all(axis=1)
+            scanned = items[cells, start - 1 : start + _SCAN_ITEMS]
+            verdicts[cells] &= (scanned[:, 1:] == scanned[:, :-1]).all(axis=(1, 2))
         return cast(list[bool], verdicts.tolist())
