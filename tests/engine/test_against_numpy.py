@@ -118,3 +118,12 @@ def test_scattered_long_strings(key):
     words = np.array([str(number) * 150 for number in range(30)], object).reshape(5, 6)
     array[key] = expected[key] = words[key]
     assert array[...].tolist() == expected.tolist() and array[key].tolist() == words[key].tolist()
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_a_mask_selects_in_c_order_however_it_lies(ndim):
+    model = np.arange(4 * 6 * 5).reshape(4, 6, 5)
+    array = blazarr.create_array({}, data=model, chunks=(3, 4, 2))
+    mask = np.random.default_rng(0).random(model.shape[:ndim]) < 0.4
+    for laid in mask, np.asfortranarray(mask), mask[::-1], np.broadcast_to(mask[0], mask.shape):
+        assert_same(array[laid], model[laid])

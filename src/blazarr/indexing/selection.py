@@ -107,6 +107,8 @@ def _true_positions(mask: NDArray[Any], axis: int, shape: Edges) -> tuple[Indice
     expected = shape[axis : axis + mask.ndim]
     if any(found not in (length, 0) for found, length in zip(mask.shape, expected, strict=True)):
         raise IndexError(f"a boolean index of shape {mask.shape} does not match {expected} at axis {axis}")
+    if mask.ndim > 1 and mask.size and mask.flags.forc:  # NumPy searches one axis many times faster
+        return np.unravel_index(np.flatnonzero(mask), mask.shape)
     return mask.nonzero()
 
 
