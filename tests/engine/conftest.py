@@ -1,7 +1,7 @@
 import pytest
 
 from blazarr import buffers
-from blazarr.engine import shard_sources, stored, tuning
+from blazarr.engine import placement, shard_sources, stored, tuning
 from blazarr.storage import ring
 
 # Sizes under which small arrays take the routes that are meant for large ones.
@@ -12,6 +12,7 @@ ROUTES = {
         "QUICK_STEP_BYTES": 256,
         "STEPS_IN_BATCH": 6,
         "OBJECTS_AT_ONCE": 3,
+        "SMALL_COPY_BYTES": 8,
         "RAW_SLAB_BYTES": 256,
         "LEAST_SHARE_BYTES": 1,
         "LEAST_QUICK_SHARE_BYTES": 1,
@@ -29,6 +30,7 @@ ROUTES = {
         "LARGEST_WHOLE_BYTES": 64,
         "UNCOPIED_BYTES": 96,
         "BAND_SLAB_BYTES": 12,
+        "SMALL_COPY_BYTES": 8,
         "STRETCH_COST_BYTES": 2,
         "WORTH_STRETCHES_BYTES": 1,
         "AHEAD_OF_TURN_BYTES": 40,
@@ -59,6 +61,6 @@ ROUTES = {
 @pytest.fixture(params=ROUTES)
 def route(request, monkeypatch):
     for name, value in ROUTES[request.param].items():
-        owners = [each for each in (buffers, ring, shard_sources, stored) if hasattr(each, name)]
+        owners = [each for each in (buffers, placement, ring, shard_sources, stored) if hasattr(each, name)]
         for module in owners or [tuning]:
             monkeypatch.setattr(module, name, value)

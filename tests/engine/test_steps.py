@@ -12,7 +12,7 @@ from blazarr.cancellation import Cancellation, Cancelled
 from blazarr.codecs import BloscCodec, blosc, zstd_native
 from blazarr.engine import read, tuning
 from blazarr.engine.blocks import Layout
-from blazarr.engine.placement import steps_of
+from blazarr.engine.placement import _Scattered, steps_of
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Span, select
 from blazarr.storage import LocalStore, files
@@ -129,6 +129,27 @@ def test_a_stride_that_differs_in_each_chunk_is_not_planned_chunk_by_chunk():
     with recorded(Span, "runs") as calls:
         steps = steps_for((7,), (70_000,), np.s_[::3], 1000)
     assert len(steps) == 10 and not calls
+
+
+@pytest.mark.parametrize("chunks", [(128, 128, 3), (128, 128, 1), (256, 300, 1)], ids=str)
+@pytest.mark.parametrize("channels", [[2, 1, 0], [0, 2], [1, 1], [2, 0, 2]], ids=str)
+def test_listed_channels_move_by_strided_copies(chunks, channels):
+    model = np.random.default_rng(0).integers(1, 9999, (256, 300, 3), "u2")
+    array = blazarr.create_array({}, data=model, chunks=chunks)
+    new = np.random.default_rng(1).integers(1, 9999, (256, 300, len(channels)), "u2")
+    with recorded(_Scattered, "__init__") as fancy:
+        np.testing.assert_array_equal(array[..., channels], model[..., channels])
+        array[..., channels] = model[..., channels] = new
+    assert not fancy
+    np.testing.assert_array_equal(array[:], model)
+
+
+def test_a_whole_chunk_that_is_listed_twice_is_placed_twice():
+    model = np.arange(3 * 8192, dtype="u4").reshape(3, -1)
+    array = blazarr.create_array({}, data=model, chunks=(1, 8192))
+    np.testing.assert_array_equal(array[[1, 1]], model[[1, 1]])
+    array[[1, 1]] = model[[1, 1]] = model[[0, 2]]
+    np.testing.assert_array_equal(array[:], model)
 
 
 @pytest.mark.parametrize("shards", [None, (128, 256 * 40)])

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from blazarr.engine.blocks import Block, Layout
 from blazarr.engine.copying import SMALL_COPY_BYTES, assign, row_type
 from blazarr.indexing import Edges, Points, Region, Span
-from blazarr.indexing.parts import Run
+from blazarr.indexing.parts import Indices, Run
 
 # A view of the caller's array, and the type, offset and strides of its counterpart in a block.
 _Move: TypeAlias = tuple[NDArray[Any], np.dtype[Any], int, Edges]
@@ -96,7 +96,7 @@ class _Strided(TwoWay):
     def look_for_block(self, count: int) -> None:
         """Set `in_place`, if the caller's memory is laid out as the block of `count` cells."""
         layout, (outside, _, _, strides) = self._layout, self._moves[0]
-        if outside.nbytes == count * layout.nbytes:
+        if len(self._moves) == 1 and outside.nbytes == count * layout.nbytes:
             axes = zip(outside.shape, outside.strides, strides, strict=True)
             if all(length == 1 or theirs == ours for length, theirs, ours in axes):
                 in_order = sorted(range(len(strides)), key=strides.__getitem__, reverse=True)
@@ -105,13 +105,14 @@ class _Strided(TwoWay):
 
 def _strided(layout: Layout, region: Region, most: int | None) -> list[tuple[slice, TwoWay]]:
     """As `steps_of`, but empty if it would take too many assignments."""
-    edges, nbytes = layout.edges, layout.nbytes
-    spans = [part for part in region.parts if isinstance(part, Span)]
-    if len(spans) != len(edges) or layout.dtype.hasobject:
+    edges, nbytes, parts = layout.edges, layout.nbytes, region.parts
+    if len(parts) != len(edges) or layout.dtype.hasobject:
         return []
-    counts = [span.cell_count(edges) for span in spans]
-    run_counts, total = [span.run_count(edges) for span in spans], math.prod(counts)
-    if math.prod(run_counts) > 3 ** len(spans) + total * nbytes // SMALL_COPY_BYTES:
+    if Points in map(type, parts) and _bytes_of_point(layout, region) < SMALL_COPY_BYTES:
+        return []
+    counts = [part.cell_count(edges) for part in parts]
+    run_counts, total = [part.run_count(edges) for part in parts], math.prod(counts)
+    if math.prod(run_counts) > 3 ** len(parts) + total * nbytes // SMALL_COPY_BYTES:
         return []
     alike = layout.lies_like(region.array)
     starts = [0] if most is None or total <= most else _step_starts(counts, most, coarse=alike)
@@ -124,7 +125,7 @@ def _strided(layout: Layout, region: Region, most: int | None) -> list[tuple[sli
             # No move may reach into the next step.
             cuts = {start // unit % count for start in starts}
             cuts.update([start // unit % count + 1 for start in starts if start % unit])
-        moves = _divided(moves, axis, spans[axis].runs(edges, cuts), unit * nbytes, layout.strides[axis])
+        moves = _divided(moves, axis, parts[axis].runs(edges, cuts), unit * nbytes, layout.strides[axis])
         if axis == len(edges) - 1 and not alike:
             moves = list(map(_by_rows, moves))
         unit *= count
@@ -141,6 +142,12 @@ def _strided(layout: Layout, region: Region, most: int | None) -> list[tuple[sli
             placement.look_for_block(stop - start)
         steps.append((slice(start, stop), placement))
     return steps
+
+
+def _bytes_of_point(layout: Layout, region: Region) -> float:
+    """How much of a cell is selected, on average, at one listed index."""
+    spans = [part for part in region.parts if isinstance(part, Span)]
+    return layout.dtype.itemsize * math.prod([span.count / span.cell_count(layout.edges) for span in spans])
 
 
 def _step_starts(counts: list[int], most: int, *, coarse: bool) -> list[int]:
@@ -209,7 +216,7 @@ class _Scattered(TwoWay):
             axes += [place, *[len(parts) + layout.stored_at[axis] for axis in part.axes]]
             lengths.append(length)
             positions.append(position)
-            destinations.append(destination)
+            destinations.append(_sliced(destination))
         self._fill, self._array = layout.fill, region.array
         self._shape, self._axes = (*counts, *layout.stored_shape), axes
         self._pick, self._lengths = (*pick, ...), lengths
@@ -233,6 +240,15 @@ class _Scattered(TwoWay):
 
     def unload_fill(self) -> None:
         self._array[self._destinations] = self._fill
+
+
+def _sliced(places: slice | Indices) -> slice | Indices:
+    """A slice, if they follow each other as those of a sorted list do."""
+    if isinstance(places, slice):
+        return places
+    first, last = places.item(0), places.item(-1)
+    unbroken = last - first == len(places) - 1 and (places[1:] > places[:-1]).all()
+    return slice(first, last + 1) if unbroken else places
 
 
 class _Overlapping(Placement):

@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from operator import iadd
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -215,7 +217,7 @@ class Points:
 
     def bounds(self, weights: Edges) -> tuple[int, int]:
         """The least and the greatest weighted sum of a point's coordinates."""
-        sums = np.add.reduce([c * weights[a] for a, c in zip(self.axes, self.coords, strict=True)])
+        sums = reduce(iadd, (c * weights[a] for a, c in zip(self.axes, self.coords, strict=True)))
         return int(sums.min()), int(sums.max())
 
     def locate(self, edges: Edges, weights: Edges) -> tuple[Indices, Indices, Indices]:
@@ -224,8 +226,7 @@ class Points:
 
     def _offsets(self, edges: Edges, weights: Edges) -> Indices:
         along = zip(self.axes, self._group(edges).coords, strict=True)
-        sums: Indices = np.add.reduce([c % edges[axis] * weights[axis] for axis, c in along])
-        return sums
+        return reduce(iadd, (c % edges[axis] * weights[axis] for axis, c in along))
 
     def reaches(self, edges: Edges, weights: Edges) -> list[tuple[int, int]]:
         starts, sums = self._group(edges).starts, self._offsets(edges, weights)
@@ -264,6 +265,16 @@ class Points:
 
     def distinct(self) -> int:
         return len(np.unique(_labels(self.coords)))
+
+    def run_count(self, edges: Edges) -> int:
+        return self.count
+
+    def runs(self, edges: Edges, cuts: Iterable[int] = ()) -> list[Run]:
+        """One for each point, if they are on one axis."""
+        grouped, [axis] = self._group(edges), self.axes
+        columns = grouped.ranks(), grouped.coords[0] % edges[axis], grouped.dest
+        points = zip(*[column.tolist() for column in columns], strict=True)
+        return [(slice(rank, rank + 1), slice(at, at + 1), slice(to, to + 1)) for rank, at, to in points]
 
     def in_cells(self, edges: Edges) -> tuple[list[Any], Indices]:
         """The rank of each point's cell and its coordinates there, as a NumPy key; and where each goes."""
