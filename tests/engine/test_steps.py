@@ -12,7 +12,7 @@ from blazarr.cancellation import Cancellation, Cancelled
 from blazarr.codecs import BloscCodec, blosc, zstd_native
 from blazarr.engine import read, tuning
 from blazarr.engine.blocks import Layout
-from blazarr.engine.placement import _Scattered, steps_of
+from blazarr.engine.placement import _Scattered, _short_row, steps_of
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Span, select
 from blazarr.storage import LocalStore, files
@@ -191,3 +191,17 @@ def test_many_small_chunks_are_not_looked_up_one_by_one(tmp_path, shards, compre
         for key in np.s_[:], np.s_[rows], np.s_[1::2, 3:], np.s_[rows, columns]:
             np.testing.assert_array_equal(array[key], values[key])
     assert not calls
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<f4", "M8[s]", "S3", "u2,f4"])
+@pytest.mark.parametrize("columns", [slice(None), slice(1, 3)], ids=str)
+def test_listed_short_rows_move_as_one_item_each(dtype, columns):
+    model = np.arange(1, 161).reshape(40, 4).astype(dtype)
+    model[20:30] = np.zeros((), dtype)
+    array = blazarr.create_array({}, data=model, chunks=(10, 4), fill_value=model[20, 0])
+    for rows in [31, 2, 25, 2, 17], [27, 21]:
+        region = select((rows, columns), model.shape).region(model[rows, columns])
+        assert _short_row(array._engine.array.layout, region).itemsize == model[0, columns].nbytes
+        np.testing.assert_array_equal(array[rows, columns], model[rows, columns], strict=True)
+    array[[31, 2, 25], columns] = model[[31, 2, 25], columns] = model[:3, columns].copy()
+    np.testing.assert_array_equal(array[:], model, strict=True)

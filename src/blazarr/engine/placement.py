@@ -217,7 +217,11 @@ class _Scattered(TwoWay):
             lengths.append(length)
             positions.append(position)
             destinations.append(_sliced(destination))
-        self._fill, self._array = layout.fill, region.array
+        self._fill, self._region, self._array = layout.fill, region, region.array
+        self._row = _short_row(layout, region)
+        if self._row is not None:
+            self._within_row, self._array = positions[-1], region.array[..., destinations[-1]].view(self._row)
+            lengths[-1], positions[-1], destinations[-1] = 1, slice(0, 1, 1), slice(0, 1, 1)
         self._shape, self._axes = (*counts, *layout.stored_shape), axes
         self._pick, self._lengths = (*pick, ...), lengths
         self._positions, self._destinations = outer(positions), outer(destinations)
@@ -226,12 +230,16 @@ class _Scattered(TwoWay):
             values = region.array[self._destinations]
             self.in_place = values.reshape(-1, *layout.stored_shape) if values.flags.c_contiguous else None
 
+    def _cells(self, block: Block) -> NDArray[Any]:
+        cells = block.reshape(self._shape).transpose(self._axes)
+        return cells if self._row is None else cells[..., self._within_row].view(self._row)
+
     def unload(self, block: Block) -> None:
-        tile = block.reshape(self._shape).transpose(self._axes)[self._pick].reshape(self._lengths)
+        tile = self._cells(block)[self._pick].reshape(self._lengths)
         self._array[self._destinations] = tile[self._positions]
 
     def load(self, block: Block) -> None:
-        cells = block.reshape(self._shape).transpose(self._axes)
+        cells = self._cells(block)
         picked = cells[self._pick]
         tile = picked.reshape(self._lengths)
         tile[self._positions] = self._array[self._destinations]
@@ -239,7 +247,17 @@ class _Scattered(TwoWay):
             cells[self._pick] = tile.reshape(picked.shape)
 
     def unload_fill(self) -> None:
-        self._array[self._destinations] = self._fill
+        self._region.array[places_of(self._region)] = self._fill
+
+
+def _short_row(layout: Layout, region: Region) -> np.dtype[Any] | None:
+    """The type that moves the last part as one item: NumPy sets up a loop for each row that it indexes."""
+    if len(region.parts) < 2 or layout.dtype.hasobject or not isinstance(last := region.parts[-1], Span):
+        return None
+    if last.cell_count(layout.edges) > 1:
+        return None
+    rows = region.array[..., last.destination()]
+    return row_type(rows, layout.dtype, last.step * layout.strides[last.axis])
 
 
 def _sliced(places: slice | Indices) -> slice | Indices:
