@@ -109,6 +109,7 @@ class ShardChunks(ChunkSource):
     def _fetch_remote(self, offsets: list[int], lengths: list[int], scratch: Scratch) -> list[Buffer | None]:
         joined, moved = merge_ranges(table_of(offsets, lengths).T, tuning.REMOTE_GAP_BYTES)
         positions, longest = moved[:, 0].tolist(), max(2 * tuning.REQUEST_BYTES, *lengths)
+        # Gaps can make a stretch too long for one request.
         stretches = [
             Stretch(at, min(at + longest, stop), position + at - start)
             for start, stop, position in joined
