@@ -2,6 +2,7 @@ import pytest
 
 from blazarr import buffers
 from blazarr.engine import placement, shard_sources, stored, tuning
+from blazarr.indexing import masks
 from blazarr.storage import ring
 
 # Sizes under which small arrays take the routes that are meant for large ones.
@@ -56,11 +57,15 @@ ROUTES = {
         "FEW_CHUNKS": 1,
     },
 }
+# On every route but the default.
+DENSE_MASKS = {"FEW_POINTS": 0, "SPARSE": 3, "FEW_IN_ROW": 1}
+BESIDE_TUNING = buffers, masks, placement, ring, shard_sources, stored
 
 
 @pytest.fixture(params=ROUTES)
 def route(request, monkeypatch):
-    for name, value in ROUTES[request.param].items():
-        owners = [each for each in (buffers, placement, ring, shard_sources, stored) if hasattr(each, name)]
+    sizes = ROUTES[request.param]
+    for name, value in (sizes and DENSE_MASKS | sizes).items():
+        owners = [each for each in BESIDE_TUNING if hasattr(each, name)]
         for module in owners or [tuning]:
             monkeypatch.setattr(module, name, value)

@@ -125,5 +125,34 @@ def test_a_mask_selects_in_c_order_however_it_lies(ndim):
     model = np.arange(4 * 6 * 5).reshape(4, 6, 5)
     array = blazarr.create_array({}, data=model, chunks=(3, 4, 2))
     mask = np.random.default_rng(0).random(model.shape[:ndim]) < 0.4
-    for laid in mask, np.asfortranarray(mask), mask[::-1], np.broadcast_to(mask[0], mask.shape):
+    odd_bytes = (mask * np.uint8(254)).view(bool)
+    for laid in mask, np.asfortranarray(mask), mask[::-1], np.broadcast_to(mask[0], mask.shape), odd_bytes:
         assert_same(array[laid], model[laid])
+
+
+@st.composite
+def patchy_masks(draw, shape):
+    """A key with one mask over some axes, whose density differs between boxes."""
+    start = draw(st.integers(0, len(shape) - 1))
+    stop = draw(st.integers(start + 1, len(shape)))
+    mask, dice = np.zeros(shape[start:stop], bool), np.random.default_rng(draw(seeds))
+    for density in draw(st.lists(st.sampled_from([1, 0.9, 0.5, 0.1, 0]), min_size=1, max_size=3)):
+        box = tuple(slice(dice.integers(n // 2 + 1), n - dice.integers(n // 2 + 1)) for n in mask.shape)
+        mask[box] = dice.random(mask[box].shape) < density
+    others = [draw(st.just(slice(None)) | st.slices(n) | st.integers(0, n - 1)) for n in shape]
+    return (*others[:start], mask, *others[stop:])
+
+
+@settings(max_examples=50)
+@given(arrays(min_dims=1, min_side=5), st.data())
+def test_masks_of_every_density(pair, data):
+    array, model = pair
+    for _ in range(3):
+        key = data.draw(patchy_masks(model.shape))
+        shape = data.draw(st.sampled_from([model[key].shape, model[key].shape, ()]))
+        model[key] = array[key] = random_values(data.draw(seeds), shape, model.dtype)
+        other = data.draw(patchy_masks(model.shape))
+        assert_same(array[other], model[other])
+    for found, each in zip(array.read_many([key, other]), [key, other], strict=True):
+        assert_same(found, model[each])
+    assert_same(array[...], model)

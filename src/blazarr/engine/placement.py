@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from blazarr.engine.blocks import Block, Layout
 from blazarr.engine.copying import SMALL_COPY_BYTES, assign, row_type
-from blazarr.indexing import Edges, Points, Region, Span
+from blazarr.indexing import Edges, Mask, Points, Region, Span
 from blazarr.indexing.parts import Indices, Run
 
 # A view of the caller's array, and the type, offset and strides of its counterpart in a block.
@@ -53,7 +53,7 @@ class TwoWay(Placement):
 def placement_of(layout: Layout, region: Region) -> TwoWay:
     """For the block of all the region's cells."""
     strided = _strided(layout, region, None)
-    return strided[0][1] if strided else _Scattered(layout, region)
+    return strided[0][1] if strided else _scattered(layout, region)
 
 
 def steps_of(layout: Layout, region: Region, most: int) -> list[tuple[slice, TwoWay]]:
@@ -63,7 +63,7 @@ def steps_of(layout: Layout, region: Region, most: int) -> list[tuple[slice, Two
         stop = 0
         for box in region.boxes(layout.edges, most):
             start, stop = stop, stop + box.cell_count(layout.edges)
-            steps.append((slice(start, stop), _Scattered(layout, box)))
+            steps.append((slice(start, stop), _scattered(layout, box)))
     return steps
 
 
@@ -108,7 +108,7 @@ def _strided(layout: Layout, region: Region, most: int | None) -> list[tuple[sli
     edges, nbytes, parts = layout.edges, layout.nbytes, region.parts
     if len(parts) != len(edges) or layout.dtype.hasobject:
         return []
-    if Points in map(type, parts) and _bytes_of_point(layout, region) < SMALL_COPY_BYTES:
+    if set(map(type, parts)) - {Span} and _bytes_of_point(layout, region) < SMALL_COPY_BYTES:
         return []
     counts = [part.cell_count(edges) for part in parts]
     run_counts, total = [part.run_count(edges) for part in parts], math.prod(counts)
@@ -188,6 +188,26 @@ def _by_rows(move: _Move) -> _Move:
     outside, dtype, offset, strides = move
     row = row_type(outside, dtype, strides[-1])
     return move if row is None else (outside.view(row), row, offset, strides)
+
+
+def _scattered(layout: Layout, region: Region) -> TwoWay:
+    return (_Masked if Mask in map(type, region.parts) else _Scattered)(layout, region)
+
+
+class _Masked(TwoWay):
+    """Planned in its own step, since a mask's positions take more time and memory than its values."""
+
+    def __init__(self, layout: Layout, region: Region) -> None:
+        self._layout, self._region = layout, region
+
+    def unload(self, block: Block) -> None:
+        _Scattered(self._layout, self._region).unload(block)
+
+    def load(self, block: Block) -> None:
+        _Scattered(self._layout, self._region).load(block)
+
+    def unload_fill(self) -> None:
+        self._region.array[places_of(self._region)] = self._layout.fill
 
 
 class _Scattered(TwoWay):

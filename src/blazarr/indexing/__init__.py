@@ -1,7 +1,8 @@
 """Selections, and how they fall on a grid of cells (shards, chunks or slabs of a chunk)."""
 
-from blazarr.indexing.parts import Edges, Part, Points, Span
-from blazarr.indexing.regions import Cells, Region, split
+from blazarr.indexing.masks import Mask
+from blazarr.indexing.parts import Edges, Points, Span
+from blazarr.indexing.regions import Cells, Part, Region, split
 from blazarr.indexing.selection import (
     Selection,
     select,
@@ -14,6 +15,7 @@ from blazarr.indexing.selection import (
 __all__ = [
     "Cells",
     "Edges",
+    "Mask",
     "Part",
     "Points",
     "Region",

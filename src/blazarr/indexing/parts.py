@@ -1,4 +1,4 @@
-"""The two kinds of thing that a selection is a product of: evenly spaced indices, and scattered points.
+"""What a selection is a product of: evenly spaced indices and scattered points, or a mask (see `masks`).
 
 Each part owns one axis of the caller's array. Its methods take `edges`, the shape of a cell, and speak of
 the cells that the part touches, in ascending order. A cell's rank is its place among those.
@@ -211,9 +211,7 @@ class Points:
         return len(self._group(edges).starts) - 1
 
     def cells(self, edges: Edges) -> Sequence[Any]:
-        """Integers for one axis; tuples for several."""
-        columns = [along.tolist() for along in self._group(edges).cells]
-        return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+        return listed(self._group(edges).cells)
 
     def bounds(self, weights: Edges) -> tuple[int, int]:
         """The least and the greatest weighted sum of a point's coordinates."""
@@ -294,6 +292,12 @@ class Points:
         return position, dest
 
 
+def listed(coords: Sequence[Indices]) -> Sequence[Any]:
+    """Integers for one axis; tuples for several."""
+    columns = [along.tolist() for along in coords]
+    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+
 def _labels(columns: Sequence[Indices]) -> NDArray[Any]:
     """One integer for each row of `columns`, that sorts as the rows do."""
     extents = [int(column.max()) + 1 for column in columns]
@@ -305,6 +309,3 @@ def _labels(columns: Sequence[Indices]) -> NDArray[Any]:
         labels = labels * extent + column
     # NumPy sorts 16-bit keys by radix, in linear time.
     return labels.astype(np.uint16) if size <= 2**16 else labels
-
-
-Part: TypeAlias = Span | Points

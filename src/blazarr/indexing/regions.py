@@ -6,11 +6,16 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from blazarr.indexing.parts import Edges, Part, Span
+from blazarr.indexing.parts import Edges, Points, Span
+
+if TYPE_CHECKING:
+    from blazarr.indexing.masks import Mask
+
+Part: TypeAlias = "Span | Points | Mask"
 
 
 class Cells(Sequence[Edges]):

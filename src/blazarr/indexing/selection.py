@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.errors import BoundsCheckError, VindexInvalidSelectionError
-from blazarr.indexing.parts import Edges, Indices, Part, Points, Span
-from blazarr.indexing.regions import Region
+from blazarr.indexing import masks
+from blazarr.indexing.parts import Edges, Indices, Points, Span
+from blazarr.indexing.regions import Part, Region
 
 _FORWARD, _BACKWARD = slice(None), slice(None, None, -1)
 _MOST_DIMENSIONS = 64  # NumPy's
@@ -107,9 +108,14 @@ def _true_positions(mask: NDArray[Any], axis: int, shape: Edges) -> tuple[Indice
     expected = shape[axis : axis + mask.ndim]
     if any(found not in (length, 0) for found, length in zip(mask.shape, expected, strict=True)):
         raise IndexError(f"a boolean index of shape {mask.shape} does not match {expected} at axis {axis}")
-    if mask.ndim > 1 and mask.size and mask.flags.forc:  # NumPy searches one axis many times faster
-        return np.unravel_index(np.flatnonzero(mask), mask.shape)
-    return mask.nonzero()
+    return masks.true_positions(mask)
+
+
+def _dense_mask(item: NDArray[Any], items: list[Any], axis: int, shape: Edges) -> Part | None:
+    """The part for a mask of many points, if no other array needs their coordinates to pair with."""
+    fits = item.dtype.kind == "b" and item.shape == shape[axis : axis + item.ndim]
+    alone = fits and sum(isinstance(each, np.ndarray) for each in items) == 1
+    return masks.of_mask(item, axis) if alone else None
 
 
 def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selection:
@@ -119,6 +125,7 @@ def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selec
     arrays: dict[int, NDArray[Any]] = {}
     flags: list[Edges] = []  # the shapes of 0-d booleans, which index no axis but do broadcast
     first: tuple[int, int] | None = None  # where in `lengths` and `view` the first array stood
+    points: Part | None = None
     axis = 0
     for item in items:
         if type(item) is slice:
@@ -153,6 +160,9 @@ def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selec
             if item.ndim == 0:
                 flags.append((int(item),))
                 continue
+            if points := _dense_mask(item, items, axis, shape):
+                axis += item.ndim
+                continue
             for along in _true_positions(item, axis, shape) if item.dtype.kind == "b" else (item,):
                 arrays[axis] = along
                 axis += 1
@@ -167,16 +177,18 @@ def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selec
     places = [place for place, item in enumerate(items) if isinstance(item, int | np.ndarray)]
     in_place = places[-1] - places[0] == len(places) - 1
     at_length, at_view = first if in_place else (0, 0)
-    common = _common_shape([*(along.shape for along in arrays.values()), *flags])
+    common = (points.count,) if points else _common_shape([*(a.shape for a in arrays.values()), *flags])
     count = math.prod(common)
     moved_from = 0
     if arrays:
         wrapped = [_wrap_all(along, axis, shape[axis]) if count else along for axis, along in arrays.items()]
         coords = tuple([(a if a.shape == common else np.broadcast_to(a, common)).ravel() for a in wrapped])
-        place = sum(part.axes[0] < min(arrays) for part in parts)
-        parts.insert(place, Points(tuple(arrays), coords))
+        points = Points(tuple(arrays), coords)
+    if points:
+        place = sum(part.axes[0] < points.axes[0] for part in parts)
+        parts.insert(place, points)
         moved_from = 0 if in_place else place
-    view.insert(at_view, _FORWARD if arrays else 0)
+    view.insert(at_view, _FORWARD if points else 0)
     before, after = lengths[:at_length], lengths[at_length:]
     result, merged = (*before, *common, *after), (*before, count, *after)
     one_mask = len(items) == 1 and items[0].dtype.kind == "b" and items[0].shape == shape
