@@ -130,6 +130,20 @@ def test_a_mask_selects_in_c_order_however_it_lies(ndim):
         assert_same(array[laid], model[laid])
 
 
+@pytest.mark.parametrize("damaged", [False, True])
+def test_listed_points_fill_a_chunk_only_if_none_is_missing(damaged):
+    store, model = {}, np.arange(1, 13)
+    array = blazarr.create_array(store, data=model, chunks=(4,))
+    if damaged:
+        store["c/0"] = b"only a write of all its points can replace this"
+    key = [3, 5, 0, 5, 2, 4, 1, 6, 0]
+    model[key] = array[key] = -np.arange(9)
+    assert_same(array[...], model)
+    store["c/1"] = b"as many points, but one of them twice"
+    with pytest.raises(blazarr.errors.CorruptChunkError):
+        array[key] = 1
+
+
 @st.composite
 def patchy_masks(draw, shape):
     """A key with one mask over some axes, whose density differs between boxes."""

@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from operator import iadd
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -178,12 +178,13 @@ class _Grouped(NamedTuple):
 class Points:
     """Points in any order over one or more axes; the i-th belongs at `dest[i]` in the caller's array."""
 
-    __slots__ = ("_grouped", "axes", "coords", "count", "dest")
+    __slots__ = ("_grouped", "_in_order", "axes", "coords", "count", "dest")
 
     def __init__(self, axes: tuple[int, ...], coords: tuple[Indices, ...], dest: Indices | None = None):
         self.axes = axes
         self.coords = coords
         self.count = len(coords[0])
+        self._in_order = dest is None
         self.dest = np.arange(self.count) if dest is None else dest
         self._grouped: dict[Edges, _Grouped] = {}
 
@@ -198,7 +199,8 @@ class Points:
             if (labels[1:] < labels[:-1]).any():
                 # Stable, so that of two writes to one point the later still wins.
                 order = labels.argsort(kind="stable")
-                coords, dest, labels = tuple(along[order] for along in coords), dest[order], labels[order]
+                coords, labels = tuple(along[order] for along in coords), labels[order]
+                dest = order if self._in_order else dest[order]
             is_first = np.empty(self.count + 1, bool)
             is_first[0] = is_first[-1] = True
             np.not_equal(labels[1:], labels[:-1], out=is_first[1:-1])
@@ -258,11 +260,13 @@ class Points:
         count, volume = self.cell_count(edges), self._volume(edges)
         if volume == 1 or np.diff(self._group(edges).starts).max() < volume:
             return [volume == 1] * count
-        per_cell = np.bincount(np.unique(self.in_tile(edges)[0]) // volume, minlength=count)
-        return [found == volume for found in per_cell.tolist()]
+        selected = np.zeros(count * volume, bool)
+        selected[self.in_tile(edges)[0]] = True
+        return cast(list[bool], selected.reshape(count, volume).all(axis=1).tolist())
 
     def distinct(self) -> int:
-        return len(np.unique(_labels(self.coords)))
+        # `np.unique` hashes, which takes many times as long as sorting.
+        return 1 + int(np.count_nonzero(np.diff(np.sort(_labels(self.coords)))))
 
     def run_count(self, edges: Edges) -> int:
         return self.count
