@@ -39,7 +39,7 @@ FRAME = np.arange(1, 13, dtype="<i4").reshape(2, 6)
         (np.s_[4, 3, 1:6], 9, False),
         (np.s_[4, 3, :6], 9, True),  # all of a chunk but its padding
         (np.s_[1:3, 3, 6:], FRAME, True),
-        (np.s_[3, 3, [7, 9]], [1, 2], True),
+        (np.s_[3, 3, [9, 7]], [1, 2], True),
     ],
     ids=str,
 )

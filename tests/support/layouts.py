@@ -54,6 +54,25 @@ def _indices(length, shape):
 
 
 @st.composite
+def _open_meshes(draw, shape):
+    """Lists as `np.ix_` shapes them, some of which are ranges, among integers and slices."""
+    key = [
+        draw(
+            _indices(n, st.integers(0, 6))
+            | st.slices(n).map(np.arange(n).__getitem__)
+            | st.slices(n)
+            | st.just(0)
+        )
+        for n in shape
+    ]
+    places = [place for place, item in enumerate(key) if isinstance(item, np.ndarray)]
+    for after, place in enumerate(reversed(places)):
+        before = draw(st.sampled_from([0, len(places) - 1 - after]))
+        key[place] = key[place].reshape((1,) * before + key[place].shape + (1,) * after)
+    return tuple(key)
+
+
+@st.composite
 def advanced_keys(draw, shape):
     """Integer arrays and masks among integers, slices and None."""
     key, axis = [], 0
@@ -62,6 +81,8 @@ def advanced_keys(draw, shape):
         covered = draw(st.integers(1, len(shape) - before))
         mask = draw(hnp.arrays(bool, shape[before : before + covered]))
         return (*(draw(st.slices(length)) for length in shape[:before]), mask)
+    if all(shape) and draw(st.integers(0, 3)) == 0:
+        return draw(_open_meshes(shape))
     common = draw(hnp.array_shapes(max_dims=2, max_side=5))
     while axis < len(shape):
         length, kind = shape[axis], draw(st.sampled_from(["array", "array", "slice", "int", "none", "true"]))

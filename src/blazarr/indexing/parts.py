@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from operator import iadd
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -262,7 +262,7 @@ class Points:
             return [volume == 1] * count
         selected = np.zeros(count * volume, bool)
         selected[self.in_tile(edges)[0]] = True
-        return cast(list[bool], selected.reshape(count, volume).all(axis=1).tolist())
+        return [bool(cell.all()) for cell in selected.reshape(count, volume)]
 
     def distinct(self) -> int:
         # `np.unique` hashes, which takes many times as long as sorting.

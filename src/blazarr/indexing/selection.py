@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -118,6 +119,32 @@ def _dense_mask(item: NDArray[Any], items: list[Any], axis: int, shape: Edges) -
     return masks.of_mask(item, axis) if alone else None
 
 
+def _listed(axes: tuple[int, ...], coords: tuple[Indices, ...]) -> Part:
+    """A span, if the points are a rising range along one axis."""
+    along, count = coords[0], len(coords[0])
+    if len(axes) == 1 and count:
+        start, stop = along.item(0), along.item(-1) + 1
+        step = along.item(1) - start if count > 1 else 1
+        if step > 0 and len(range(start, stop, step)) == count and (np.diff(along) == step).all():
+            return Span(axes[0], start, step, count)
+    return Points(axes, coords)
+
+
+def _is_open_mesh(arrays: Sequence[NDArray[Any]]) -> bool:
+    """Whether each array varies along an axis of its own, in order, as those of `np.ix_` do."""
+    ndim = len(arrays)
+    return all(
+        ndim - place <= array.ndim <= ndim and array.size == array.shape[place - ndim]
+        for place, array in enumerate(arrays)
+    )
+
+
+def _picks_axis_by_axis(items: list[Any]) -> bool:
+    """Whether the arrays' combinations need not be listed. NumPy checks no bounds if there are none."""
+    arrays = [item for item in items if isinstance(item, np.ndarray)]
+    return _is_open_mesh(arrays) and all(array.size and array.dtype.kind != "b" for array in arrays)
+
+
 def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selection:
     parts: list[Part] = []
     lengths: list[int] = []
@@ -150,7 +177,7 @@ def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selec
             if item.ndim != 1:
                 raise IndexError(f"an orthogonal index must be 1-dimensional, not of shape {item.shape}")
             along = _true_positions(item, axis, shape)[0] if item.dtype.kind == "b" else item
-            parts.append(Points((axis,), (_wrap_all(along, axis, shape[axis]),)))
+            parts.append(_listed((axis,), (_wrap_all(along, axis, shape[axis]),)))
             lengths.append(len(along))
             view.append(_FORWARD)
             axis += 1
@@ -176,6 +203,8 @@ def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selec
     # NumPy leaves the points' axes in place only if nothing stands between the arrays and integers.
     places = [place for place, item in enumerate(items) if isinstance(item, int | np.ndarray)]
     in_place = places[-1] - places[0] == len(places) - 1
+    if len(arrays) > 1 and in_place and _picks_axis_by_axis(items):
+        return _build([i.ravel() if isinstance(i, np.ndarray) else i for i in items], shape, orthogonal=True)
     at_length, at_view = first if in_place else (0, 0)
     common = (points.count,) if points else _common_shape([*(a.shape for a in arrays.values()), *flags])
     count = math.prod(common)
@@ -183,7 +212,7 @@ def _build(items: list[Any], shape: Edges, *, orthogonal: bool = False) -> Selec
     if arrays:
         wrapped = [_wrap_all(along, axis, shape[axis]) if count else along for axis, along in arrays.items()]
         coords = tuple([(a if a.shape == common else np.broadcast_to(a, common)).ravel() for a in wrapped])
-        points = Points(tuple(arrays), coords)
+        points = _listed(tuple(arrays), coords)
     if points:
         place = sum(part.axes[0] < points.axes[0] for part in parts)
         parts.insert(place, points)
@@ -225,12 +254,8 @@ def select_orthogonal(key: Any, shape: Edges) -> Selection:
 
 def _unmeshed(key: Any) -> Any:
     """The arrays that `np.ix_` was given, if the key came from there."""
-    if isinstance(key, tuple) and all(
-        isinstance(item, np.ndarray) and item.ndim == len(key) and item.size == item.shape[axis]
-        for axis, item in enumerate(key)
-    ):
-        return tuple(item.ravel() for item in key)
-    return key
+    full = isinstance(key, tuple) and all(isinstance(a, np.ndarray) and a.ndim == len(key) for a in key)
+    return tuple(array.ravel() for array in key) if full and _is_open_mesh(key) else key
 
 
 def select_coordinates(key: Any, shape: Edges) -> Selection:

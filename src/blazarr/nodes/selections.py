@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -128,8 +129,9 @@ class Selections:
             return
         if selector in (select_coordinates, _select_points) and len(selection.shape) > 1:
             # zarr-python takes the values of points flat, whatever the shape of their coordinates.
-            values = engine.coerce(value)
-            value = values.reshape(selection.shape) if values.shape == selection.merged else values
+            value = engine.coerce(value)
+            if value.shape == (math.prod(selection.shape),):
+                value = value.reshape(selection.shape)
         engine.write(selection, value, settings)
 
     @staticmethod

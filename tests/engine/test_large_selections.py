@@ -1,0 +1,116 @@
+"""Masks and lists that select much, at the sizes that users meet."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.engine import sparse
+from blazarr.indexing import Span, masks, select
+from tests.guarantees.helpers import recorded
+
+
+def ring(side):
+    y, x = np.ogrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
+    return abs(np.hypot(y, x) - 0.75) < 0.15
+
+
+def peak_during(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("layout", [{"chunks": (500, 500)}, {"chunks": (100, 100), "shards": (4000, 4000)}])
+def test_the_points_are_never_all_listed(tmp_path, layout):
+    model, mask = np.arange(4000**2, dtype="i4").reshape(4000, 4000), ring(4000)
+    array = blazarr.create_array(tmp_path, data=model, compressors=None, config={"max_workers": 1}, **layout)
+    values = np.empty(mask.sum(), "i4")
+    one_list = len(values) * np.dtype(np.intp).itemsize
+    assert peak_during(lambda: array.read(mask, out=values)) < one_list
+    np.testing.assert_array_equal(values, model[mask])
+    model[mask] = values = -values
+    assert peak_during(lambda: array.set_mask_selection(mask, values)) < one_list
+    np.testing.assert_array_equal(array[...], model)
+
+
+@pytest.mark.parametrize("shards", [None, (100, 100)])
+def test_chunks_with_no_point_are_neither_stored_nor_needed(shards):
+    mask, config = ring(1000), {"write_empty_chunks": True, "read_missing_chunks": False}
+    array = blazarr.create_array(
+        {}, shape=mask.shape, dtype="u1", chunks=(50, 50), shards=shards, config=config
+    )
+    array[mask] = 7
+    edge = (shards or array.chunks)[0]
+    touched = mask.reshape(1000 // edge, edge, -1, edge).any(axis=(1, 3))
+    assert len(list(array._engine.stored_objects())) == touched.sum() < touched.size
+    assert (array[mask] == 7).all()
+    with pytest.raises(blazarr.errors.ChunkNotFoundError):
+        array[~mask]
+
+
+def test_one_field_under_a_mask():
+    model, mask = np.ones((300, 300), [("x", "i2"), ("y", "f4")]), ring(300)
+    array = blazarr.create_array({}, data=model, chunks=(256, 256))
+    model["y"][mask] = values = np.arange(mask.sum())
+    array.set_mask_selection(mask, values, fields="y")
+    np.testing.assert_array_equal(array[...], model)
+
+
+def test_a_thin_mask_takes_only_its_stretches_of_a_large_raw_chunk(tmp_path, monkeypatch):
+    monkeypatch.setattr(masks, "FEW_POINTS", 100)
+    model = np.arange(300 * 20_000, dtype="i4").reshape(300, 20_000)
+    array = blazarr.create_array(tmp_path, data=model, chunks=model.shape, compressors=None)
+    mask = np.arange(300) % 3 > 0
+    with recorded(sparse, "steps") as taken:
+        np.testing.assert_array_equal(array[mask, 5:9], model[mask, 5:9])
+    assert taken
+
+
+def test_a_mask_of_all_of_a_damaged_chunk_replaces_it():
+    store, mask = {}, np.ones((200, 200), bool)
+    array = blazarr.create_array(store, shape=mask.shape, dtype="u1", chunks=(256, 256))
+    store["c/0/0"] = b"damaged"
+    array[mask] = 3
+    assert (array[...] == 3).all()
+    store["c/0/0"], mask[50, 50] = b"damaged", False
+    with pytest.raises(blazarr.errors.CorruptChunkError):
+        array[mask] = 3
+
+
+@pytest.mark.parametrize("accessor", [lambda array: array, lambda array: array.vindex], ids=["[]", "vindex"])
+def test_the_combinations_of_an_open_mesh_are_never_listed(accessor):
+    model, dice = np.arange(2000**2, dtype="i4").reshape(2000, 2000), np.random.default_rng(0)
+    array = blazarr.create_array({}, data=model, chunks=(500, 500), config={"max_workers": 1})
+    key = np.ix_(dice.integers(-2000, 2000, 2500), dice.integers(-2000, 2000, 2500))
+    one_list = 2500**2 * np.dtype(np.intp).itemsize
+    assert peak_during(lambda: accessor(array)[key]) < one_list
+    np.testing.assert_array_equal(accessor(array)[key], model[key])
+    model[key] = accessor(array)[key] = dice.integers(0, 99, (2500, 2500))
+    np.testing.assert_array_equal(array[...], model)
+
+
+def test_vindex_takes_flat_values_for_an_open_mesh():
+    array = blazarr.zeros((3, 4), dtype="i4", chunks=(2, 2))
+    array.vindex[np.ix_([2, 0], [3, 0, 1])] = np.arange(1, 7)
+    assert array[...].tolist() == [[5, 6, 0, 4], [0, 0, 0, 0], [2, 3, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("indices", "is_range"),
+    [
+        ([4], True),
+        ([1, 4, 7], True),
+        ([-3, -2, -1], True),
+        ([0, 2, 3, 6], False),
+        ([2, 2], False),
+        ([-1, 0], False),
+    ],
+)
+def test_a_list_that_is_a_range_is_taken_as_a_slice(indices, is_range):
+    assert isinstance(select(indices, (9,)).parts[0], Span) == is_range
+    assert blazarr.array(np.arange(9), chunks=(2,))[indices].tolist() == np.arange(9)[indices].tolist()
