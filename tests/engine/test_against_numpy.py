@@ -12,7 +12,7 @@ from blazarr.storage import LocalStore, MemoryStore
 from tests.support.layouts import keys, layouts, mesh, orthogonal_keys, random_values
 
 pytestmark = pytest.mark.usefixtures("route")
-seeds = st.integers(0, 2**32)
+seeds, orders = st.integers(0, 2**32), st.sampled_from("CF")
 
 
 class FarStore(MemoryStore):
@@ -37,7 +37,7 @@ def arrays(draw, **limits):
     config = {
         "max_workers": 3,
         "concurrency": 4,
-        "order": draw(st.sampled_from("CF")),
+        "order": draw(orders),
         "write_empty_chunks": draw(st.booleans()),
         "chunk_cache_bytes": draw(st.sampled_from([0, 0, 20_000])),
     }
@@ -60,9 +60,7 @@ def test_writes_then_reads(pair, data):
         shape = model[key].shape
         shape = data.draw(st.sampled_from([shape, shape, shape[1:], ()]))
         dtype = data.draw(st.sampled_from([model.dtype, "u1"]))
-        value = np.asarray(
-            random_values(data.draw(seeds), shape, dtype), order=data.draw(st.sampled_from("CF"))
-        )
+        value = np.asarray(random_values(data.draw(seeds), shape, dtype), order=data.draw(orders))
         array[key] = value
         model[key] = value.copy(order="C")
         key = data.draw(keys(model.shape))
@@ -95,6 +93,27 @@ def test_many_selections_as_one_plan(pair, data):
     crops = data.draw(st.lists(keys(model.shape), max_size=6))
     for found, crop in zip(array.read_many(crops), crops, strict=True):
         assert_same(found, model[crop])
+
+
+@settings(max_examples=40)
+@given(arrays(min_dims=1, min_side=1), st.data())
+def test_a_batch_that_differs_only_in_single_indices(pair, data):
+    array, model = pair
+    model[...] = array[...] = random_values(data.draw(seeds), model.shape, model.dtype)
+    columns = []
+    for length in model.shape:
+        indices = st.integers(0, length - 1)
+        thin = indices.map(lambda index: slice(index, index + 1))
+        columns += [st.none()] * data.draw(st.integers(0, 1))
+        columns.append(data.draw(st.sampled_from([indices, thin]) | st.slices(length).map(st.just)))
+    batch = data.draw(st.lists(st.tuples(*columns), min_size=2, max_size=9))
+    expected = [model[key] for key in batch]
+    for found, wanted in zip(array.read_many(batch), expected, strict=True):
+        assert_same(found, wanted)
+        assert found.base is None
+    out = np.empty(np.shape(expected), data.draw(st.sampled_from([model.dtype, "c16"])), data.draw(orders))
+    assert array.read_many(batch, out=out) is out
+    np.testing.assert_array_equal(out, expected)
 
 
 @settings(max_examples=20)

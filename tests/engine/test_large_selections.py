@@ -1,4 +1,4 @@
-"""Masks and lists that select much, at the sizes that users meet."""
+"""Masks, lists and batches that select much, at the sizes that users meet."""
 
 import tracemalloc
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import blazarr
-from blazarr.engine import sparse
+from blazarr.engine import placement, sparse
 from blazarr.indexing import Span, masks, select
 from tests.guarantees.helpers import recorded
 
@@ -114,3 +114,13 @@ def test_vindex_takes_flat_values_for_an_open_mesh():
 def test_a_list_that_is_a_range_is_taken_as_a_slice(indices, is_range):
     assert isinstance(select(indices, (9,)).parts[0], Span) == is_range
     assert blazarr.array(np.arange(9), chunks=(2,))[indices].tolist() == np.arange(9)[indices].tolist()
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["new results", "into a batch"])
+def test_a_batch_of_rows_takes_no_plan_for_each(given):
+    model, rows = np.arange(1000 * 64).reshape(1000, 64), np.random.default_rng(0).integers(0, 1000, 300)
+    array = blazarr.create_array({}, data=model, chunks=(1, 64), shards=(500, 64))
+    with recorded(placement, "_strided") as planned:
+        found = array.read_many(rows, out=np.empty((300, 64), model.dtype) if given else None)
+    np.testing.assert_array_equal(found, model[rows])
+    assert 0 < len(planned) < 10

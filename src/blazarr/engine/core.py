@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.config import Settings
-from blazarr.engine import edges, small_write, values
+from blazarr.engine import edges, small_write, tuning, values
 from blazarr.engine.cached_read import read
 from blazarr.engine.fields import FieldWrite
 from blazarr.engine.small_read import SmallReader
@@ -18,7 +19,7 @@ from blazarr.engine.stream import refuse_own_stream
 from blazarr.engine.write import Write
 from blazarr.errors import ReadOnlyError
 from blazarr.format import ArrayMetadata
-from blazarr.indexing import Edges, Selection, select
+from blazarr.indexing import Edges, Selection, select, stacked
 from blazarr.storage.path import StorePath
 
 
@@ -46,6 +47,30 @@ class Engine:
             results = [np.empty(each.shape, self.array.dtype, settings.order) for each in selections]
         else:
             results = self._checked_outputs(selections, out)
+        if len(selections) < 2 or not self._read_stacked(selections, settings, results, out):
+            self._read_each(selections, settings, results)
+        if out is not None:
+            return out
+        return [r[()] if each.scalar else r for each, r in zip(selections, results, strict=True)]
+
+    def _read_stacked(
+        self, selections: Sequence[Selection], settings: Settings, results: list[NDArray[Any]], out: Any
+    ) -> bool:
+        """False unless they are one selection. Separate results take a copy, so they must be small."""
+        direct = isinstance(out, np.ndarray)
+        if not (joint := stacked(selections)):
+            return False
+        if not direct and math.prod(joint.shape) * self.array.dtype.itemsize > tuning.RAW_SLAB_BYTES:
+            return False
+        stack = out if direct else np.empty(joint.shape, self.array.dtype)
+        self._read_each([joint], settings, [stack])
+        for place, result in enumerate(() if direct else results):
+            np.asarray(result)[...] = stack[place, ...]
+        return True
+
+    def _read_each(
+        self, selections: Sequence[Selection], settings: Settings, results: list[NDArray[Any]]
+    ) -> None:
         regions, detours = [], []
         for selection, result in zip(selections, results, strict=True):
             if result.size == 0:
@@ -58,9 +83,6 @@ class Engine:
             read(self.array, settings, regions)
         for result, contiguous in detours:
             np.asarray(result)[...] = contiguous
-        if out is not None:
-            return out
-        return [r[()] if each.scalar else r for each, r in zip(selections, results, strict=True)]
 
     def _checked_outputs(self, selections: Sequence[Selection], out: Any) -> list[NDArray[Any]]:
         if not isinstance(out, np.ndarray | list | tuple):

@@ -11,6 +11,7 @@ from blazarr.indexing.selection import (
     select_coordinates,
     select_orthogonal,
 )
+from blazarr.indexing.stacking import stacked
 
 __all__ = [
     "Cells",
@@ -27,4 +28,5 @@ __all__ = [
     "select_coordinates",
     "select_orthogonal",
     "split",
+    "stacked",
 ]
