@@ -47,32 +47,14 @@ class Engine:
             results = [np.empty(each.shape, self.array.dtype, settings.order) for each in selections]
         else:
             results = self._checked_outputs(selections, out)
-        if len(selections) < 2 or not self._read_stacked(selections, settings, results, out):
-            self._read_each(selections, settings, results)
-        if out is not None:
-            return out
-        return [r[()] if each.scalar else r for each, r in zip(selections, results, strict=True)]
-
-    def _read_stacked(
-        self, selections: Sequence[Selection], settings: Settings, results: list[NDArray[Any]], out: Any
-    ) -> bool:
-        """False unless they are one selection. Separate results take a copy, so they must be small."""
-        direct = isinstance(out, np.ndarray)
-        if not (joint := stacked(selections)):
-            return False
-        if not direct and math.prod(joint.shape) * self.array.dtype.itemsize > tuning.RAW_SLAB_BYTES:
-            return False
-        stack = out if direct else np.empty(joint.shape, self.array.dtype)
-        self._read_each([joint], settings, [stack])
-        for place, result in enumerate(() if direct else results):
-            np.asarray(result)[...] = stack[place, ...]
-        return True
-
-    def _read_each(
-        self, selections: Sequence[Selection], settings: Settings, results: list[NDArray[Any]]
-    ) -> None:
-        regions, detours = [], []
-        for selection, result in zip(selections, results, strict=True):
+        wanted, regions, detours = list(zip(selections, results, strict=True)), [], []
+        if len(selections) > 1 and (joint := stacked(selections)):
+            if isinstance(out, np.ndarray):
+                wanted = [(joint, out)]
+            elif math.prod(joint.shape) * self.array.dtype.itemsize <= tuning.LARGEST_STACK_BYTES:
+                wanted = [(joint, stack := np.empty(joint.shape, self.array.dtype))]
+                detours = [(result, stack[place, ...]) for place, result in enumerate(results)]
+        for selection, result in wanted:
             if result.size == 0:
                 continue
             if selection.merged != selection.shape and not result.flags.c_contiguous:
@@ -83,6 +65,9 @@ class Engine:
             read(self.array, settings, regions)
         for result, contiguous in detours:
             np.asarray(result)[...] = contiguous
+        if out is not None:
+            return out
+        return [r[()] if each.scalar else r for each, r in zip(selections, results, strict=True)]
 
     def _checked_outputs(self, selections: Sequence[Selection], out: Any) -> list[NDArray[Any]]:
         if not isinstance(out, np.ndarray | list | tuple):

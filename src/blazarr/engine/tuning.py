@@ -32,6 +32,8 @@ STEPS_IN_BATCH = 32
 MOST_CHUNKS_IN_BATCH = 4096
 # So many are opened one after another to share a plan. More would wait too long on a slow disk.
 FEW_SHARDS = 8
+# Separate results up to this size in all may be read as one, and then copied apart.
+LARGEST_STACK_BYTES = 4 << 20
 
 # A large chunk passes through in slabs.
 SLAB_BYTES = 1 << 20
