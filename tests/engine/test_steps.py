@@ -158,10 +158,11 @@ def test_a_row_of_uncompressed_tiles_fetches_only_that_row(tmp_path, shards):
     array = blazarr.create_array(tmp_path, data=values, chunks=(128, 256), shards=shards, compressors=None)
     with recorded(LocalStore, "plan_ranges") as reads:
         assert np.array_equal(array[5], values[5])
-    assert sum(sum(lengths) for *_, lengths in reads) == values[5].nbytes
+        assert np.array_equal(array.read_many([90, 5]), values[[90, 5]])
+    assert sum(sum(lengths) for *_, lengths in reads) == 3 * values[5].nbytes
     with recorded(files.FileReader, "read_into") as reads:
-        assert np.array_equal(array.read_many([5, 6]), values[5:7])
-    assert sum(len(out) for *_, out in reads) == values[5:7].nbytes
+        assert np.array_equal(np.vstack(array.read_many([5, np.s_[6:8]])), values[5:8])
+    assert sum(len(out) for *_, out in reads) == values[5:8].nbytes
 
 
 @pytest.mark.skipif(not zstd_native.IS_TESTED, reason="needs a tested release of zstd inside numcodecs")
