@@ -4,7 +4,6 @@ import json
 import pickle
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ import blazarr
 from blazarr import errors
 from blazarr.codecs import GzipCodec, ShardingCodec, TransposeCodec
 from blazarr.nodes import filling
+from tests.support.memory import traced
 
 DATA = np.arange(120, dtype="i4").reshape(10, 12)
 RECORDS = np.array([(i, i / 2, b"x" * (i % 3)) for i in range(7)], [("n", "i4"), ("f", "f8"), ("s", "S2")])
@@ -36,13 +36,9 @@ def test_length_iteration_and_truth(z):
 
 def test_numpy_conversion_makes_no_second_copy(tmp_path):
     z = blazarr.create_array(tmp_path, data=np.ones((1000, 1000)), chunks=(1000, 1000), compressors=None)
-    tracemalloc.start()
-    try:
+    with traced() as memory:
         result = np.array(z)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert result.sum() == 1e6 and peak < 1.5 * result.nbytes
+    assert result.sum() == 1e6 and memory.peak < 1.5 * result.nbytes
     with pytest.raises(ValueError, match="without a copy"):
         np.asarray(z, copy=False)
 

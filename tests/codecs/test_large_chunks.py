@@ -5,7 +5,6 @@ import functools
 import gzip
 import itertools
 import struct
-import tracemalloc
 import zlib
 
 import numcodecs
@@ -30,6 +29,7 @@ from tests.support.chains import (
     stream,
     zstd_frame,
 )
+from tests.support.memory import traced
 
 COUNT = 2 * MIB + 12_345
 VALUES = noise(COUNT)
@@ -252,13 +252,11 @@ def test_errors_of_the_source_pass_through(name, either_zstd):
 def test_windows_hold_little(name, either_zstd):
     chain, data = prepared(name)
     out = memoryview(bytearray(len(PLAIN)))
-    tracemalloc.start()
-    window = chain.window(MemorySource(data), True)
-    window.read_into(0, out)
-    window.finish(True)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < len(PLAIN) / 3
+    with traced() as memory:
+        window = chain.window(MemorySource(data), True)
+        window.read_into(0, out)
+        window.finish(True)
+    assert memory.peak < len(PLAIN) / 3
 
 
 @pytest.mark.parametrize("name", CODECS)

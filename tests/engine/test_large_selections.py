@@ -1,7 +1,5 @@
 """Masks, lists and batches that select much, at the sizes that users meet."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -9,20 +7,12 @@ import blazarr
 from blazarr.engine import placement, sparse
 from blazarr.indexing import Span, masks, select
 from tests.guarantees.helpers import recorded
+from tests.support.memory import traced
 
 
 def ring(side):
     y, x = np.ogrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
     return abs(np.hypot(y, x) - 0.75) < 0.15
-
-
-def peak_during(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("layout", [{"chunks": (500, 500)}, {"chunks": (100, 100), "shards": (4000, 4000)}])
@@ -31,10 +21,14 @@ def test_the_points_are_never_all_listed(tmp_path, layout):
     array = blazarr.create_array(tmp_path, data=model, compressors=None, config={"max_workers": 1}, **layout)
     values = np.empty(mask.sum(), "i4")
     one_list = len(values) * np.dtype(np.intp).itemsize
-    assert peak_during(lambda: array.read(mask, out=values)) < one_list
+    with traced() as memory:
+        array.read(mask, out=values)
+    assert memory.peak < one_list
     np.testing.assert_array_equal(values, model[mask])
     model[mask] = values = -values
-    assert peak_during(lambda: array.set_mask_selection(mask, values)) < one_list
+    with traced() as memory:
+        array.set_mask_selection(mask, values)
+    assert memory.peak < one_list
     np.testing.assert_array_equal(array[...], model)
 
 
@@ -88,7 +82,9 @@ def test_the_combinations_of_an_open_mesh_are_never_listed(accessor):
     array = blazarr.create_array({}, data=model, chunks=(500, 500), config={"max_workers": 1})
     key = np.ix_(dice.integers(-2000, 2000, 2500), dice.integers(-2000, 2000, 2500))
     one_list = 2500**2 * np.dtype(np.intp).itemsize
-    assert peak_during(lambda: accessor(array)[key]) < one_list
+    with traced() as memory:
+        accessor(array)[key]
+    assert memory.peak < one_list
     np.testing.assert_array_equal(accessor(array)[key], model[key])
     model[key] = accessor(array)[key] = dice.integers(0, 99, (2500, 2500))
     np.testing.assert_array_equal(array[...], model)

@@ -10,7 +10,6 @@ import sys
 import textwrap
 import threading
 import time
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -36,6 +35,7 @@ from tests.guarantees.helpers import (
     until,
 )
 from tests.support.layouts import layouts
+from tests.support.memory import traced
 from tests.support.s3 import s3  # noqa: F401
 
 
@@ -240,15 +240,10 @@ def test_memory_is_about_one_layer(tmp_path, compressors, monkeypatch):
         config={"max_workers": 1},
     )
     frame = np.random.default_rng(0).integers(0, 9, (512, 512), "u2")
-    tracemalloc.start()
-    try:
-        with array.writer() as writer:
-            for _ in range(130):
-                writer.append(frame)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 1.75 * 32 * frame.nbytes
+    with traced() as memory, array.writer() as writer:
+        for _ in range(130):
+            writer.append(frame)
+    assert memory.peak < 1.75 * 32 * frame.nbytes
     np.testing.assert_array_equal(array[::43, 7], [frame[7]] * 4)
 
 

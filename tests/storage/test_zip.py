@@ -4,7 +4,6 @@ import io
 import os
 import random
 import threading
-import tracemalloc
 import warnings
 import zipfile
 from contextlib import suppress
@@ -16,6 +15,7 @@ import blazarr
 from blazarr.config import Settings
 from blazarr.errors import CorruptChunkError, StorageError
 from blazarr.storage import ZipStore, files
+from tests.support.memory import traced
 from tests.support.processes import fork, output_of, python
 
 SETTINGS = Settings()
@@ -65,11 +65,9 @@ def test_a_zip_of_a_folder_opens_with_or_without_the_folder(path):
 def test_a_bomb_is_inflated_only_as_far_as_it_is_read(path):
     make(path, [("k", bytes(50 << 20))], zipfile.ZIP_DEFLATED)
     store = ZipStore(path)
-    tracemalloc.start()
-    data = store.get("k", 100)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert data == bytes(101) and peak < 4 << 20
+    with traced() as memory:
+        data = store.get("k", 100)
+    assert data == bytes(101) and memory.peak < 4 << 20
 
 
 @pytest.mark.parametrize("method", METHODS[:2])
@@ -281,11 +279,9 @@ def test_a_large_uncompressed_chunk_is_read_a_little_at_a_time(path):
         blazarr.create_array(store, data=values, chunks=values.shape, compressors=None)
     with ZipStore(path, mode="r") as store:
         array = blazarr.open_array(store, mode="r").with_config({"max_workers": 1})
-        tracemalloc.start()
-        found = array[:]
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    assert np.array_equal(found, values) and peak < 1.15 * values.nbytes
+        with traced() as memory:
+            found = array[:]
+    assert np.array_equal(found, values) and memory.peak < 1.15 * values.nbytes
 
 
 def test_opening_a_replaced_zip_does_not_hide_that_changes_were_lost(path):

@@ -1,5 +1,4 @@
 import json
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -7,6 +6,7 @@ import pytest
 import blazarr
 from blazarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 from blazarr.tools import info, verify
+from tests.support.memory import traced
 from tests.support.s3 import s3_proxy  # noqa: F401
 
 
@@ -114,12 +114,9 @@ def test_leftovers_are_named_and_are_no_failure(images, run):
 def test_a_large_chunk_is_verified_to_its_end_in_little_memory(tmp_path, compressors, shards):
     values = np.tile(np.arange(256, dtype="u1"), 48 << 12)
     blazarr.create_array(tmp_path, data=values, chunks=values.shape, shards=shards, compressors=compressors)
-    tracemalloc.start()
-    try:
+    with traced() as memory:
         assert verify(tmp_path)["ok"]
-        assert tracemalloc.get_traced_memory()[1] < values.nbytes / 2
-    finally:
-        tracemalloc.stop()
+    assert memory.peak < values.nbytes / 2
     if compressors:
         flip(tmp_path / "c/0", -22 if shards else -2)
     else:
