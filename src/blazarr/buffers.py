@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 # Flat and of single bytes, so that `len` is the size.
 Buffer: TypeAlias = bytes | bytearray | memoryview
+# The bytes of one object, in order.
+Pieces: TypeAlias = Sequence[Buffer]
 NO_ROOM = memoryview(bytearray())
 ABSENT = -1
 # For up to this many, a loop is faster than NumPy.

@@ -36,6 +36,7 @@ LAYOUTS = {
     "v2": {"chunks": (4, 5), "zarr_format": 2},
     "streamed chunks": {"chunks": (4, 10), "compressors": None},
     "shards": {"chunks": (2, 5), "shards": {"shape": (4, 10), "index_location": "start"}},
+    "shards one by one": {"chunks": (2, 5), "shards": {"shape": (4, 10), "index_location": "start"}},
     "portable": {"chunks": (2, 5), "shards": (4, 10)},
 }
 
@@ -99,6 +100,8 @@ class Scene:
     def __init__(self, folder, layout, operation, monkeypatch):
         if layout == "portable":
             monkeypatch.setattr(file_lock, "HAS_FLOCK", False)
+        if layout == "shards one by one":
+            monkeypatch.setattr(tuning, "STEP_BYTES", 40)
         if layout == "streamed chunks":
             monkeypatch.setattr(tuning, "SLAB_BYTES", 40)
             monkeypatch.setattr(tuning, "RAW_SLAB_BYTES", 40)
@@ -143,7 +146,9 @@ class Scene:
     ("layout", "operation"),
     [
         *itertools.product(["chunks", "shards"], OPERATIONS),
-        *itertools.product(["streamed chunks", "portable"], ["write", "partial write", "write of fill"]),
+        *itertools.product(
+            ["streamed chunks", "shards one by one", "portable"], ["write", "partial write", "write of fill"]
+        ),
         *itertools.product(["v2"], ["shrink", "attributes"]),
     ],
 )
@@ -176,6 +181,7 @@ def test_failing_each_io_call_in_turn(tmp_path, layout, operation, monkeypatch):
     [
         *itertools.product(["shards"], ["partial write", "shrink", "append", "stream"]),
         *itertools.product(["chunks"], ["write", "append"]),
+        ("shards one by one", "partial write"),
     ],
 )
 def test_kill_9_at_each_io_call_that_changes_a_file(tmp_path, layout, operation, monkeypatch):
@@ -238,7 +244,7 @@ def disk_with_room_for(room):
 
 
 @pytest.mark.parametrize("operation", ["write", "partial write", "shrink", "append", "attributes", "stream"])
-@pytest.mark.parametrize("layout", ["chunks", "streamed chunks", "shards"])
+@pytest.mark.parametrize("layout", ["chunks", "streamed chunks", "shards", "shards one by one"])
 def test_a_full_disk_and_short_writes(tmp_path, layout, operation, monkeypatch):
     scene = Scene(tmp_path, layout, operation, monkeypatch)
     for room in itertools.count(0, 79):

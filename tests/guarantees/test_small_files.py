@@ -34,6 +34,10 @@ def batch(value):
     return {f"c/{number // 10}/{number}": b"%d %s" % (number, value) for number in range(30)}
 
 
+def pieces(value):
+    return {key: [data[:1], data[1:]] for key, data in batch(value).items()}
+
+
 def contents(folder):
     return {name: (folder / name).read_bytes() for name in files(folder)}
 
@@ -41,7 +45,7 @@ def contents(folder):
 @pytest.fixture
 def store(tmp_path):
     store = LocalStore(tmp_path)
-    assert store.put_together(batch(b"old"), SETTINGS, dict.fromkeys(batch(b""))) == list(batch(b""))
+    assert store.put_together(pieces(b"old"), SETTINGS, dict.fromkeys(batch(b""))) == list(batch(b""))
     return store
 
 
@@ -134,9 +138,9 @@ def test_writers_that_race_to_make_the_same_files_lose_nothing(tmp_path):
 
 @pytest.mark.parametrize("theirs", [None, b"", b"13 odd", b"13 older"])
 def test_nothing_is_replaced_if_one_has_changed(store, tmp_path, theirs):
-    assert store.swap("c/1/13", b"13 old", theirs, SETTINGS)
+    assert store.swap("c/1/13", b"13 old", None if theirs is None else [theirs], SETTINGS)
     before = contents(tmp_path)
-    assert store.put_together(batch(b"new"), SETTINGS, batch(b"old")) == []
+    assert store.put_together(pieces(b"new"), SETTINGS, batch(b"old")) == []
     assert contents(tmp_path) == before
 
 
@@ -156,7 +160,7 @@ def test_a_file_that_was_renamed_before_it_was_locked_is_not_written_to(store, t
         return lock_all(fds, partials)
 
     monkeypatch.setattr(file_lock, "lock_all", overtaken)
-    assert store.put_together(batch(b"new"), SETTINGS, {}) == []
+    assert store.put_together(pieces(b"new"), SETTINGS, {}) == []
     assert store.get("c/1/13") == b""
 
 
@@ -191,7 +195,7 @@ def test_a_cancelled_write_that_was_waiting_stores_no_further_chunk(array):
 
 @pytest.mark.parametrize("expected", ["old", "other", "absent", "anything"])
 def test_ctrl_c_at_each_call_in_turn_leaves_no_lock(store, tmp_path, expected):
-    objects, before = dict(itertools.islice(batch(b"old").items(), 3)), open_descriptors()
+    objects, before = dict(itertools.islice(pieces(b"old").items(), 3)), open_descriptors()
     watched = {file_lock.__file__, local_batch.__file__, local_writer.__file__, locking.__file__}
     for number in itertools.count():
         countdown = itertools.count(number, -1)

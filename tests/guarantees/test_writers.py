@@ -149,11 +149,12 @@ def test_a_field_write_on_s3_keeps_a_field_that_came_between(s3, stored):  # noq
 
 @posix_only
 @pytest.mark.parametrize("compressors", [None, "auto"])
-def test_writes_that_each_cross_many_chunks_lose_nothing(tmp_path, compressors):
-    array = blazarr.create_array(tmp_path, shape=(4, 24), chunks=(4, 4), dtype="u4", compressors=compressors)
+@pytest.mark.parametrize("grid", [{"chunks": (4, 4)}, {"chunks": (2, 2), "shards": (4, 4)}])
+def test_writes_that_each_cross_many_objects_lose_nothing(tmp_path, compressors, grid):
+    array = blazarr.create_array(tmp_path, shape=(4, 24), dtype="u4", compressors=compressors, **grid)
 
     def alternate(row):
-        """Every other value is the fill value, so chunks come and go."""
+        """Every other value is the fill value, so objects come and go."""
         for number in range(20):
             array[row] = number % 2 * number
             assert (array[row] == number % 2 * number).all()

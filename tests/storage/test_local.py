@@ -50,12 +50,12 @@ def test_folders_and_paths_through_files_are_absent(store):
 
 @pytest.mark.parametrize("settings", [SETTINGS, Settings(durable=True), Settings(file_locks=False)])
 def test_a_swap_needs_the_very_bytes_that_were_seen(store, tmp_path, settings):
-    assert not store.swap("k", b"", b"1", settings)
-    assert store.swap("k", None, b"12", settings)
+    assert not store.swap("k", b"", [b"1"], settings)
+    assert store.swap("k", None, [b"12"], settings)
     for stale in (None, b"", b"1", b"13", b"123"):
-        assert not store.swap("k", stale, b"x", settings)
+        assert not store.swap("k", stale, [b"x"], settings)
         assert not store.swap("k", stale, None, settings)
-    assert store.swap("k", memoryview(b"12"), b"3", settings)
+    assert store.swap("k", memoryview(b"12"), [b"3"], settings)
     assert (names(tmp_path), store.get("k")) == (["k"], b"3")
     assert store.swap("k", b"3", None, settings)
     assert names(tmp_path) == []

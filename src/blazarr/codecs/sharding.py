@@ -1,4 +1,4 @@
-"""sharding_indexed: the index, and the plain route for shards that the engine cannot read by range."""
+"""sharding_indexed: the index, whole shards in memory, and the plain route where the engine has no other."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from blazarr.buffers import Buffer
+from blazarr.buffers import ABSENT, Buffer, Pieces, lengths_of, table_of
 from blazarr.codecs.base import MIB, VARIABLE_LIMIT, Array, Config, DecodeError, Payload, Serializer
 from blazarr.codecs.stages import check_keys
 from blazarr.format import CodecSpec
@@ -58,7 +58,7 @@ class Sharding(Serializer):
             raise ValueError(f"index_location must be 'start' or 'end', not {location!r}")
         self._shape, self.index_at_start = shape, location == "start"
         self.counts = tuple(size // n for n, size in zip(inner, shape, strict=True))
-        count = math.prod(self.counts)
+        self.chunk_count = count = math.prod(self.counts)
         if count > INDEX_LIMIT:
             raise ValueError(f"a shard of {count} inner chunks is over the limit of {INDEX_LIMIT}")
 
@@ -102,6 +102,26 @@ class Sharding(Serializer):
     def encode_index(self, index: Array) -> Buffer:
         return self._index.encode_values(index.reshape(1, *self.counts, 2))[0]
 
+    def take_apart(self, data: Buffer, verify: bool) -> list[Buffer | None]:
+        """The encoded chunks of a whole shard, in C order. An absent one is None."""
+        view = memoryview(data)
+        stored_index = view[: self.index_nbytes] if self.index_at_start else view[-self.index_nbytes :]
+        entries = self.decode_index(stored_index, len(view), verify).tolist()
+        return [None if offset < 0 else view[offset : offset + length] for offset, length in entries]
+
+    def assemble(self, chunks: Sequence[Buffer | None]) -> list[Pieces]:
+        """Each shard as its index and the chunks that are present, given those of one shard after another."""
+        count = self.chunk_count
+        lengths = table_of(lengths_of(chunks)).reshape(-1, count)
+        taken = np.maximum(lengths, 0)
+        offsets = taken.cumsum(axis=1) - taken + (self.index_nbytes if self.index_at_start else 0)
+        entries = np.stack([np.where(lengths == ABSENT, ABSENT, offsets), lengths], axis=-1)
+        shards: list[Pieces] = []
+        for place, index in enumerate(self._index.encode_values(entries.reshape(-1, *self.counts, 2))):
+            present = [chunk for chunk in chunks[place * count : (place + 1) * count] if chunk is not None]
+            shards.append((index, *present) if self.index_at_start else (*present, index))
+        return shards
+
     def _by_chunk(self, shard: Array) -> Array:
         """A view of shape `(*counts, *inner.shape)`."""
         ndim = len(self.counts)
@@ -115,28 +135,22 @@ class Sharding(Serializer):
         if not rows.dtype.hasobject:  # compare bits: -0.0 is not 0.0
             rows, fill = rows.view(np.uint8).reshape(*rows.shape, -1), fill.view(np.uint8)
         present = (rows != fill).reshape(len(chunks), -1).any(axis=1)
-        encoded = list(self.inner.encode_values(chunks if present.all() else chunks[present]))
-        lengths = np.array(list(map(len, encoded)), np.int64)
-        index = np.full((len(chunks), 2), -1, np.int64)
-        index[present, 0] = lengths.cumsum() - lengths + (self.index_nbytes if self.index_at_start else 0)
-        index[present, 1] = lengths
-        encoded.insert(0 if self.index_at_start else len(encoded), self.encode_index(index))
-        if (size := sum(map(len, encoded))) > self.payload.size:
+        encoded = iter(self.inner.encode_values(chunks if present.all() else chunks[present]))
+        [pieces] = self.assemble([next(encoded) if is_present else None for is_present in present.tolist()])
+        if (size := sum(map(len, pieces))) > self.payload.size:
             raise ValueError(f"a shard of {size} bytes is over the limit of {self.payload.size}")
-        return b"".join(encoded)
+        return b"".join(pieces)
 
     def decode(self, data: Buffer, verify: bool) -> Array:
-        view = memoryview(data)
-        stored_index = view[: self.index_nbytes] if self.index_at_start else view[-self.index_nbytes :]
-        index = self.decode_index(stored_index, len(view), verify)
-        present = np.flatnonzero(index[:, 0] >= 0)
-        encoded = [view[offset : offset + length] for offset, length in index[present].tolist()]
+        found = self.take_apart(data, verify)
+        present = np.flatnonzero([chunk is not None for chunk in found])
+        encoded = [chunk for chunk in found if chunk is not None]
         try:
             chunks = self.inner.decode_values(encoded, verify)
         except DecodeError as error:
             raise DecodeError(f"in inner chunk {present[error.position]}, {error}") from error
         shard = np.empty(self._shape, self.inner.dtype)
-        if len(present) < len(index):
+        if len(present) < len(found):
             shard[...] = self.inner.fill
         self._by_chunk(shard)[np.newaxis][np.unravel_index(present, (1, *self.counts))] = chunks
         return shard

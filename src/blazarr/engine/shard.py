@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -146,7 +145,7 @@ class ShardWriter:
     def commit(self) -> None:
         entries = self._kept
         if entries is None:
-            entries = np.empty((math.prod(self._sharding.counts), 2), np.int64)
+            entries = np.empty((self._sharding.chunk_count, 2), np.int64)
             entries.fill(ABSENT)
         present = table_of(self._slots, self._offsets, self._lengths)
         entries[present[0]] = present[1:].T

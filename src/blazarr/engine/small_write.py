@@ -52,9 +52,9 @@ def write(array: StoredArray, settings: Settings, region: Region) -> bool:
                 _load_old(array, settings, tuple(chunk), writer, block)
             assign(np.ndarray(values.shape, layout.dtype, block, first, strides), values)
         kept = array.keeps_empty_chunks(settings) or not layout.all_fill(block, [first])[0]
-        data = array.chain.encode(block)[0] if kept else None
+        pieces = [array.chain.encode(block)[0]] if kept else None
         pool.check()
-        writer.conclude(data)
+        writer.conclude(pieces)
         return True
     return False
 

@@ -18,6 +18,9 @@ from blazarr.indexing import Edges
 from blazarr.storage.base import BufferReader, Missing, Reader
 from blazarr.storage.chatter import Chatter
 
+# Compression seldom makes a chunk larger by more.
+_USUAL_GROWTH_BYTES = 64
+
 
 def wrong_length(found: int, expected: int) -> DecodeError:
     # Of an object that is too long, one byte too many may be all that was fetched.
@@ -152,6 +155,20 @@ class HeldChunks(ChunkSource):
         return Encoded(BufferReader(data), False)
 
 
+def fetch_objects(array: StoredArray, keys: list[str], scratch: Scratch) -> Sequence[Buffer | None]:
+    """Whole chunks or shards, with None for those that are absent."""
+    chain, sharding = array.whole_chain, array.sharding
+    headroom = len(keys) * chain.headroom
+    spare = 0 if chain.raw else _USUAL_GROWTH_BYTES
+    if sharding:
+        spare = spare * sharding.chunk_count + sharding.index_nbytes
+    wider = scratch.take(headroom + len(keys) * (chain.nbytes + spare))
+    found = array.store.get_many(keys, chain.limit, room := wider[headroom:])
+    if isinstance(found, Packed) and found.whole is room:
+        found.wider = wider
+    return found
+
+
 class LooseChunks(ChunkSource):
     """The chunks of an array without shards."""
 
@@ -161,17 +178,7 @@ class LooseChunks(ChunkSource):
 
     def plan(self, chunks: Sequence[Edges], runs: Sequence[slice]) -> list[Fetch]:
         keys = list(map(self._array.key_template.__mod__, chunks))
-        return [partial(self.get, keys[run]) for run in runs]
-
-    def get(self, keys: list[str], scratch: Scratch) -> Sequence[Buffer | None]:
-        chain = self._array.chain
-        headroom = len(keys) * chain.headroom
-        # Compression seldom makes a chunk much larger.
-        wider = scratch.take(headroom + len(keys) * (chain.nbytes + (0 if chain.raw else 64)))
-        found = self._array.store.get_many(keys, chain.limit, room := wider[headroom:])
-        if isinstance(found, Packed) and found.whole is room:
-            found.wider = wider
-        return found
+        return [partial(fetch_objects, self._array, keys[run]) for run in runs]
 
     def open(self, chunk: Edges) -> Encoded:
         return Encoded(self._array.store.open(self._array.key_template % chunk), self.remote)

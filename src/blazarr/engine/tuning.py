@@ -149,6 +149,20 @@ class Effort:
             held = min(array.object_nbytes, WHOLE_SHARD_BYTES, chunk_count * nbytes)
             self.width = min(settings.concurrency, max(IN_FLIGHT_BYTES // held, 1))
 
+    def objects_in_step(self, array: StoredArray, region: Region) -> int:
+        """How many objects a write works out together in memory; 0 if it takes each under its lock."""
+        if array.store.remote:
+            return 0
+        if array.sharding is None:
+            alone = min(self.per_step, self.chunk_count) == 1
+            return 0 if alone and not region.fills(array.object_shape) else self.per_step
+        count = region.cell_count(array.object_shape)
+        if count == 1 or array.dtype.hasobject or not array.store.removes_safely:
+            return 0
+        # Chunks that are kept take memory and Python too.
+        fitting = min(STEP_BYTES // array.object_nbytes, MOST_CHUNKS_IN_STEP // array.sharding.chunk_count)
+        return min(fitting, self.per_step * count // self.chunk_count)
+
     def open_at_once(self, array: StoredArray, wanted: int) -> int:
         """How many of the wanted chunks a thread may hold open: without shards, each takes a descriptor."""
         return max(wanted if array.sharding else min(wanted, descriptors.spare() // self.threads), 1)

@@ -14,16 +14,18 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from blazarr.buffers import Buffer
+from blazarr.buffers import Pieces
+from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings
-from blazarr.engine import caches, pool, tuning
-from blazarr.engine.encode import Encoder, Step
+from blazarr.engine import caches, object_steps, pool, tuning
+from blazarr.engine.encode import Encoder
+from blazarr.engine.object_steps import ObjectStep
 from blazarr.engine.objects import attempts
 from blazarr.engine.padding import Padding
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard import ShardWriter, head_length
 from blazarr.engine.shard_sources import ShardChunks, in_memory
-from blazarr.engine.sources import LooseChunks, OneChunk
+from blazarr.engine.sources import OneChunk, fetch_objects
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Region
@@ -48,21 +50,20 @@ class Write:
     def _tasks(self) -> Iterator[Callable[[], None]]:
         """One object each, or a step of small local ones."""
         array, effort, region = self.array, self.effort, self.region
-        edges, alone = array.object_shape, min(effort.per_step, effort.chunk_count) == 1
-        if array.sharding or self.encoder.streams or self.store.remote or (alone and not region.fills(edges)):
+        edges, most = array.object_shape, effort.objects_in_step(array, region)
+        if not most or self.encoder.streams:
             yield from self._single_objects()
             return
         # Only a step that is all filled can use a constant that was encoded once.
         for part in region.by_coverage(edges) if region.is_constant else [region]:
             for batch in part.boxes(edges, effort.per_batch):
                 keys = list(map(array.key_template.__mod__, batch.cells(edges)))
-                steps = self.encoder.plan(batch, effort.per_step)
-                unread = self._at_edge(batch, keys) if any(step.partial for step in steps) else set()
-                for step in steps:
+                unread = set() if batch.fills(edges) else self._at_edge(batch, keys)
+                for step in object_steps.plan(self.encoder, batch, most):
                     yield partial(self._write_step, batch, step, keys[step.run], unread)
 
     def _at_edge(self, batch: Region, keys: list[str]) -> set[str]:
-        """The chunks of which only padding is left unwritten, if it seems that they need not be read."""
+        """The objects of which only padding is left unwritten, if it seems that they need not be read."""
         lacking = batch.lacking_only_padding(self.array.object_shape, self.array.shape)
         found = set(itertools.compress(keys, lacking))
         return found if found and self._padding.is_spare() else set()
@@ -75,7 +76,7 @@ class Write:
         with caches.changing(self.array, [key]):
             self._write_object(key, piece)
 
-    def _write_step(self, batch: Region, step: Step, keys: list[str], unread: set[str]) -> None:
+    def _write_step(self, batch: Region, step: ObjectStep, keys: list[str], unread: set[str]) -> None:
         with caches.changing(self.array, keys):
             if left := set(self._write_together(step, keys, unread)):
                 pieces = itertools.islice(batch.boxes(self.array.object_shape, 1), step.run.start, None)
@@ -83,26 +84,26 @@ class Write:
                     if key in left:
                         self._write_object(key, piece)
 
-    def _write_together(self, step: Step, keys: list[str], unread: set[str]) -> list[str]:
-        """Work out a step with no lock held, and commit each chunk if what was assumed of it still holds.
+    def _write_together(self, step: ObjectStep, keys: list[str], unread: set[str]) -> list[str]:
+        """Work out a step with no lock held, and commit each object if what was assumed of it still holds.
 
         Returns the keys that must be done on their own.
         """
         with Scratch() as scratch:
-            unfilled = list(map(keys.__getitem__, step.partial))
+            unfilled = list(map(keys.__getitem__, step.unfilled))
             needed = list(itertools.filterfalse(unread.__contains__, unfilled))
-            old = LooseChunks(self.array).get(needed, scratch) if needed else []
+            old = fetch_objects(self.array, needed, scratch) if needed else []
             seen = dict(zip(needed, old, strict=True))
             if len(needed) < len(unfilled):
                 old = list(map(seen.get, unfilled))
             try:
-                new = self.encoder.encode(step, lambda *_: old, scratch)
-            except CorruptChunkError:
+                new = step.encode(old, scratch)
+            except (CorruptChunkError, DecodeError):
                 return keys
             changes = [
-                (key, data)
-                for key, data in zip(keys, new, strict=True)
-                if data is not None or self._may_exist(key, seen, unread)
+                (key, pieces)
+                for key, pieces in zip(keys, new, strict=True)
+                if pieces is not None or self._may_exist(key, seen, unread)
             ]
             return self._store_all(changes, seen, unread)
 
@@ -110,7 +111,7 @@ class Write:
         return (self.store.get(key, 0) if key in unread else seen.get(key, b"")) is not None
 
     def _store_all(
-        self, changes: list[tuple[str, Buffer | None]], seen: Contents, unread: set[str]
+        self, changes: list[tuple[str, Pieces | None]], seen: Contents, unread: set[str]
     ) -> list[str]:
         """Returns the keys that no longer held what was `seen`, or had to be read after all."""
         stale = []
@@ -120,19 +121,19 @@ class Write:
             may_replace = None if unread.isdisjoint(some) else self._padding.is_spare
             for key in self.store.put_together(some, self.settings, seen, may_replace):
                 del some[key]
-            stale += [key for key, data in some.items() if not self._store_one(key, data, seen, unread)]
+            stale += [key for key, new in some.items() if not self._store_one(key, new, seen, unread)]
         return stale
 
-    def _store_one(self, key: str, data: Buffer | None, seen: Contents, unread: set[str]) -> bool:
+    def _store_one(self, key: str, new: Pieces | None, seen: Contents, unread: set[str]) -> bool:
         pool.check()
         if key in seen:
-            return self.store.swap(key, seen[key], data, self.settings)
+            return self.store.swap(key, seen[key], new, self.settings)
         with self.store.begin(key, self.settings) as writer:
             if key in unread:
                 with contextlib.suppress(Missing), writer.previous():
                     if not self._padding.is_spare():
                         return False
-            writer.conclude(data)
+            writer.conclude(new)
         return True
 
     def _write_object(self, key: str, region: Region) -> None:

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
-from blazarr.buffers import NO_ROOM, Buffer, Packed, same_bytes
+from blazarr.buffers import NO_ROOM, Buffer, Packed, Pieces, same_bytes
 from blazarr.config import Settings
 from blazarr.storage.listing import METADATA_NAMES
 
@@ -139,11 +139,11 @@ class Writer(ABC):
     def abort(self) -> None:
         """Leave the object as it was. Does nothing after `commit`, `remove` or `abort`."""
 
-    def conclude(self, data: Buffer | None) -> None:
+    def conclude(self, pieces: Pieces | None) -> None:
         """Commit a whole object, or for None remove it."""
-        if data is None:
+        if pieces is None:
             return self.remove()
-        self.append([data])
+        self.append(pieces)
         return self.commit()
 
     def __enter__(self) -> Self:
@@ -229,7 +229,7 @@ class Store(ABC):
 
     def put_together(
         self,
-        objects: Contents,
+        objects: Mapping[str, Pieces | None],
         settings: Settings,
         expected: Contents,
         may_replace: Callable[[], bool] | None = None,
@@ -248,7 +248,7 @@ class Store(ABC):
         """Whether a thread that stores this object is likely to spend much of its time waiting for a disk."""
         return False
 
-    def swap(self, key: str, before: Buffer | None, after: Buffer | None, settings: Settings) -> bool:
+    def swap(self, key: str, before: Buffer | None, after: Pieces | None, settings: Settings) -> bool:
         """Replace an object if it still holds `before`, where None is absence. Not for remote stores."""
         with self.begin(key, settings) as writer:
             try:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, lengths_of, same_bytes
+from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, Pieces, lengths_of, same_bytes
 from blazarr.config import Settings
 from blazarr.storage import file_lock, files, linux, local_batch, local_writer, ranges, ring
 from blazarr.storage.base import Contents, Reader, Store, Writer
@@ -151,12 +151,12 @@ class LocalStore(Store):
 
     def put_together(
         self,
-        objects: Contents,
+        objects: Mapping[str, Pieces | None],
         settings: Settings,
         expected: Contents,
         may_replace: Callable[[], bool] | None = None,
     ) -> list[str]:
-        keys = [key for key, data in objects.items() if local_batch.takes(data, settings)]
+        keys = [key for key, pieces in objects.items() if local_batch.takes(pieces, settings)]
         paths, done = [self._folder + key for key in keys], 0
         contents: list[Any] = [objects[key] for key in keys]
 

@@ -13,20 +13,20 @@ from functools import partial
 from itertools import repeat
 from operator import attrgetter
 
-from blazarr.buffers import Buffer
+from blazarr.buffers import Pieces
 from blazarr.config import Settings
-from blazarr.storage import descriptors, file_lock, linux
+from blazarr.storage import descriptors, file_lock, files, linux
 
 _NAMELESS = os.O_WRONLY | getattr(os, "O_TMPFILE", 0)
 
 
-def takes(data: Buffer | None, settings: Settings) -> bool:
+def takes(pieces: Pieces | None, settings: Settings) -> bool:
     """Whether `add` or `replace` does all that a writer would."""
     plain = file_lock.HAS_FLOCK and settings.file_locks and not settings.durable
-    return plain and data is not None and len(data) < linux.LEAST_RESERVED_BYTES
+    return plain and pieces is not None and sum(map(len, pieces)) < linux.LEAST_RESERVED_BYTES
 
 
-def add(paths: Sequence[str], objects: Sequence[Buffer]) -> int:
+def add(paths: Sequence[str], objects: Sequence[Pieces]) -> int:
     """Make the first few files, if they are absent, and count them. Only for ext4.
 
     This changes a folder once for each file, where `replace` does so three times. It takes no lock, yet is
@@ -72,15 +72,15 @@ def _undisturbed(fds: list[int], partials: list[str], present: str) -> bool:
     return all(map(attrgetter("st_nlink"), map(os.fstat, fds)))
 
 
-def _write_all(fds: list[int], objects: Sequence[Buffer]) -> bool:
-    return list(map(os.write, fds, objects)) == list(map(len, objects[: len(fds)]))
+def _write_all(fds: list[int], objects: Sequence[Pieces]) -> bool:
+    return list(map(files.writev, fds, objects)) == [sum(map(len, pieces)) for pieces in objects[: len(fds)]]
 
 
 def _any_exists(paths: Sequence[str]) -> bool:
     return any(map(os.access, paths, repeat(os.F_OK)))
 
 
-def replace(paths: Sequence[str], objects: Sequence[Buffer], may_replace: Callable[[int], bool]) -> int:
+def replace(paths: Sequence[str], objects: Sequence[Pieces], may_replace: Callable[[int], bool]) -> int:
     """Replace the first few files, and count them. `may_replace` is asked once that many are locked."""
     fds: list[int] = []
     renamed: list[None] = []
