@@ -116,6 +116,25 @@ def test_a_batch_that_differs_only_in_single_indices(pair, data):
     np.testing.assert_array_equal(out, expected)
 
 
+@settings(max_examples=40)
+@given(arrays(min_dims=1, min_side=1), st.data())
+def test_a_batch_of_crops(pair, data):
+    array, model = pair
+    written = data.draw(keys(model.shape) | st.just(...))
+    model[written] = array[written] = random_values(data.draw(seeds), model[written].shape, model.dtype)
+    columns = []
+    for length in model.shape:
+        starts = st.integers(0, length - 1)
+        forward = st.builds(lambda start, count: slice(start, start + count), starts, st.integers(1, 6))
+        columns.append(starts | forward | st.builds(slice, starts, st.none(), st.just(-1)))
+    batch = data.draw(st.lists(st.tuples(*columns), min_size=4, max_size=12))
+    for found, key in zip(array.read_many(batch), batch, strict=True):
+        assert_same(found, model[key])
+    out = [np.empty(model[key].shape, "c16", data.draw(orders)) for key in batch]
+    for found, key in zip(array.read_many(batch, out=out), batch, strict=True):
+        np.testing.assert_array_equal(found, model[key])
+
+
 @settings(max_examples=20)
 @given(arrays(min_dims=1, min_side=1), st.data())
 def test_reading_into_a_strided_array_of_another_type(pair, data):

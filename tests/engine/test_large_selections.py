@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import blazarr
-from blazarr.engine import placement, sparse
-from blazarr.indexing import Span, masks, select
+from blazarr.engine import placement, skipping, sparse
+from blazarr.indexing import Crops, Span, masks, select
 from tests.guarantees.helpers import recorded
 from tests.support.memory import traced
 
@@ -120,3 +120,33 @@ def test_a_batch_of_rows_takes_no_plan_for_each(given):
         found = array.read_many(rows, out=np.empty((300, 64), model.dtype) if given else None)
     np.testing.assert_array_equal(found, model[rows])
     assert 0 < len(planned) < 10
+
+
+@pytest.mark.parametrize("dtype", ["i4", str])
+def test_a_batch_of_crops_takes_no_plan_for_each(dtype):
+    model = np.arange(90 * 100).reshape(90, 100).astype(np.dtypes.StringDType() if dtype is str else dtype)
+    array = blazarr.create_array({}, data=model, chunks=(8, 8), shards=(32, 64))
+    crops = [np.s_[y : y + 12, x : x + 12] for y, x in np.random.default_rng(0).integers(0, 90, (100, 2))]
+    with recorded(placement, "_strided") as planned:
+        found = array.read_many(crops)
+    assert [each.tolist() for each in found] == [model[crop].tolist() for crop in crops] and not planned
+
+
+@pytest.mark.parametrize("compressors", [None, blazarr.codecs.BloscCodec(blocksize=4096)])
+def test_crops_of_chunks_that_are_decoded_in_part(tmp_path, compressors):
+    model = np.arange(1000 * 900, dtype="i4").reshape(1000, 900)
+    array = blazarr.create_array(tmp_path, data=model, chunks=(400, 400), compressors=compressors)
+    crops = [
+        np.s_[y : y + 30, x : x + 50] for y, x in [(390, 380), (380, 0), (795, 790), (410, 850), (0, 420)]
+    ]
+    with recorded(skipping, "reaches") as asked:
+        for found, crop in zip(array.read_many(crops), crops, strict=True):
+            np.testing.assert_array_equal(found, model[crop])
+    assert {type(regions[0].parts[0]) for *_, regions in asked} == {Crops}
+
+
+def test_crops_far_out_in_a_huge_array():
+    array = blazarr.create_array({}, shape=(2**63 - 1, 2**40), dtype="u1", chunks=(5, 3), fill_value=9)
+    array[-3:, -2:] = 1
+    found = array.read_many([np.s_[-4:, -3:], np.s_[:2, :2], np.s_[-2:, :1], np.s_[-1, -2:]])
+    assert [int(each.sum()) for each in found] == [6 * 9 + 6, 36, 18, 2]

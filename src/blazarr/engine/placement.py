@@ -6,11 +6,9 @@ steps of a batch are planned together, and each is left with little but its copi
 
 from __future__ import annotations
 
-import itertools
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -287,32 +285,6 @@ def _sliced(places: slice | Indices) -> slice | Indices:
     first, last = places.item(0), places.item(-1)
     unbroken = last - first == len(places) - 1 and (places[1:] > places[:-1]).all()
     return slice(first, last + 1) if unbroken else places
-
-
-class _Overlapping(Placement):
-    """Several regions, which each have some of the block's cells."""
-
-    def __init__(self, shares: list[tuple[slice | list[int], Placement]]) -> None:
-        self._shares = shares
-
-    def unload(self, block: Block) -> None:
-        for own, placement in self._shares:
-            placement.unload(block[own])
-
-    def unload_fill(self) -> None:
-        for _, placement in self._shares:
-            placement.unload_fill()
-
-
-def overlapping(layout: Layout, regions: Sequence[Region], cells: Sequence[Edges]) -> Placement:
-    """For a block of `cells`, which are all that the regions touch."""
-    places = dict(zip(cells, itertools.count()))
-    shares: list[tuple[slice | list[int], Placement]] = []
-    for region in regions:
-        own = [places[cell] for cell in region.cells(layout.edges)]
-        adjacent = own == list(range(own[0], own[0] + len(own)))
-        shares.append((slice(own[0], own[-1] + 1) if adjacent else own, placement_of(layout, region)))
-    return _Overlapping(shares)
 
 
 def places_of(region: Region) -> tuple[Any, ...]:

@@ -15,12 +15,13 @@ from blazarr.config import Settings
 from blazarr.engine import bands, paging, pool, skipping, slabs, sparse, tuning
 from blazarr.engine.blocks import Block
 from blazarr.engine.decode import Decoder
-from blazarr.engine.placement import Placement, overlapping, places_of, steps_of
+from blazarr.engine.placement import Placement, places_of, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory, remembered_index
+from blazarr.engine.sharing import Cropped, Overlapping
 from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks
 from blazarr.engine.stored import StoredArray
-from blazarr.indexing import Edges, Region, split
+from blazarr.indexing import Edges, Region, cropped, split
 from blazarr.storage import descriptors
 from blazarr.storage.base import Conflict, Missing
 
@@ -42,9 +43,13 @@ class Read:
         regions: Sequence[Region],
         observer: Observer | None = None,
     ) -> None:
-        self.array, self.settings, self.regions = array, settings, regions
+        self.array, self.settings, self._given = array, settings, regions
+        # Large and remote chunks may be read in slabs, which would cut the pieces of crops.
+        may_join = len(regions) > 1 and not (array.store.remote or tuning.is_large(array, among_many=False))
+        self._crops = cropped(regions, array.chunk_shape) if may_join else None
+        self.regions = [self._crops] if self._crops else regions
         self.layout, self.edges = array.layout, array.chunk_shape
-        self.effort = tuning.Effort(array, settings, regions, reading=True)
+        self.effort = tuning.Effort(array, settings, self.regions, reading=True)
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing = threading.Semaphore(self.effort.threads) if array.store.remote else None
         self.observer = observer
@@ -53,7 +58,7 @@ class Read:
 
     def run(self) -> None:
         try:
-            if self.effort.threads == 1 or len(self.regions) > 1:
+            if self.effort.threads == 1 or len(self._given) > 1:
                 return self._read_objects()
             with paging.while_planning(self.regions[0].array):
                 return self._read_objects()
@@ -61,7 +66,7 @@ class Read:
             if self.observer:
                 raise
         # A chunk was replaced while it was read in parts. For an observer, each comes by one request.
-        return Read(self.array, self.settings, self.regions, lambda chunk, block: None).run()
+        return Read(self.array, self.settings, self._given, lambda chunk, block: None).run()
 
     def _read_objects(self) -> None:
         if self.array.sharding is None:
@@ -163,7 +168,7 @@ class Read:
             for pieces in split(regions, self.edges, 1):
                 yield partial(self._read_slabs, source, pieces)
             return
-        most = self.effort.per_batch if len(regions) == 1 else self.effort.per_step
+        most = self.effort.per_batch if len(regions) == 1 and not self._crops else self.effort.per_step
         for batch in split(regions, self.edges, most, compact=self.array.sharding is not None):
             yield from self._plan(source, batch)
 
@@ -197,10 +202,12 @@ class Read:
         """The steps of a batch."""
         array, chunks = self.array, self._chunks(regions)
         placed: Sequence[tuple[slice, Placement]]
-        if len(regions) == 1:
+        if self._crops:
+            placed = [(slice(0, len(chunks)), Cropped(self.layout, regions[0]))]
+        elif len(regions) == 1:
             placed = steps_of(self.layout, regions[0], self.effort.per_step)
         else:
-            placed = [(slice(0, len(chunks)), overlapping(self.layout, regions, chunks))]
+            placed = [(slice(0, len(chunks)), Overlapping(self.layout, regions, chunks))]
         decoder = Decoder(array, chunks, self.settings)
         reaches = None if self.observer else skipping.reaches(array, chunks, regions)
         runs = [run for run, _ in placed]
@@ -243,7 +250,10 @@ class Read:
                 raise self.array.absent(next(region.boxes(self.edges, 1)).cells(self.edges)[0])
             for box in region.boxes(self.edges, 64 * self.effort.per_step):
                 pool.check()
-                box.array[places_of(box)] = self.layout.fill
+                if self._crops:
+                    Cropped(self.layout, box).unload_fill()
+                else:
+                    box.array[places_of(box)] = self.layout.fill
             if self.observer:
                 for chunk in region.cells(self.edges):
                     self.observer(chunk, None)

@@ -1,5 +1,6 @@
 """Selections, and how they fall on a grid of cells (shards, chunks or slabs of a chunk)."""
 
+from blazarr.indexing.crops import Crops, cropped
 from blazarr.indexing.masks import Mask
 from blazarr.indexing.parts import Edges, Points, Span
 from blazarr.indexing.regions import Cells, Part, Region, split
@@ -15,6 +16,7 @@ from blazarr.indexing.stacking import stacked
 
 __all__ = [
     "Cells",
+    "Crops",
     "Edges",
     "Mask",
     "Part",
@@ -22,6 +24,7 @@ __all__ = [
     "Region",
     "Selection",
     "Span",
+    "cropped",
     "select",
     "select_basic",
     "select_blocks",

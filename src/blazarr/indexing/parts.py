@@ -237,12 +237,15 @@ class Points:
         coords = tuple(along - origin[axis] for axis, along in zip(self.axes, self.coords, strict=True))
         return Points(self.axes, coords, self.dest)
 
+    def _like(self, coords: tuple[Indices, ...], dest: Indices) -> Points:
+        return Points(self.axes, coords, dest)
+
     def split(self, edges: Edges, most: int) -> Iterator[Points]:
         coords, dest, starts, cells = self._group(edges)
         for rank in range(0, len(starts) - 1, most):
             cuts = starts[rank : rank + most + 1]
             taken = slice(cuts[0], cuts[-1])
-            piece = Points(self.axes, tuple(along[taken] for along in coords), dest[taken])
+            piece = self._like(tuple(along[taken] for along in coords), dest[taken])
             its_cells = tuple(along[rank : rank + most] for along in cells)
             piece._grouped[edges] = _Grouped(piece.coords, piece.dest, cuts - cuts[0], its_cells)
             yield piece
