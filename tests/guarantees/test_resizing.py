@@ -57,11 +57,9 @@ def test_a_whole_overwrite_decodes_nothing(array, monkeypatch, durable, value):
 
 @pytest.mark.parametrize("durable", [False, True])
 @pytest.mark.parametrize("value", [3, 7])
-@pytest.mark.parametrize("layout", ["chunks", "v2"])
 def test_an_append_just_before_an_overwrite_takes_its_locks_is_kept(
-    tmp_path, monkeypatch, layout, durable, value
+    array, tmp_path, monkeypatch, durable, value
 ):
-    array = blazarr.create_array(tmp_path, data=np.ones((10, 10), "i2"), fill_value=7, **LAYOUTS[layout])
     put_together, rivals = LocalStore.put_together, [blazarr.open_array(tmp_path)]
 
     def overtaken(*arguments):
