@@ -79,10 +79,10 @@ class Write:
     def _write_step(self, batch: Region, step: ObjectStep, keys: list[str], unread: set[str]) -> None:
         with caches.changing(self.array, keys):
             if left := set(self._write_together(step, keys, unread)):
-                pieces = itertools.islice(batch.boxes(self.array.object_shape, 1), step.run.start, None)
-                for key, piece in zip(keys, pieces, strict=False):
+                boxes = itertools.islice(batch.boxes(self.array.object_shape, 1), step.run.start, None)
+                for key, box in zip(keys, boxes, strict=False):
                     if key in left:
-                        self._write_object(key, piece)
+                        self._write_object(key, box)
 
     def _write_together(self, step: ObjectStep, keys: list[str], unread: set[str]) -> list[str]:
         """Work out a step with no lock held, and commit each object if what was assumed of it still holds.
