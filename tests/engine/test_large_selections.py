@@ -5,7 +5,7 @@ import pytest
 
 import blazarr
 from blazarr.engine import placement, skipping, sparse
-from blazarr.indexing import Crops, Span, masks, select
+from blazarr.indexing import Crops, Points, Span, masks, select
 from tests.guarantees.helpers import recorded
 from tests.support.memory import traced
 
@@ -150,3 +150,12 @@ def test_crops_far_out_in_a_huge_array():
     array[-3:, -2:] = 1
     found = array.read_many([np.s_[-4:, -3:], np.s_[:2, :2], np.s_[-2:, :1], np.s_[-1, -2:]])
     assert [int(each.sum()) for each in found] == [6 * 9 + 6, 36, 18, 2]
+
+
+def test_a_write_through_a_permutation_finds_once_that_it_fills_its_chunks():
+    order = np.random.default_rng(0).permutation(4000)
+    array = blazarr.create_array({}, shape=order.shape, dtype=order.dtype, chunks=(500,))
+    with recorded(Points, "filled") as asked:
+        array[order] = order
+    assert len(asked) == 1
+    np.testing.assert_array_equal(array[...], np.arange(4000))

@@ -58,7 +58,7 @@ class Write:
         for part in region.by_coverage(edges) if region.is_constant else [region]:
             for batch in part.boxes(edges, effort.per_batch):
                 keys = list(map(array.key_template.__mod__, batch.cells(edges)))
-                unread = set() if batch.fills(edges) else self._at_edge(batch, keys)
+                unread = self._at_edge(batch, keys)
                 for step in object_steps.plan(self.encoder, batch, most):
                     yield partial(self._write_step, batch, step, keys[step.run], unread)
 
