@@ -55,6 +55,7 @@ ROUTES = {
         "LEAST_FILES": 2,
         "LEAST_RANGES": 2,
         "FEW_CHUNKS": 1,
+        "INDEXES_AT_ONCE_BYTES": 200,
     },
 }
 # On every route but the default.

@@ -103,7 +103,8 @@ def test_a_time_series_through_many_chunks_is_one_read_of_its_own_bytes(tmp_path
     array = images(tmp_path, shards)
     with recorded(LocalStore, "plan_ranges") as reads, recorded(LocalStore, "open") as opened:
         assert np.array_equal(array[:, 7, 9], VALUES[:, 7, 9])
-    assert [lengths for *_, lengths in reads] == [[2] * len(VALUES)]
+    *of_indexes, of_values = [lengths for *_, lengths in reads]
+    assert of_values == [2] * len(VALUES) and len(of_indexes) <= bool(shards)
     assert len(opened) == len(VALUES) // (shards[0] if shards else 1)
 
 

@@ -11,7 +11,7 @@ import pytest
 import blazarr
 from blazarr.engine.encode import Encoder
 from blazarr.errors import StorageError
-from blazarr.storage import file_lock, linux
+from blazarr.storage import disk, file_lock, linux
 from blazarr.storage import files as file_calls
 from tests.guarantees.helpers import (
     before_each,
@@ -52,6 +52,7 @@ def array(request, tmp_path):
 
 def use_portable_route(monkeypatch):
     monkeypatch.setattr(file_lock, "HAS_FLOCK", False)
+    monkeypatch.setattr(disk, "NO_WAIT", 0)
     for name in ("pread", "preadv", "writev"):
         monkeypatch.setattr(file_calls, name, getattr(file_calls, f"portable_{name}"))
 

@@ -13,6 +13,7 @@ import blazarr
 from blazarr.buffers import Packed
 from blazarr.errors import CorruptChunkError
 from blazarr.storage import LocalStore, files, ring
+from tests.guarantees.helpers import recorded
 from tests.support.processes import fork
 
 SHARE = 100
@@ -191,9 +192,10 @@ def test_rows_of_many_shards_take_one_call_on_a_ring(with_ring, tmp_path, monkey
     array = blazarr.create_array(tmp_path, data=values, chunks=(1, 4), shards=(100, 4))
     calls, call = [], ring._call
     monkeypatch.setattr(ring, "_call", lambda *arguments: calls.append(1) or call(*arguments))
-    monkeypatch.setattr(files, "preadv", None)
-    np.testing.assert_array_equal(array[rows], values[rows])
+    with recorded(files, "preadv") as plain:
+        np.testing.assert_array_equal(array[rows], values[rows])
     assert len(calls) == 1
+    assert [sum(map(len, vector)) for _, vector, *_ in plain] == [100 * 16 + 4] * 9  # the indexes
 
 
 def test_a_shard_that_is_cut_while_it_is_read_is_named(store, tmp_path, monkeypatch):

@@ -79,25 +79,30 @@ class Sharding(Serializer):
         """The (offset, length) of each inner chunk in C order, with (-1, -1) for those that are absent."""
         if len(data) != self.index_nbytes or object_size < self.index_nbytes:
             raise DecodeError(f"{object_size} bytes are too few for a shard index of {self.index_nbytes}")
+        index: Array = self.decode_indexes([data], [object_size], verify)[0]
+        return index
+
+    def decode_indexes(self, stored: Sequence[Buffer], object_sizes: list[int], verify: bool) -> Array:
+        """A stack of `decode_index` for several shards, each of which is long enough to hold one."""
         try:
-            index = self._index.decode_values([data], verify).reshape(-1, 2)
+            entries = self._index.decode_values(stored, verify).reshape(len(stored), -1, 2)
         except DecodeError as error:
             raise DecodeError(f"in the shard index, {error}") from error
         low = self.index_nbytes if self.index_at_start else 0
-        room = object_size - self.index_nbytes
+        rooms = np.array([[size - self.index_nbytes] for size in object_sizes], np.uint64)
         # As unsigned numbers, those below the range are far above it.
-        offsets, lengths = (index[:, 0] - low).view(np.uint64), index[:, 1].view(np.uint64)
-        outside = np.maximum(np.maximum(offsets, lengths), offsets + lengths) > room
+        offsets, lengths = (entries[..., 0] - low).view(np.uint64), entries[..., 1].view(np.uint64)
+        outside = np.maximum(np.maximum(offsets, lengths), offsets + lengths) > rooms
         if outside.any():
-            outside &= (index[:, 0] & index[:, 1]) != -1
+            outside &= (entries[..., 0] & entries[..., 1]) != -1
             if outside.any():
-                position = int(outside.argmax())
-                offset, length = index[position].astype(np.uint64).tolist()
+                shard, position = divmod(int(outside.argmax()), self.chunk_count)
+                offset, length = entries[shard, position].astype(np.uint64).tolist()
                 raise DecodeError(
                     f"the shard index puts inner chunk {position} at bytes {offset} to {offset + length}, "
-                    f"but the shard's data is at {low} to {low + room}"
+                    f"but the shard's data is at {low} to {low + rooms.item(shard)}"
                 )
-        return index
+        return entries
 
     def encode_index(self, index: Array) -> Buffer:
         return self._index.encode_values(index.reshape(1, *self.counts, 2))[0]

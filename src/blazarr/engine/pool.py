@@ -23,6 +23,7 @@ from blazarr.cancellation import Cancellation, Cancelled, present, stop_if_cance
 from blazarr.config import Settings
 from blazarr.errors import ZarrUserWarning
 from blazarr.locking import Lock
+from blazarr.storage.disk import blocks_read
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,8 +39,6 @@ _WITHOUT_GIL = "without the GIL, blazarr runs each call on one thread; set PYTHO
 
 
 class _Job:
-    __slots__ = ("draw", "error", "function", "helpers", "parent", "seats", "tasks", "width")
-
     def __init__(self, tasks: Iterator[Any], function: Callable[[Any], object], width: int) -> None:
         self.tasks = tasks
         self.function = function
@@ -48,7 +47,20 @@ class _Job:
         self.helpers = 0
         self.error: BaseException | None = None
         self.parent: _Job | None = _here.job
-        self.seats = 0  # on a root: the workers busy anywhere below it
+        # On a root, for all the jobs below it:
+        self.seats = 0  # the busy workers
+        self.extra = 0  # how many more may join than the widths say
+        self.spare = _here.spare  # what `extra` becomes when a task has read from a disk
+
+    @property
+    def wants_help(self) -> bool:
+        return self.helpers + 1 < self.width + self.root.extra
+
+    @property
+    def has_seat(self) -> bool:
+        """For one more worker. A waiting caller needs none."""
+        root = self.root
+        return self.wants_help and root.seats + 1 < root.width + root.extra
 
     @property
     def root(self) -> _Job:
@@ -64,6 +76,7 @@ class _Job:
 
 class _Here(threading.local):
     job: _Job | None = None
+    spare = 0
 
 
 def check() -> None:
@@ -99,17 +112,25 @@ class _Pool:
 
     def invite(self, job: _Job) -> None:
         """Wake or start one worker for the job, if it has room. The lock is held."""
-        if job.helpers + 1 >= job.width or job.root.seats + 1 >= job.root.width:
+        if not job.has_seat:
             return
         if self.idle:
             self.idle -= 1
             self.work_offered.notify()
-        elif self.workers + 1 < job.root.width:
+        elif self.workers + 1 < job.root.width + job.root.extra:
             try:
                 threading.Thread(target=self.serve, name="blazarr", daemon=True).start()
                 self.workers += 1
             except RuntimeError:
                 pass  # no thread to be had, as when Python exits: the caller does the work
+
+    def widen(self, job: _Job) -> None:
+        """Let the spare workers join the job, and any other under its root."""
+        with self.lock:
+            job.root.extra = job.root.spare
+            for each in job.lineage():
+                if each in self.open:
+                    self.invite(each)
 
     def serve(self) -> None:
         with self.lock:
@@ -120,7 +141,7 @@ class _Pool:
 
     def help_any(self) -> bool:
         for job in self.open:
-            if job.helpers + 1 < job.width and job.root.seats + 1 < job.root.width:
+            if job.has_seat:
                 job.root.seats += 1
                 self.help(job)
                 job.root.seats -= 1
@@ -157,7 +178,7 @@ class _Pool:
                             if time.monotonic() > deadline:
                                 return
                         for other in self.open:
-                            if other.helpers + 1 < other.width and job in other.lineage():
+                            if other.wants_help and job in other.lineage():
                                 self.help(other)
                                 break
                         else:
@@ -170,6 +191,8 @@ class _Pool:
 def _drain(job: _Job) -> None:
     outer, _here.job = _here.job, job
     try:
+        root = job.root
+        before = blocks_read() if root.extra < root.spare else 0
         while True:
             check()
             with job.draw:
@@ -177,6 +200,8 @@ def _drain(job: _Job) -> None:
             if task is _END:
                 return
             job.function(task)
+            if root.extra < root.spare and blocks_read() > before:
+                _pool.widen(job)
     except BaseException as error:
         if job.error is None or isinstance(error, KeyboardInterrupt):
             job.error = error
@@ -207,6 +232,19 @@ def run(tasks: Iterable[T], function: Callable[[T], object], width: int, *, aban
         job.error = error
     pool.finish(job, abandon=abandon)
     _conclude(job)
+
+
+@contextlib.contextmanager
+def with_spare(count: int) -> Iterator[None]:
+    """A job that the block starts takes `count` more workers once it is seen to wait for a disk.
+
+    They keep the cores busy meanwhile, but would only slow a job that the page cache serves.
+    """
+    outer, _here.spare = _here.spare, count
+    try:
+        yield
+    finally:
+        _here.spare = outer
 
 
 def _conclude(job: _Job) -> None:

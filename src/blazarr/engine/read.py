@@ -12,12 +12,12 @@ from functools import partial
 from typing import TypeAlias
 
 from blazarr.config import Settings
-from blazarr.engine import bands, paging, pool, skipping, slabs, sparse, tuning
+from blazarr.engine import bands, indexes, paging, pool, skipping, slabs, sparse, tuning
 from blazarr.engine.blocks import Block
 from blazarr.engine.decode import Decoder
 from blazarr.engine.placement import Placement, places_of, steps_of
 from blazarr.engine.scratch import Scratch
-from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory, remembered_index
+from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory
 from blazarr.engine.sharing import Cropped, Overlapping
 from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks
 from blazarr.engine.stored import StoredArray
@@ -55,12 +55,16 @@ class Read:
         self.observer = observer
         shared = observer or len(regions) > 1
         self._sparse = None if shared else sparse.of_raw_chunks(array, regions[0], self.effort)
+        if self._sparse:
+            self.effort.spare = 0  # each thread holds many files open, and keeps the disk busy by itself
 
     def run(self) -> None:
         try:
-            if self.effort.threads == 1 or len(self._given) > 1:
+            if self.effort.threads == 1:
                 return self._read_objects()
-            with paging.while_planning(self.regions[0].array):
+            result = self.regions[0].array
+            paged = paging.while_planning(result) if len(self._given) == 1 else contextlib.nullcontext()
+            with paged, pool.with_spare(self.effort.spare):
                 return self._read_objects()
         except Conflict:
             if self.observer:
@@ -107,7 +111,7 @@ class Read:
         key = array.key_template % regions[0].cells(array.object_shape)[0]
         whole, version = store.remote and self._wants_most_of_shard(regions), None
         if store.remote and not whole:
-            version, _ = remembered_index(array, array.object_url(key), settings)
+            version, _ = indexes.remembered(array, array.object_url(key), settings)
         for failures in range(_TRIES_IN_PARTS + 1):
             try:
                 with store.open(key, version) as reader:

@@ -1,10 +1,10 @@
-"""Encoded chunks from shards: the index, and byte ranges merged into few reads."""
+"""Encoded chunks from shards, as byte ranges merged into few reads."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
 from itertools import compress, repeat
 from operator import and_, eq
@@ -17,7 +17,7 @@ from blazarr.buffers import ABSENT, FEW_CHUNKS, NO_ROOM, Buffer, Packed, table_o
 from blazarr.codecs.base import DecodeError, empty
 from blazarr.codecs.sharding import INDEX_LIMIT
 from blazarr.config import Settings
-from blazarr.engine import caches, pool, tuning
+from blazarr.engine import indexes, pool, tuning
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Encoded, Fetch, Located, already
 from blazarr.engine.stored import StoredArray
@@ -70,22 +70,9 @@ class ShardChunks(ChunkSource):
 
     @classmethod
     def load(cls, array: StoredArray, key: str, reader: Reader, settings: Settings) -> ShardChunks:
-        """Read the index, unless that of this very version is remembered. Raises `Missing`."""
-        sharding, verify, url = array.sharding, settings.validate_checksums, array.object_url(key)
-        assert sharding is not None
-        version, index = remembered_index(array, url, settings)
-        if index is None or version != reader.version:
-            length = sharding.index_nbytes
-            data = reader.read(0, length) if sharding.index_at_start else reader.read_tail(length)
-            try:
-                index = sharding.decode_index(data, reader.size, verify)
-            except DecodeError as cause:
-                message = f"the index of shard {url} is damaged: {cause}{array.store.suspicion}"
-                raise CorruptChunkError(message) from None
-            if (version := reader.version) is not None:
-                name = _index_name(array, settings)
-                caches.indexes.put(url, name, (version, index), index.nbytes, caches.INDEX_CACHE_BYTES)
-        return cls(array, url, reader, index, settings)
+        """Raises `Missing`."""
+        url = array.object_url(key)
+        return cls(array, url, reader, indexes.load(array, url, reader, settings), settings)
 
     def any_present(self, chunks: Sequence[Edges]) -> bool:
         return bool((self._array.entries(self.index, chunks)[:, 0] >= 0).any())
@@ -154,18 +141,25 @@ class SeveralShards(ChunkSource):
         array = self._array
         if descriptors.claim(len(cells)) < len(cells):
             raise Conflict(array.url)
+        keys: dict[Edges, str] = {}
         with Chatter(len(cells), 0):
             for cell in cells:
-                key = array.key_template % cell
                 try:
-                    self._readers.append(reader := array.store.open(key))
-                    self._shards[cell] = ShardChunks.load(array, key, reader, self._settings)
+                    self._readers.append(array.store.open(key := array.key_template % cell))
+                    keys[cell] = key
                 except Missing:
                     pass
                 except OSError as error:
                     if error.errno != errno.EMFILE:
                         raise
-                    raise Conflict(key) from None
+                    raise Conflict(array.url) from None
+        urls = list(map(array.object_url, keys.values()))
+        try:
+            found = indexes.load_many(array, urls, self._readers, self._settings)
+        except (DecodeError, Missing):
+            raise Conflict(array.url) from None
+        for cell, url, reader, index in zip(keys, urls, self._readers, found, strict=True):
+            self._shards[cell] = ShardChunks(array, url, reader, index, self._settings)
 
     def plan(self, chunks: Sequence[Edges], runs: Sequence[slice]) -> list[Fetch]:
         array = self._array
@@ -181,8 +175,8 @@ class SeveralShards(ChunkSource):
         if len(chunks) > FEW_CHUNKS * max(len(self._shards), 1):
             return self._locate_many(chunks)
         slots, shards = self._array.slots(chunks), list(map(self._shards.get, self._array.objects_of(chunks)))
-        indexes = [shard.index if shard else _EMPTY_INDEX for shard in shards]
-        offsets, lengths = (list(map(np.ndarray.item, indexes, slots, repeat(column))) for column in (0, 1))
+        tables = [shard.index if shard else _EMPTY_INDEX for shard in shards]
+        offsets, lengths = (list(map(np.ndarray.item, tables, slots, repeat(column))) for column in (0, 1))
         return Located([shard and shard.reader for shard in shards], offsets, lengths)
 
     def _locate_many(self, chunks: Sequence[Edges]) -> Located:
@@ -241,18 +235,6 @@ def _plan_ranges(
 
 def _cut(data: memoryview, starts: list[int], lengths: list[int]) -> list[Buffer | None]:
     return [data[at : at + length] if at >= 0 else None for at, length in zip(starts, lengths, strict=True)]
-
-
-def remembered_index(
-    array: StoredArray, url: str, settings: Settings
-) -> tuple[Hashable | None, NDArray[np.int64] | None]:
-    """The version of a shard that was last read, and its index."""
-    return caches.indexes.get(url, _index_name(array, settings)) or (None, None)
-
-
-def _index_name(array: StoredArray, settings: Settings) -> tuple[object, ...]:
-    """What, besides the shard's bytes, a decoded index depends on."""
-    return array.object_shape, array.chunk_shape, settings.validate_checksums
 
 
 def in_memory(reader: Reader) -> BufferReader:

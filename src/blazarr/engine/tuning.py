@@ -32,6 +32,8 @@ STEPS_IN_BATCH = 32
 MOST_CHUNKS_IN_BATCH = 4096
 # So many are opened one after another to share a plan. More would wait too long on a slow disk.
 FEW_SHARDS = 8
+# The indexes of several shards are read and checked together, up to this size in all.
+INDEXES_AT_ONCE_BYTES = 512 << 10
 # Separate results up to this size in all may be read as one, and then copied apart.
 LARGEST_STACK_BYTES = 4 << 20
 
@@ -83,6 +85,12 @@ def is_large(array: StoredArray, *, among_many: bool = True) -> bool:
     return array.layout.nbytes > (LARGEST_WHOLE_BYTES if roomy else LARGE_CHUNK_BYTES)
 
 
+def spare_readers(array: StoredArray, settings: Settings, threads: int) -> int:
+    """How many threads a read may add if it waits for a disk. Large chunks would take too much memory."""
+    fixed = threads == 1 or settings.max_workers or array.store.remote
+    return 0 if fixed or array.layout.nbytes > LARGEST_WHOLE_BYTES else SPARE_THREADS
+
+
 def _copies(array: StoredArray, region: Region) -> bool:
     """Whether any step of an uncompressed write may need memory of its own."""
     if array.store.remote or not region.fills(array.chunk_shape):
@@ -107,8 +115,6 @@ def _row_within_reach(array: StoredArray, region: Region) -> int:
 
 class Effort:
     """How one call's work on some regions is spread over threads, batches and steps."""
-
-    __slots__ = ("chunk_count", "from_several", "in_slabs", "per_batch", "per_step", "threads", "width")
 
     def __init__(
         self, array: StoredArray, settings: Settings, regions: Sequence[Region], *, reading: bool = False
@@ -138,6 +144,7 @@ class Effort:
         short = chunk_count <= 2 * self.per_step and nbytes <= STEP_BYTES
         self.from_several = chunk_count if short else self.per_step
         self.width = self.threads
+        self.spare = spare_readers(array, settings, self.threads) if reading else 0
         if self.threads > 1:
             if not reading and chunk_count > self.threads and _stalls(array, settings, *regions):
                 self.width = min(self.threads + SPARE_THREADS, shares)
@@ -165,4 +172,5 @@ class Effort:
 
     def open_at_once(self, array: StoredArray, wanted: int) -> int:
         """How many of the wanted chunks a thread may hold open: without shards, each takes a descriptor."""
-        return max(wanted if array.sharding else min(wanted, descriptors.spare() // self.threads), 1)
+        threads = self.threads + self.spare
+        return max(wanted if array.sharding else min(wanted, descriptors.spare() // threads), 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 
 from blazarr.buffers import Buffer
@@ -44,7 +44,7 @@ def portable_writev(fd: int, buffers: Sequence[Buffer], /) -> int:
 
 
 pread = getattr(os, "pread", portable_pread)
-preadv = getattr(os, "preadv", portable_preadv)
+preadv: Callable[..., int] = getattr(os, "preadv", portable_preadv)
 writev = getattr(os, "writev", portable_writev)
 
 

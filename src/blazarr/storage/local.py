@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, Pieces, lengths_of, same_bytes
 from blazarr.config import Settings
-from blazarr.storage import file_lock, files, linux, local_batch, local_writer, ranges, ring
+from blazarr.storage import disk, file_lock, files, linux, local_batch, local_writer, ranges, ring
 from blazarr.storage.base import Contents, Reader, Store, Writer
 from blazarr.storage.chatter import Chatter
 from blazarr.storage.listing import METADATA_NAMES
@@ -111,10 +111,11 @@ class LocalStore(Store):
         return lambda room: quick(room) or Store.plan_ranges(self, readers, starts, lengths)(room)
 
     def _get_each(self, keys: Sequence[str], limit: int | None, room: memoryview) -> Sequence[Buffer | None]:
-        folder, flags, preadv = self._folder, files.READ_FLAGS, files.preadv
+        folder, flags = self._folder, files.READ_FLAGS
         found: list[Buffer | None] = []
         used, spare = 0, min(len(room), files.CALL_BYTES)
-        for key in keys:
+        series = disk.Series(len(keys), lambda at: disk.ask_for_files(folder, keys[at + 1 :]))
+        for place, key in enumerate(keys):
             try:
                 fd = os.open(folder + key, flags)
             except _ABSENT:
@@ -124,7 +125,7 @@ class LocalStore(Store):
                 size = os.lseek(fd, 0, os.SEEK_END)
                 if limit is not None and size > limit:
                     size = limit + 1
-                if 0 < size <= spare and preadv(fd, (out := room[used : used + size],), 0) == size:
+                if 0 < size <= spare and series.read(place, fd, (out := room[used : used + size],), 0, size):
                     found.append(out)
                     used, spare = used + size, spare - size
                 else:

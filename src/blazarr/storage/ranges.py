@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.buffers import table_of
-from blazarr.storage import files, ring
+from blazarr.storage import disk, files, ring
 from blazarr.storage.chatter import Chatter
 
 # Unwanted bytes that are cheaper to read than to step over, and where they go.
@@ -33,7 +33,7 @@ def plan(folder: str, fds: list[int], starts: list[int], lengths: list[int]) -> 
             return lambda room: ring.read_ranges(folder, table, room) or _without_ring(table, room)
         fds, starts, lengths, _ = table.tolist()
     if starts[1:] == list(map(add, starts, lengths[:-1])) and len(set(fds)) == 1:
-        return lambda room: bool(files.preadv(fds[0], (room,), starts[0]) == nbytes)
+        return lambda room: files.preadv(fds[0], (room,), starts[0]) == nbytes
     calls = _calls(fds, starts, lengths)
     return lambda room: _make(calls, room)
 
@@ -52,6 +52,9 @@ def _without_ring(table: NDArray[np.int64], room: memoryview) -> bool:
     fds, starts, lengths, _ = table.tolist()
     if len(room) > len(fds) * _GAP_BYTES:
         return _make(_calls(fds, starts, lengths), room)
+    # The first range alone tells whether the disk is needed.
+    series = disk.Series(len(fds), lambda _: disk.ask_for_ranges(zip(fds, starts, lengths, strict=True)))
+    series.read(0, fds[0], (room[: lengths[0]],), starts[0], lengths[0])
     # Short ranges are copied once more in less time than it takes to plan their calls.
     with Chatter(len(fds), len(room)):
         data = b"".join(map(files.pread, fds, lengths, starts))
@@ -78,9 +81,10 @@ def _calls(fds: list[int], starts: list[int], lengths: list[int]) -> list[_Call]
 
 
 def _make(calls: list[_Call], room: memoryview) -> bool:
+    series = disk.Series(len(calls), lambda place: disk.ask_for_ranges(call[:3] for call in calls[place:]))
     with Chatter(len(calls), len(room)):
-        for fd, start, length, pieces in calls:
+        for place, (fd, start, length, pieces) in enumerate(calls):
             vector = [room[piece] if isinstance(piece, slice) else piece for piece in pieces]
-            if files.preadv(fd, vector, start) != length:
+            if not series.read(place, fd, vector, start, length):
                 return False
     return True

@@ -148,7 +148,8 @@ class _ArrayCheck:
                 done += len(batch)
                 yield batch
 
-        pool.run(batches(), self._check, width)
+        with pool.with_spare(tuning.spare_readers(array, self._settings, self._threads)):
+            pool.run(batches(), self._check, width)
 
     def _check(self, cells: list[Edges]) -> None:
         try:
