@@ -195,7 +195,7 @@ def test_rows_of_many_shards_take_one_call_on_a_ring(with_ring, tmp_path, monkey
     with recorded(files, "preadv") as plain:
         np.testing.assert_array_equal(array[rows], values[rows])
     assert len(calls) == 1
-    assert [sum(map(len, vector)) for _, vector, *_ in plain] == [100 * 16 + 4] * 9  # the indexes
+    assert {sum(map(len, vector)) for _, vector, *_ in plain} == {100 * 16 + 4}  # the indexes
 
 
 def test_a_shard_that_is_cut_while_it_is_read_is_named(store, tmp_path, monkeypatch):

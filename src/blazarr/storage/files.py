@@ -13,12 +13,16 @@ from blazarr.storage.base import Missing, Reader
 from blazarr.storage.locks import KeyLock
 
 BINARY: int = getattr(os, "O_BINARY", 0)
-READ_FLAGS = os.O_RDONLY | BINARY
+_READ_FLAGS = os.O_RDONLY | BINARY
 
 IOV_MAX = 1024
 # macOS and Windows refuse 2 GiB in one call.
 CALL_BYTES = 1 << 30
 _PORTABLE_PIECE = 1 << 20
+# Opens only the name, without asking the filesystem for the file.
+_LOOK_UP: int = getattr(os, "O_PATH", 0)
+_GONE = (errno.ENOENT, errno.ESTALE)
+_MOST_REOPENINGS = 200
 # What ext4 gives as the end of a folder.
 _NO_FILE_SIZE = (1 << 63) - 1
 
@@ -146,7 +150,12 @@ class FileReader(Reader):
     @property
     def version(self) -> Hashable | None:
         # Inode numbers are reused, so within one tick of the clock two files can look alike.
-        status = os.fstat(self.fd)
+        try:
+            status = os.fstat(self.fd)
+        except OSError as error:
+            if error.errno not in _GONE:  # as FUSE may say of a file that has been replaced
+                raise
+            return None
         changed = status.st_ctime_ns
         if time.time_ns() - changed < (_FINE_CLOCK_NS if changed % 1_000_000_000 else _COARSE_CLOCK_NS):
             return None
@@ -173,9 +182,25 @@ class FileReader(Reader):
     __exit__ = close
 
 
+def open_to_read(path: str) -> int:
+    """FUSE filesystems may call a file gone while another is renamed over it, though its name stays.
+
+    Taken for absent, it would read as the fill value.
+    """
+    tries = _MOST_REOPENINGS if _LOOK_UP else 0
+    while True:
+        try:
+            return os.open(path, _READ_FLAGS)
+        except OSError as error:
+            if error.errno not in _GONE or not tries:
+                raise
+        os.close(os.open(path, _LOOK_UP))  # which raises if it is really absent
+        tries -= 1
+
+
 def open_file(path: str) -> Reader:
     try:
-        fd = os.open(path, READ_FLAGS)
+        fd = open_to_read(path)
     except (FileNotFoundError, NotADirectoryError):
         raise Missing(path) from None
     try:

@@ -111,13 +111,13 @@ class LocalStore(Store):
         return lambda room: quick(room) or Store.plan_ranges(self, readers, starts, lengths)(room)
 
     def _get_each(self, keys: Sequence[str], limit: int | None, room: memoryview) -> Sequence[Buffer | None]:
-        folder, flags = self._folder, files.READ_FLAGS
+        folder = self._folder
         found: list[Buffer | None] = []
         used, spare = 0, min(len(room), files.CALL_BYTES)
         series = disk.Series(len(keys), lambda at: disk.ask_for_files(folder, keys[at + 1 :]))
         for place, key in enumerate(keys):
             try:
-                fd = os.open(folder + key, flags)
+                fd = files.open_to_read(folder + key)
             except _ABSENT:
                 found.append(None)
                 continue
