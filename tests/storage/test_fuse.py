@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import blazarr
-from blazarr.storage import ring
+from blazarr.config import current
+from blazarr.storage import LocalStore, ring
 from tests.guarantees.helpers import before_each
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "O_PATH"), reason="a name cannot be opened alone here")
@@ -62,3 +63,19 @@ def test_an_open_shard_that_has_lost_its_name_is_still_read(tmp_path, number):
         found = array[...], array[1, 1]
     np.testing.assert_array_equal(found[0], VALUES)
     assert found[1] == VALUES[1, 1]
+
+
+@each_error
+@pytest.mark.parametrize("call", ["lstat", "stat"])
+def test_a_file_that_is_being_replaced_is_still_listed_and_deleted(tmp_path, number, call):
+    store, failures = LocalStore(tmp_path), [OSError(number, os.strerror(number))] * 3
+    (tmp_path / "k").write_bytes(b"old")
+
+    def fail(path, *_):
+        if failures and str(path).endswith("/k"):
+            raise failures.pop()
+
+    with before_each(os, call, fail):
+        assert list(store.walk("")) == [("k", 3)]
+        store.delete("k", current())
+    assert not failures and not os.listdir(tmp_path)

@@ -65,7 +65,7 @@ def ask_for_ranges(ranges: Iterable[tuple[int, int, int]]) -> None:
 def ask_for_files(folder: str, names: Iterable[str]) -> None:
     for name in names:
         with suppress(OSError):
-            fd = files.open_to_read(folder + name)
+            fd = os.open(folder + name, files.READ_FLAGS)
             try:
                 ask_for_ranges([(fd, 0, os.lseek(fd, 0, os.SEEK_END))])
             finally:

@@ -7,13 +7,16 @@ import os
 import time
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from blazarr.buffers import Buffer
 from blazarr.storage.base import Missing, Reader
 from blazarr.storage.locks import KeyLock
 
+T = TypeVar("T")
+
 BINARY: int = getattr(os, "O_BINARY", 0)
-_READ_FLAGS = os.O_RDONLY | BINARY
+READ_FLAGS = os.O_RDONLY | BINARY
 
 IOV_MAX = 1024
 # macOS and Windows refuse 2 GiB in one call.
@@ -22,7 +25,7 @@ _PORTABLE_PIECE = 1 << 20
 # Opens only the name, without asking the filesystem for the file.
 _LOOK_UP: int = getattr(os, "O_PATH", 0)
 _GONE = (errno.ENOENT, errno.ESTALE)
-_MOST_REOPENINGS = 200
+_MOST_RETRIES = 200
 # What ext4 gives as the end of a folder.
 _NO_FILE_SIZE = (1 << 63) - 1
 
@@ -122,10 +125,26 @@ def sync_folder(folder: str) -> None:
             os.close(fd)
 
 
+def despite_renames(call: Callable[..., T], path: str, *arguments: int) -> T:
+    """FUSE filesystems may call a file gone while another is renamed over it, though its name stays.
+
+    Taken for absent, it would read as the fill value, or be spared by a delete.
+    """
+    tries = _MOST_RETRIES if _LOOK_UP else 0
+    while True:
+        try:
+            return call(path, *arguments)
+        except OSError as error:
+            if error.errno not in _GONE or not tries:
+                raise
+        os.close(os.open(path, _LOOK_UP))  # which raises if it is really absent
+        tries -= 1
+
+
 def mode_of(path: str) -> int:
     """`st_mode`, or 0 if nothing is there. The tests of `os.path` would take an I/O error for absence."""
     try:
-        return os.lstat(path).st_mode
+        return despite_renames(os.lstat, path).st_mode
     except (FileNotFoundError, NotADirectoryError):
         return 0
 
@@ -182,25 +201,9 @@ class FileReader(Reader):
     __exit__ = close
 
 
-def open_to_read(path: str) -> int:
-    """FUSE filesystems may call a file gone while another is renamed over it, though its name stays.
-
-    Taken for absent, it would read as the fill value.
-    """
-    tries = _MOST_REOPENINGS if _LOOK_UP else 0
-    while True:
-        try:
-            return os.open(path, _READ_FLAGS)
-        except OSError as error:
-            if error.errno not in _GONE or not tries:
-                raise
-        os.close(os.open(path, _LOOK_UP))  # which raises if it is really absent
-        tries -= 1
-
-
 def open_file(path: str) -> Reader:
     try:
-        fd = open_to_read(path)
+        fd = despite_renames(os.open, path, READ_FLAGS)
     except (FileNotFoundError, NotADirectoryError):
         raise Missing(path) from None
     try:

@@ -117,7 +117,7 @@ class LocalStore(Store):
         series = disk.Series(len(keys), lambda at: disk.ask_for_files(folder, keys[at + 1 :]))
         for place, key in enumerate(keys):
             try:
-                fd = files.open_to_read(folder + key)
+                fd = files.despite_renames(os.open, folder + key, files.READ_FLAGS)
             except _ABSENT:
                 found.append(None)
                 continue
@@ -182,7 +182,7 @@ class LocalStore(Store):
         for key, entry in _files_below(self._folder + prefix):
             if not _is_temporary(entry):
                 try:
-                    size = entry.stat().st_size
+                    size = files.despite_renames(os.stat, entry.path).st_size
                 except FileNotFoundError:
                     continue
                 yield key, size
