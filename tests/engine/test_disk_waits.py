@@ -10,7 +10,7 @@ import pytest
 
 import blazarr
 from blazarr.bench.scratch import evict
-from blazarr.engine import caches, pool, read, tuning
+from blazarr.engine import caches, pool, sparse
 from blazarr.errors import CorruptChunkError
 from blazarr.storage import LocalStore, disk, files, linux, ring
 from tests.guarantees.helpers import before_each, recorded
@@ -195,7 +195,12 @@ def test_no_other_job_is_widened(monkeypatch, from_disk, why):
         ({"compressors": None, "chunks": (4, 1 << 16)}, np.s_[:], True),
         ({"compressors": None}, np.s_[:, 5], False),
         ({"config": {"max_workers": 2}}, np.s_[:], False),
-        ({"chunks": (17, 1 << 17)}, np.s_[:], False),
+        ({"chunks": (17, 1 << 17)}, np.s_[:], True),
+        (
+            {"chunks": (17, 1 << 17), "compressors": {"name": "numcodecs.lz4", "configuration": {}}},
+            np.s_[:],
+            False,
+        ),
         ({}, np.s_[0, :5], False),
     ],
     ids=str,
@@ -204,7 +209,16 @@ def test_which_reads_take_spare_threads(tmp_path, monkeypatch, from_disk, option
     monkeypatch.setattr(pool, "thread_count", lambda settings: 2)
     values = np.arange(34 << 17, dtype="u4").reshape(34, -1)
     array = blazarr.create_array(tmp_path, data=values, **{"chunks": (1, 1 << 17)} | options)
-    with recorded(pool._pool, "widen") as widened, recorded(read.Read, "run") as reads:
+    with recorded(pool._pool, "widen") as widened:
         np.testing.assert_array_equal(array[key], values[key])
     assert bool(widened) == widens
-    assert {each.effort.spare for (each,) in reads} <= {tuning.SPARE_THREADS * widens}
+
+
+def test_blosc_blocks_of_one_large_chunk_are_shared_among_threads(tmp_path, monkeypatch, from_disk):
+    monkeypatch.setattr(pool, "thread_count", lambda settings: 2)
+    values = np.arange(24 << 19, dtype="u4").reshape(24, -1)
+    blosc = blazarr.codecs.BloscCodec(cname="zstd", clevel=1, blocksize=1 << 18)
+    array = blazarr.create_array(tmp_path, data=values, chunks=values.shape, compressors=blosc)
+    with recorded(pool._pool, "widen") as widened, recorded(sparse, "_read") as steps:
+        np.testing.assert_array_equal(array[:, 1000:1010], values[:, 1000:1010])
+    assert len(steps) == 4 and widened

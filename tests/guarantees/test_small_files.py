@@ -244,6 +244,6 @@ def test_many_threads_keep_within_a_low_limit_of_descriptors(tmp_path):
         resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(work, range(4)))
-        assert descriptors.spare() == limit // 8
+        assert descriptors.unclaimed() == limit // 8
 
     assert exit_code(fork(limited)) == 0

@@ -75,6 +75,9 @@ class Sharding(Serializer):
             chunks_size = min(chunks_size, VARIABLE_LIMIT)
         self.payload = Payload(self.index_nbytes + chunks_size, False)
 
+    def index_start(self, object_size: int) -> int:
+        return 0 if self.index_at_start else max(object_size - self.index_nbytes, 0)
+
     def decode_index(self, data: Buffer, object_size: int, verify: bool) -> Array:
         """The (offset, length) of each inner chunk in C order, with (-1, -1) for those that are absent."""
         if len(data) != self.index_nbytes or object_size < self.index_nbytes:
@@ -110,7 +113,7 @@ class Sharding(Serializer):
     def take_apart(self, data: Buffer, verify: bool) -> list[Buffer | None]:
         """The encoded chunks of a whole shard, in C order. An absent one is None."""
         view = memoryview(data)
-        stored_index = view[: self.index_nbytes] if self.index_at_start else view[-self.index_nbytes :]
+        stored_index = view[self.index_start(len(view)) :][: self.index_nbytes]
         entries = self.decode_index(stored_index, len(view), verify).tolist()
         return [None if offset < 0 else view[offset : offset + length] for offset, length in entries]
 

@@ -36,7 +36,8 @@ def width(array: StoredArray, region: Region, effort: tuning.Effort) -> int:
         return 1
     uncut = itertools.takewhile(lambda axis: slab.edges[axis] == edges[axis], reversed(layout.order))
     abreast = math.prod([region.parts[axis].cell_count(edges) for axis in uncut])
-    most = effort.open_at_once(array, min(abreast, tuning.RAW_SLAB_BYTES // tuning.BAND_SLAB_BYTES))
+    wanted = min(abreast, tuning.RAW_SLAB_BYTES // tuning.BAND_SLAB_BYTES)
+    most = tuning.open_at_once(array, wanted, effort.threads + tuning.SPARE_THREADS)
     return most if most > effort.per_step else 1
 
 

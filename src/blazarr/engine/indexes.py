@@ -66,12 +66,7 @@ def load_many(
 def _read_together(array: StoredArray, readers: list[Reader], settings: Settings) -> Index:
     sharding, sizes = array.sharding, [reader.size for reader in readers]
     assert sharding is not None
-    if min(sizes) < (length := sharding.index_nbytes):
-        raise cut_short()
-    starts, lengths = (
-        [0 if sharding.index_at_start else size - length for size in sizes],
-        [length] * len(sizes),
-    )
+    starts, lengths = list(map(sharding.index_start, sizes)), [sharding.index_nbytes] * len(sizes)
     with Scratch() as scratch:
         if not array.store.plan_ranges(readers, starts, lengths)(room := scratch.take(sum(lengths))):
             raise cut_short()

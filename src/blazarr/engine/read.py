@@ -55,8 +55,6 @@ class Read:
         self.observer = observer
         shared = observer or len(regions) > 1
         self._sparse = None if shared else sparse.of_raw_chunks(array, regions[0], self.effort)
-        if self._sparse:
-            self.effort.spare = 0  # each thread holds many files open, and keeps the disk busy by itself
 
     def run(self) -> None:
         try:
@@ -64,13 +62,18 @@ class Read:
                 return self._read_objects()
             result = self.regions[0].array
             paged = paging.while_planning(result) if len(self._given) == 1 else contextlib.nullcontext()
-            with paged, pool.with_spare(self.effort.spare):
+            with paged, pool.with_spare(self._spare_threads()):
                 return self._read_objects()
         except Conflict:
             if self.observer:
                 raise
         # A chunk was replaced while it was read in parts. For an observer, each comes by one request.
         return Read(self.array, self.settings, self._given, lambda chunk, block: None).run()
+
+    def _spare_threads(self) -> int:
+        if self._sparse:
+            return 0  # each thread holds many files open, and keeps the disk busy by itself
+        return tuning.spare_readers(self.array, self.settings, self.effort.threads, in_slabs=self._in_parts)
 
     def _read_objects(self) -> None:
         if self.array.sharding is None:
@@ -94,7 +97,7 @@ class Read:
             in_batch = min(effort.per_batch * shards // effort.chunk_count, tuning.FEW_SHARDS)
             fitting = max(fitting, abreast, in_batch)
         groups_at_once = 1 if fitting >= shards else 2 * effort.threads
-        return max(min(fitting, shards, descriptors.spare() // groups_at_once), 1)
+        return max(min(fitting, shards, descriptors.unclaimed() // groups_at_once), 1)
 
     def _read_shards(self, regions: list[Region]) -> None:
         edges = self.array.object_shape

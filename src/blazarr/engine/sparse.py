@@ -37,19 +37,26 @@ class Stretches(NamedTuple):
     axes: tuple[int, ...]
     number: int
     length: int
-    # Of reading them all, as if in bytes.
-    cost: int
+    # The least that a codec decodes to give any of them.
+    granule: int
+
+    @property
+    def cost(self) -> int:
+        """Of reading them all, as if in bytes."""
+        return self.number * (self.length + max(self.granule, tuning.STRETCH_COST_BYTES))
 
     @property
     def per_step(self) -> int:
-        """Short ones cost mostly Python, which threads cannot share, so their steps are longer."""
+        """Short raw ones cost mostly Python, which threads cannot share, so their steps are longer."""
+        if self.granule > tuning.STRETCH_COST_BYTES:
+            return max(tuning.STEP_BYTES // (self.length + self.granule), 1)
         return max(tuning.RAW_SLAB_BYTES // (self.length + tuning.STRETCH_COST_BYTES // 4), 1)
 
 
 def cheapest(layout: Layout, region: Region, granule: int = 1, part_cost: int = 0) -> Stretches | None:
     """None if it is better to read each chunk from its first wanted byte to its last, at `part_cost` more."""
     edges, strides, itemsize = layout.edges, layout.strides, layout.dtype.itemsize
-    overhead, reach, spans = max(granule, tuning.STRETCH_COST_BYTES), itemsize, []
+    reach, spans = itemsize, []
     for part in region.parts:
         if (cells := part.cell_count(edges)) == part.count:
             continue
@@ -58,11 +65,11 @@ def cheapest(layout: Layout, region: Region, granule: int = 1, part_cost: int = 
             reach += (part.count - cells) * step // cells
         else:
             reach += sum([(edges[axis] - 1) * strides[axis] for axis in part.axes])
-    best = cut = Stretches((), size := region.size, itemsize, size * (itemsize + overhead))
+    best = cut = Stretches((), region.size, itemsize, granule)
     for _, axis, span, cells in sorted(spans):
         number = cut.number // span.count * cells
         length = cut.length + (_width(span, edges) - 1) * strides[axis]
-        cut = Stretches((*cut.axes, axis), number, length, number * (length + overhead))
+        cut = Stretches((*cut.axes, axis), number, length, granule)
         best = cut if cut.cost <= best.cost else best
     plain = region.cell_count(edges) * (reach + part_cost)
     return best if max(2 * best.cost, best.cost + tuning.WORTH_STRETCHES_BYTES) < plain else None
@@ -87,7 +94,7 @@ def of_raw_chunks(array: StoredArray, region: Region, effort: tuning.Effort) -> 
 
 def width(array: StoredArray, cut: Stretches, effort: tuning.Effort) -> int:
     """How many chunks to take stretches from at a time."""
-    return effort.open_at_once(array, cut.per_step * effort.chunk_count // cut.number)
+    return tuning.open_at_once(array, cut.per_step * effort.chunk_count // cut.number, effort.threads)
 
 
 def read_raw(

@@ -85,10 +85,15 @@ def is_large(array: StoredArray, *, among_many: bool = True) -> bool:
     return array.layout.nbytes > (LARGEST_WHOLE_BYTES if roomy else LARGE_CHUNK_BYTES)
 
 
-def spare_readers(array: StoredArray, settings: Settings, threads: int) -> int:
-    """How many threads a read may add if it waits for a disk. Large chunks would take too much memory."""
+def spare_readers(array: StoredArray, settings: Settings, threads: int, *, in_slabs: bool) -> int:
+    """How many threads a read may add if it waits for a disk. None may hold a large chunk whole."""
     fixed = threads == 1 or settings.max_workers or array.store.remote
-    return 0 if fixed or array.layout.nbytes > LARGEST_WHOLE_BYTES else SPARE_THREADS
+    return 0 if fixed or (array.layout.nbytes > LARGEST_WHOLE_BYTES and not in_slabs) else SPARE_THREADS
+
+
+def open_at_once(array: StoredArray, wanted: int, threads: int) -> int:
+    """How many of the wanted chunks each thread may hold open: without shards, each takes a descriptor."""
+    return max(wanted if array.sharding else min(wanted, descriptors.unclaimed() // threads), 1)
 
 
 def _copies(array: StoredArray, region: Region) -> bool:
@@ -144,7 +149,6 @@ class Effort:
         short = chunk_count <= 2 * self.per_step and nbytes <= STEP_BYTES
         self.from_several = chunk_count if short else self.per_step
         self.width = self.threads
-        self.spare = spare_readers(array, settings, self.threads) if reading else 0
         if self.threads > 1:
             if not reading and chunk_count > self.threads and _stalls(array, settings, *regions):
                 self.width = min(self.threads + SPARE_THREADS, shares)
@@ -169,8 +173,3 @@ class Effort:
         # Chunks that are kept take memory and Python too.
         fitting = min(STEP_BYTES // array.object_nbytes, MOST_CHUNKS_IN_STEP // array.sharding.chunk_count)
         return min(fitting, self.per_step * count // self.chunk_count)
-
-    def open_at_once(self, array: StoredArray, wanted: int) -> int:
-        """How many of the wanted chunks a thread may hold open: without shards, each takes a descriptor."""
-        threads = self.threads + self.spare
-        return max(wanted if array.sharding else min(wanted, descriptors.spare() // threads), 1)

@@ -14,7 +14,7 @@ _MOST = 1024
 _claims: dict[int, int] = {}
 
 
-def spare() -> int:
+def unclaimed() -> int:
     limit = 512 if sys.platform == "win32" else resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     allowed = min(limit // 8, _MOST) if limit > 0 else _MOST
     return max(allowed - sum(_claims.copy().values()), 1)
@@ -23,7 +23,7 @@ def spare() -> int:
 def claim(wanted: int) -> int:
     """How many files this thread may open, at least one, until it calls `give_back`."""
     give_back()
-    granted = _claims[threading.get_ident()] = min(wanted, spare())
+    granted = _claims[threading.get_ident()] = min(wanted, unclaimed())
     return granted
 
 

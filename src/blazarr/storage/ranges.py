@@ -54,12 +54,14 @@ def _without_ring(table: NDArray[np.int64], room: memoryview) -> bool:
         return _make(_calls(fds, starts, lengths), room)
     # The first range alone tells whether the disk is needed.
     series = disk.Series(len(fds), lambda _: disk.ask_for_ranges(zip(fds, starts, lengths, strict=True)))
-    series.read(0, fds[0], (room[: lengths[0]],), starts[0], lengths[0])
+    first, rest = room[: lengths[0]], room[lengths[0] :]
+    if not series.read(0, fds[0], (first,), starts[0], len(first)):
+        return False
     # Short ranges are copied once more in less time than it takes to plan their calls.
     with Chatter(len(fds), len(room)):
-        data = b"".join(map(files.pread, fds, lengths, starts))
-    room[: len(data)] = data
-    return len(data) == len(room)
+        data = b"".join(map(files.pread, fds[1:], lengths[1:], starts[1:]))
+    rest[: len(data)] = data
+    return len(data) == len(rest)
 
 
 def _calls(fds: list[int], starts: list[int], lengths: list[int]) -> list[_Call]:
