@@ -115,7 +115,7 @@ def test_evicted_files_are_read_right(tmp_path, route, series):
 
 
 def test_the_count_of_blocks_grows_only_with_reads_from_the_disk(tmp_path):
-    if not linux.is_ext4(str(tmp_path)):
+    if linux.filesystem(str(tmp_path)) not in ("ext4", "xfs", "btrfs"):
         pytest.skip("other filesystems may have no disk, or count nothing")
     (path := tmp_path / "file").write_bytes(VALUES.tobytes())
     evict(str(path))

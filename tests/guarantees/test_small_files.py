@@ -12,7 +12,7 @@ import blazarr
 from blazarr import locking
 from blazarr.cancellation import Cancellation, Cancelled
 from blazarr.config import Settings
-from blazarr.storage import LocalStore, descriptors, file_lock, linux, local_batch, local_writer
+from blazarr.storage import LocalStore, descriptors, file_lock, local_batch, local_writer
 from tests.guarantees.helpers import (
     before_each,
     exit_code,
@@ -58,8 +58,8 @@ def array(tmp_path):
 
 @pytest.fixture
 def blank(tmp_path):
-    if not linux.is_on_ext4(str(tmp_path)):
-        pytest.skip("files are added without a lock only on ext4")
+    if not local_batch.can_add(str(tmp_path)):
+        pytest.skip("files are added without a lock only on some filesystems")
     return blazarr.create_array(
         tmp_path, shape=(30, 2), dtype="u1", chunks=(1, 2), compressors=None, config={"max_workers": 1}
     )

@@ -248,7 +248,7 @@ def test_a_child_forked_while_a_large_file_is_begun(tmp_path):
             assert forked.wait(60)
 
     writing = threading.Thread(target=array.__setitem__, args=(0, 1))
-    with before_each(linux, "is_ext4", hold):
+    with before_each(linux, "filesystem", hold):
         writing.start()
         assert asking.wait(30)
         pid = fork(array.__setitem__, 1, 2)

@@ -1,6 +1,8 @@
 import errno
 import itertools
 import os
+import shutil
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -248,7 +250,7 @@ def test_a_file_that_its_commit_flushes_goes_to_the_disk_while_it_is_written(
 ):
     started, start = [], linux.start_flush
     monkeypatch.setattr(linux, "start_flush", lambda fd: started.append(os.fstat(fd).st_size) or start(fd))
-    monkeypatch.setattr(linux, "is_ext4", lambda fd: ext4)
+    monkeypatch.setattr(linux, "filesystem", lambda fd: "ext4" if ext4 else "xfs")
     if replaces:
         store.put("k", [b"old"], SETTINGS)
     with store.begin("k", Settings(durable=durable)) as writer:
@@ -309,3 +311,19 @@ def test_arrays_work_without_fcntl_and_the_vector_calls(tmp_path):
         print(z[:].tolist())
     """
     assert output_of(python(code, tmp_path)) == "[1, 1, 1, 2, 2, 1, 1, 1]"
+
+
+def test_the_filesystem_is_told_as_the_mount_table_tells_it(tmp_path):
+    if linux.libc() is None or not shutil.which("findmnt"):
+        pytest.skip("there is no mount table to compare with")
+    for folder in filter(os.path.isdir, (str(tmp_path), "/dev/shm", "/proc")):
+        command = ["findmnt", "--noheadings", "--output", "FSTYPE", "--target", folder]
+        name = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-1]
+        name = "ext4" if name in ("ext2", "ext3") else name
+        expected = name if name in ("ext4", "xfs", "btrfs", "tmpfs") else None
+        fd = os.open(folder, os.O_RDONLY)
+        try:
+            assert linux.filesystem(folder) == linux.filesystem(fd) == expected
+        finally:
+            os.close(fd)
+    assert linux.filesystem(str(tmp_path / "absent")) is None

@@ -1,4 +1,4 @@
-"""Calls of Linux that `os` lacks. Those on files are for shortcuts that are known to pay on ext4."""
+"""Calls of Linux that `os` lacks. Those on files are for shortcuts that pay on some filesystems."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from contextlib import suppress
 # Reserving less than this is not worth the call.
 LEAST_RESERVED_BYTES = 1 << 20
 
-_EXT4 = 0xEF53
+# From <linux/magic.h>.
+_FILESYSTEMS = {0xEF53: "ext4", 0x58465342: "xfs", 0x9123683E: "btrfs", 0x01021994: "tmpfs"}
 # The file's length must still grow only as its data reaches the disk, so that a loss of power shows.
 _KEEP_SIZE = 1
 _START_WRITING = 2
@@ -44,20 +45,22 @@ def is_unfiltered() -> bool:
     return False
 
 
-def is_ext4(where: int | str) -> bool:
-    """Of an open file, or of a path."""
+def filesystem(where: int | str) -> str | None:
+    """That of an open file or of a path, if it is one that has shortcuts."""
     library, status = libc(), (ctypes.c_long * 32)()
     if library is None:
-        return False
+        return None
     if isinstance(where, int):
-        return bool(library.fstatfs(where, status) == 0 and status[0] == _EXT4)
-    return bool(library.statfs(os.fsencode(where), status) == 0 and status[0] == _EXT4)
+        failed = library.fstatfs(where, status)
+    else:
+        failed = library.statfs(os.fsencode(where), status)
+    return None if failed else _FILESYSTEMS.get(status[0])
 
 
 @functools.lru_cache
-def is_on_ext4(folder: str) -> bool:
+def filesystem_of(folder: str) -> str | None:
     """Remembered, which the answer for a descriptor cannot be."""
-    return is_ext4(folder)
+    return filesystem(folder)
 
 
 def reserve(fd: int, start: int, length: int) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, Pieces, lengths_of, same_bytes
 from blazarr.config import Settings
-from blazarr.storage import disk, file_lock, files, linux, local_batch, local_writer, ranges, ring
+from blazarr.storage import disk, file_lock, files, local_batch, local_writer, ranges, ring
 from blazarr.storage.base import Contents, Reader, Store, Writer
 from blazarr.storage.chatter import Chatter
 from blazarr.storage.listing import METADATA_NAMES
@@ -165,7 +165,7 @@ class LocalStore(Store):
             checked = [key for key in keys[done : done + count] if key in expected]
             return (not may_replace or may_replace()) and (not checked or self._hold(checked, expected))
 
-        if linux.is_on_ext4(self._folder) and all(expected.get(key) is None for key in keys):
+        if local_batch.can_add(self._folder) and all(expected.get(key) is None for key in keys):
             while done < len(keys) and (count := local_batch.add(paths[done:], contents[done:])):
                 done += count
         while done < len(keys) and (count := local_batch.replace(paths[done:], contents[done:], unchanged)):

@@ -26,8 +26,13 @@ def takes(pieces: Pieces | None, settings: Settings) -> bool:
     return plain and pieces is not None and sum(map(len, pieces)) < linux.LEAST_RESERVED_BYTES
 
 
+def can_add(folder: str) -> bool:
+    """Other filesystems may lack nameless files, or tell of a file's links from a cache."""
+    return linux.filesystem_of(folder) in ("ext4", "xfs", "btrfs", "tmpfs")
+
+
 def add(paths: Sequence[str], objects: Sequence[Pieces]) -> int:
-    """Make the first few files, if they are absent, and count them. Only for ext4.
+    """Make the first few files, if they are absent, and count them. Only where `can_add`.
 
     This changes a folder once for each file, where `replace` does so three times. It takes no lock, yet is
     safe beside writers that do:

@@ -81,7 +81,7 @@ class FileWriter(Writer):
     def _to_ext4(self) -> str:
         """ext4 flushes a replacement as it is renamed, unless it already has its blocks."""
         if self._ext4_kind is None:
-            if not linux.is_ext4(self._fds[0]):
+            if linux.filesystem(self._fds[0]) != "ext4":
                 self._ext4_kind = "neither"
             else:
                 self._ext4_kind = "replacement" if os.path.lexists(self._path) else "new"

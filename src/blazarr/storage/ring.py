@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.buffers import ABSENT
-from blazarr.storage.linux import is_on_ext4, is_unfiltered, libc
+from blazarr.storage.linux import filesystem_of, is_unfiltered, libc
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ def _allowed() -> bool:
 
 def _suits(folder: str) -> bool:
     """On other filesystems, a ring may hand each request to a kernel thread."""
-    return _allowed() and is_on_ext4(folder)
+    return _allowed() and filesystem_of(folder) in ("ext4", "xfs", "btrfs")
 
 
 def _call(number: int, *arguments: int) -> int:
