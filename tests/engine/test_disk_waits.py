@@ -195,10 +195,11 @@ def test_no_other_job_is_widened(monkeypatch, from_disk, why):
         ({"compressors": None, "chunks": (4, 1 << 16)}, np.s_[:], True),
         ({"compressors": None}, np.s_[:, 5], False),
         ({"config": {"max_workers": 2}}, np.s_[:], False),
-        ({"chunks": (17, 1 << 17)}, np.s_[:], True),
+        ({"chunks": (17, 1 << 17)}, np.s_[:], False),
+        ({"chunks": (17, 1 << 17)}, np.s_[::8], True),
         (
             {"chunks": (17, 1 << 17), "compressors": {"name": "numcodecs.lz4", "configuration": {}}},
-            np.s_[:],
+            np.s_[::8],
             False,
         ),
         ({}, np.s_[0, :5], False),

@@ -73,7 +73,9 @@ class Read:
     def _spare_threads(self) -> int:
         if self._sparse:
             return 0  # each thread holds many files open, and keeps the disk busy by itself
-        return tuning.spare_readers(self.array, self.settings, self.effort.threads, in_slabs=self._in_parts)
+        wanted = sum([region.size for region in self._given])
+        thin = self._in_parts and 4 * wanted <= self.effort.chunk_count * math.prod(self.edges)
+        return tuning.spare_readers(self.array, self.settings, self.effort.threads, thin=thin)
 
     def _read_objects(self) -> None:
         if self.array.sharding is None:

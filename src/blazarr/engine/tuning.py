@@ -85,10 +85,13 @@ def is_large(array: StoredArray, *, among_many: bool = True) -> bool:
     return array.layout.nbytes > (LARGEST_WHOLE_BYTES if roomy else LARGE_CHUNK_BYTES)
 
 
-def spare_readers(array: StoredArray, settings: Settings, threads: int, *, in_slabs: bool) -> int:
-    """How many threads a read may add if it waits for a disk. None may hold a large chunk whole."""
+def spare_readers(array: StoredArray, settings: Settings, threads: int, *, thin: bool = False) -> int:
+    """How many threads a read may add if it waits for a disk. A `thin` one fetches little of its chunks.
+
+    Any other read of large chunks keeps the disk busy by itself, and may hold one whole on each thread.
+    """
     fixed = threads == 1 or settings.max_workers or array.store.remote
-    return 0 if fixed or (array.layout.nbytes > LARGEST_WHOLE_BYTES and not in_slabs) else SPARE_THREADS
+    return 0 if fixed or (array.layout.nbytes > LARGEST_WHOLE_BYTES and not thin) else SPARE_THREADS
 
 
 def open_at_once(array: StoredArray, wanted: int, threads: int) -> int:

@@ -148,8 +148,7 @@ class _ArrayCheck:
                 done += len(batch)
                 yield batch
 
-        spare = tuning.spare_readers(array, self._settings, self._threads, in_slabs=self._in_slabs)
-        with pool.with_spare(spare):
+        with pool.with_spare(tuning.spare_readers(array, self._settings, self._threads)):
             pool.run(batches(), self._check, width)
 
     def _check(self, cells: list[Edges]) -> None:
