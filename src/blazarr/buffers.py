@@ -63,6 +63,11 @@ class Packed(Sequence[Any]):
             return map(self.__getitem__, range(len(self)))
         return map(self.whole.__getitem__, map(slice, self.starts, map(add, self.starts, self.lengths)))
 
+    def some(self, places: Sequence[int]) -> Packed:
+        """Those at some rising places."""
+        lengths, starts = (list(map(column.__getitem__, places)) for column in (self.lengths, self.starts))
+        return Packed(self.whole, lengths, starts, self.wider)
+
     def span(self) -> memoryview:
         """From the first chunk to the last, with any gaps. None may be absent."""
         return self.whole[self.starts[0] : self.starts[-1] + self.lengths[-1]]

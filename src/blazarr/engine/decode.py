@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from blazarr.buffers import ABSENT, Buffer, Packed, lengths_of
+from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, lengths_of
 from blazarr.codecs.base import DecodeError, Ranges, bytes_of, copy_into
 from blazarr.config import Settings
-from blazarr.engine import skipping
+from blazarr.engine import gaps, skipping
 from blazarr.engine.blocks import Block
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Fetch, Fetcher, open_window, wrong_length
@@ -18,6 +18,8 @@ from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
 from blazarr.storage.base import Missing
 from blazarr.storage.chatter import Chatter
+
+T = TypeVar("T")
 
 _CALLS_A_CHUNK = 4  # open, measure, read, close
 
@@ -36,41 +38,41 @@ class Decoder:
         return self.together(slice(None), partial(fetch, self._chunks), None, block)
 
     def together(self, run: slice, fetch: Fetch, wanted: Ranges | None, block: Block) -> list[int]:
-        chain, verify = self._array.chain, self._settings.validate_checksums
-        if chain.raw:
-            return self._raw(run, fetch, bytes_of(block))
-        with Scratch() as scratch:
+        chain = self._array.chain
+        # Raw chunks are fetched end to end into the block itself, which as a rule is where they belong.
+        with Scratch(bytes_of(block) if chain.raw else NO_ROOM) as scratch:
             encoded: Any = fetch(scratch)
-            absent, begin = _absent(encoded), 0
-            try:
-                if not absent:
-                    chain.decode_into(encoded, block, verify, wanted)
-                    return absent
-                for before, end in itertools.pairwise([-1, *absent, len(block)]):
-                    if (begin := before + 1) < end:
-                        present = slice(begin, end)
-                        chain.decode_into(
-                            encoded[present], block[present], verify, wanted and wanted[present]
-                        )
-            except DecodeError as cause:
-                raise self._array.damaged(self._chunks[run][begin + cause.position], cause) from None
-        return absent
-
-    def _raw(self, run: slice, fetch: Fetch, out: memoryview) -> list[int]:
-        """Chunks are fetched end to end into `out` itself, which as a rule is where they belong."""
-        nbytes = self._array.chain.nbytes
-        with Scratch(out) as scratch:
-            found: Any = fetch(scratch)
-            if type(found) is Packed and found.whole.obj is out.obj and set(found.lengths) == {nbytes}:
+            lengths, places = lengths_of(encoded), range(len(block))
+            if chain.raw and (wrong := set(lengths) - {chain.nbytes, ABSENT}):
+                place = min(map(lengths.index, wrong))
+                raise self._array.damaged(
+                    self._chunks[run][place], wrong_length(lengths[place], chain.nbytes)
+                )
+            if ABSENT not in lengths:
+                self._decode(run, places, encoded, wanted, block)
                 return []
-            for place, data in enumerate(found):
-                if data is not None and len(data) != nbytes:
-                    raise self._array.damaged(self._chunks[run][place], wrong_length(len(data), nbytes))
-            # From the back, so that none lands on one that has yet to move.
-            for place, data in reversed(list(enumerate(found))):
-                if data is not None:
-                    copy_into(out[place * nbytes : (place + 1) * nbytes], data)
-            return _absent(found)
+            is_absent = [length == ABSENT for length in lengths]
+            # From the back, so that no raw chunk lands on one that has yet to move.
+            for group in reversed(gaps.around(is_absent, chain.nbytes)):
+                some = run, group, _some(encoded, group), wanted and _some(wanted, group)
+                if isinstance(key := gaps.key_of(group), slice):
+                    self._decode(*some, block[key])
+                    continue
+                with Scratch() as spare:
+                    self._decode(*some, joined := self._array.layout.new_block(len(group), spare))
+                    block[key] = joined
+        return list(itertools.compress(places, is_absent))
+
+    def _decode(
+        self, run: slice, places: Sequence[int], encoded: Sequence[Buffer], wanted: Ranges | None, out: Block
+    ) -> None:
+        chain = self._array.chain
+        if chain.raw:
+            return _move(encoded, bytes_of(out))
+        try:
+            return chain.decode_into(encoded, out, self._settings.validate_checksums, wanted)
+        except DecodeError as cause:
+            raise self._array.damaged(self._chunks[run][places[cause.position]], cause) from None
 
     def one_by_one(self, source: ChunkSource, run: slice, wanted: Ranges, block: Block) -> list[int]:
         """Not even fetching more of each chunk than its wanted bytes take."""
@@ -96,6 +98,15 @@ class Decoder:
         return absent
 
 
-def _absent(encoded: Sequence[Buffer | None]) -> list[int]:
-    lengths = lengths_of(encoded)
-    return [place for place, n in enumerate(lengths) if n == ABSENT] if ABSENT in lengths else []
+def _some(items: Sequence[T], places: Sequence[int]) -> Sequence[T]:
+    return items.some(places) if isinstance(items, Packed) else list(map(items.__getitem__, places))
+
+
+def _move(chunks: Sequence[Buffer], out: memoryview) -> None:
+    """Lay raw chunks end to end in `out`. They may lie in it already, each no later than where it belongs."""
+    if isinstance(chunks, Packed) and len(span := chunks.span()) == len(out):
+        copy_into(out, span)  # which costs nothing if they are in place
+        return
+    nbytes = len(out) // len(chunks)
+    for place, data in reversed(list(enumerate(chunks))):
+        copy_into(out[place * nbytes : (place + 1) * nbytes], data)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 from blazarr.buffers import Buffer
 from blazarr.codecs.base import Crew, bytes_of
 from blazarr.config import Settings
-from blazarr.engine import pool, slabs, tuning
+from blazarr.engine import gaps, pool, slabs, tuning
 from blazarr.engine.blocks import Block
 from blazarr.engine.decode import Decoder
 from blazarr.engine.placement import TwoWay, steps_of
@@ -115,11 +114,10 @@ class Encoder:
             empty = [] if self.keeps_empty else self.layout.all_fill(block, probes)
             if not any(empty):
                 return self.array.chain.encode(block)
-            encoded: list[Buffer | None] = []
-            for is_empty, run in itertools.groupby(empty):
-                chunks = block[len(encoded) :][: len(list(run))]
-                encoded += [None] * len(chunks) if is_empty else self.array.chain.encode(chunks)
-            return encoded
+            kept: dict[int, Buffer] = {}
+            for group in gaps.around(empty, self.layout.nbytes):
+                kept.update(zip(group, self.array.chain.encode(block[gaps.key_of(group)]), strict=True))
+            return list(map(kept.get, range(len(block))))
 
     @contextlib.contextmanager
     def whole(self, region: Region, old: ChunkSource | None) -> Iterator[Iterator[Buffer] | None]:

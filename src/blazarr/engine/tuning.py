@@ -60,6 +60,8 @@ WORTH_STRETCHES_BYTES = 1 << 20
 STRETCH_COST_BYTES = 8 << 10
 PART_COST_BYTES = 256 << 10
 OPENING_COST_BYTES = 64 << 10
+# One more call of a codec, as if in bytes copied.
+RUN_COST_BYTES = 128 << 10
 # Small objects that are stored between two looks for Ctrl-C.
 OBJECTS_AT_ONCE = 64
 # Threads beyond the cores, which keep those busy while others wait for the disk.

@@ -100,6 +100,10 @@ class Write:
                 new = step.encode(old, scratch)
             except (CorruptChunkError, DecodeError):
                 return keys
+            emptied = [
+                key for key, pieces in zip(keys, new, strict=True) if pieces is None and key not in seen
+            ]
+            seen.update(dict.fromkeys(self.store.known_absent(emptied)))
             changes = [
                 (key, pieces)
                 for key, pieces in zip(keys, new, strict=True)
@@ -108,7 +112,9 @@ class Write:
             return self._store_all(changes, seen, unread)
 
     def _may_exist(self, key: str, seen: Contents, unread: set[str]) -> bool:
-        return (self.store.get(key, 0) if key in unread else seen.get(key, b"")) is not None
+        if key in seen:
+            return seen[key] is not None
+        return key not in unread or self.store.get(key, 0) is not None
 
     def _store_all(
         self, changes: list[tuple[str, Pieces | None]], seen: Contents, unread: set[str]

@@ -210,6 +210,10 @@ class Store(ABC):
         """
         return [self.get(key, limit) for key in keys]
 
+    def known_absent(self, keys: Sequence[str]) -> set[str]:
+        """Keys that hold no object, where that can be told more quickly than by reading or deleting them."""
+        return set()
+
     def plan_ranges(
         self, readers: Sequence[Reader], starts: list[int], lengths: list[int]
     ) -> Callable[[memoryview], bool]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -139,6 +139,22 @@ def despite_renames(call: Callable[..., T], path: str, *arguments: int) -> T:
                 raise
         os.close(os.open(path, _LOOK_UP))  # which raises if it is really absent
         tries -= 1
+
+
+def absent_among(folder: str, names: Iterable[str]) -> set[str]:
+    """Those that are certainly not there, at a third of the cost of finding that out by opening them.
+
+    `readlink` only looks the name up, so no rename misleads it. Any other error is left for a read to meet.
+    """
+    absent = set()
+    for name in names:
+        try:
+            os.readlink(folder + name)
+        except FileNotFoundError:
+            absent.add(name)
+        except (OSError, ValueError):
+            pass
+    return absent
 
 
 def mode_of(path: str) -> int:

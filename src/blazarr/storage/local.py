@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import filterfalse, repeat
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 # Bounds the room for checking a group of files; a longer one is read on its own.
 _LONGEST_SHARE = 128 << 10
+_FEW_KEYS = 8
+_SAMPLE_SIZE = 4
 # Ours, and zarr-python's.
 _TEMPORARY = re.compile(r"(\..+|.*\.[0-9a-f]{32})\.partial")
 
@@ -90,10 +93,36 @@ class LocalStore(Store):
     def get_many(
         self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM
     ) -> Sequence[Buffer | None]:
-        folder, lengths = self._folder, None
-        # A ring hands the search for an absent file to a kernel thread, and such files come in runs.
-        if len(room) >= len(keys) >= ring.LEAST_FILES and os.access(folder + keys[0], os.F_OK):
-            lengths = ring.read_files(folder, keys, room)
+        if not self._seem_absent(keys):
+            return self._get_present(keys, limit, room)
+        absent = self.known_absent(keys)
+        rest = list(filterfalse(absent.__contains__, keys))
+        found = self._get_present(rest, limit, room[: len(room) // len(keys) * len(rest)]) if rest else []
+
+        def spread(items: Iterable[Any], gap: Any) -> list[Any]:
+            return list(map(dict(zip(rest, items, strict=True)).get, keys, repeat(gap)))
+
+        if isinstance(found, Packed):
+            return Packed(room, spread(found.lengths, ABSENT), spread(found.starts, 0))
+        return spread(found, None)
+
+    def _seem_absent(self, keys: Sequence[str]) -> bool:
+        """Whether half are, by a sample. Opening them is slow, and a ring leaves that to a kernel thread."""
+        if len(keys) < _FEW_KEYS:
+            return False
+        sample = keys[:: max(len(keys) // _SAMPLE_SIZE, 2 * _FEW_KEYS) | 1]
+        return 2 * sum(map(os.access, map(self._folder.__add__, sample), repeat(os.F_OK))) <= len(sample)
+
+    def known_absent(self, keys: Sequence[str]) -> set[str]:
+        with Chatter(len(keys), 0):
+            return files.absent_among(self._folder, keys)
+
+    def _get_present(
+        self, keys: Sequence[str], limit: int | None, room: memoryview
+    ) -> Sequence[Buffer | None]:
+        """`get_many`, for keys of which most are there."""
+        by_ring = len(room) >= len(keys) >= ring.LEAST_FILES
+        lengths = ring.read_files(self._folder, keys, room) if by_ring else None
         if lengths is None:
             with Chatter(len(keys), len(room)):
                 return self._get_each(keys, limit, room)
