@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from blazarr.codecs.base import bytes_of
+from blazarr.codecs.base import Ranges, bytes_of
 from blazarr.engine.scratch import Scratch
 from blazarr.indexing import Edges, Region, Span
 
@@ -69,8 +69,14 @@ class Layout:
         stretch = region.array[(*where, ...)].transpose(self.order)
         return bytes_of(stretch) if stretch.flags.c_contiguous else None
 
-    def blank(self, block: Block, places: list[int]) -> None:
-        """Put the fill value in some cells of the block."""
+    def blank(self, block: Block, places: list[int], wanted: Ranges | None = None) -> None:
+        """Put the fill value in some cells of the block, or only in the bytes of each that are `wanted`."""
+        if wanted:
+            cells, size = block.reshape(len(block), -1), self.dtype.itemsize
+            for place in places:
+                start, stop = wanted[place]
+                cells[place, start // size : stop // size] = self.fill
+            return
         where = ... if len(places) == len(block) else places
         if self.dtype.hasobject or any(self._fill_bytes):
             block[where] = self.fill

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeAlias
 
+from blazarr.codecs.base import Ranges
 from blazarr.config import Settings
 from blazarr.engine import bands, indexes, paging, pool, skipping, slabs, sparse, tuning
 from blazarr.engine.blocks import Block
@@ -229,11 +230,16 @@ class Read:
             else:
                 wanted = reaches and skipping.in_batch(array, chunks[run], reaches[run])
                 decode = partial(decoder.together, run, fetch, wanted)
-            steps.append(partial(self._step, chunks, run, decode, placement))
+            steps.append(partial(self._step, chunks, run, decode, wanted, placement))
         return steps
 
     def _step(
-        self, chunks: Sequence[Edges], run: slice, decode: Callable[[Block], list[int]], placement: Placement
+        self,
+        chunks: Sequence[Edges],
+        run: slice,
+        decode: Callable[[Block], list[int]],
+        wanted: Ranges | None,
+        placement: Placement,
     ) -> None:
         """Decode a run of chunks, and hand out their values."""
         count, in_place = run.stop - run.start, placement.in_place
@@ -248,7 +254,7 @@ class Read:
             if len(absent) == count:
                 return placement.unload_fill()
             if absent:
-                self.layout.blank(block, absent)
+                self.layout.blank(block, absent, wanted)
             if in_place is None:
                 placement.unload(block)
         return None

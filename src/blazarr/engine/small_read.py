@@ -64,8 +64,14 @@ class SmallReader:
             return None
         try:
             return self._fetch(tuple(chunk), first, spanned, shape, strides, settings)
-        except (Missing, Conflict, DecodeError):
+        except (Conflict, DecodeError):
             return None
+        except Missing:
+            if not settings.read_missing_chunks:
+                return None
+        result = np.empty(shape, self._array.dtype, settings.order)
+        result[...] = self._array.layout.fill
+        return result if shape else result[()]
 
     def _fetch(
         self, chunk: Edges, first: int, spanned: int, shape: list[int], strides: list[int], settings: Settings
