@@ -61,7 +61,7 @@ OPERATIONS = {
 
 def io_calls():
     names = ["open", "close", "lseek", "fstat", "lstat", "mkdir", "replace", "unlink", "scandir", "fsync"]
-    names += ["write", "link"]
+    names += ["write", "link", "ftruncate", "readlink"]
     vectors = [(file_calls, name) for name in ("pread", "preadv", "writev")]
     return [*((os, name) for name in names), *vectors, (file_lock.fcntl, "flock")]
 

@@ -1,4 +1,4 @@
-"""Many small files that are added or replaced together."""
+"""Many small files that are added, replaced or deleted together."""
 
 import itertools
 import os
@@ -58,7 +58,7 @@ def array(tmp_path):
 
 @pytest.fixture
 def blank(tmp_path):
-    if not local_batch.can_add(str(tmp_path)):
+    if not local_batch.can_link(str(tmp_path)):
         pytest.skip("files are added without a lock only on some filesystems")
     return blazarr.create_array(
         tmp_path, shape=(30, 2), dtype="u1", chunks=(1, 2), compressors=None, config={"max_workers": 1}
@@ -193,7 +193,97 @@ def test_a_cancelled_write_that_was_waiting_stores_no_further_chunk(array):
     assert (array[14:] == 1).all()
 
 
-@pytest.mark.parametrize("expected", ["old", "other", "absent", "anything"])
+@pytest.mark.parametrize("how", ["fill", "shrink", "overwrite"])
+def test_deletes_share_a_lock_file(blank, tmp_path, how):
+    flat = blazarr.create_array(
+        tmp_path / "flat", data=np.ones(60, "u1"), chunks=(1,), config={"max_workers": 1}
+    )
+    with recorded(os, "open") as opened, recorded(os, "unlink") as unlinked:
+        if how == "fill":
+            flat[:] = 0
+        elif how == "shrink":
+            flat.resize((0,))
+        else:
+            blazarr.create_group(tmp_path / "flat", overwrite=True)
+    assert files(tmp_path / "flat") == ["zarr.json"]
+    assert len([path for path, *_ in opened if "/c/." in path]) == 1
+    assert len([path for path, *_ in unlinked if "/c/." in path]) == 60
+
+
+def test_each_object_is_locked_while_it_is_deleted(store, tmp_path):
+    tried = []
+
+    def try_lock(path):
+        if not path.endswith(".partial"):
+            with (
+                store.begin(os.path.relpath(path, tmp_path), SETTINGS) as rival,
+                pytest.raises(BlockingIOError),
+            ):
+                rival.lock(wait=False)
+            tried.append(path)
+
+    with before_each(os, "unlink", try_lock):
+        store.delete_many(list(batch(b"")), SETTINGS)
+    assert len(tried) == 30 and files(tmp_path) == []
+
+
+def test_a_delete_waits_for_a_writer_that_would_bring_the_object_back(array, tmp_path):
+    with ThreadPoolExecutor(1) as threads, array.store.begin("c/13/0", SETTINGS) as rival:
+        with rival.previous() as old:
+            rival.append([old.read_all()])
+        outcome = threads.submit(array.__setitem__, np.s_[:], 0)
+        until(lambda: array[12, 0] == 0)
+        array[20, 1] = array[20, 1]
+        assert array[13, 0] == 1
+        rival.commit()
+        outcome.result()
+    assert files(tmp_path) == ["zarr.json"]
+
+
+def test_nothing_is_deleted_if_one_has_changed(store, tmp_path):
+    store.put("c/1/13", [b"13 odd"], SETTINGS)
+    before = contents(tmp_path)
+    assert store.put_together(dict.fromkeys(batch(b"")), SETTINGS, batch(b"old")) == []
+    assert contents(tmp_path) == before
+
+
+def test_deleting_absent_objects_makes_no_folder_and_spares_no_other(store, tmp_path):
+    store.delete_many(["x/0", *batch(b""), "y/0"], SETTINGS)
+    assert files(tmp_path) == [] and os.listdir(tmp_path) == ["c"]
+    store.put_together(pieces(b"new"), SETTINGS, {})
+    store.delete_many(["c/0/0", "c/0/absent", "y/0", *list(batch(b""))[1:]], SETTINGS)
+    assert files(tmp_path) == [] and os.listdir(tmp_path) == ["c"]
+
+
+def test_the_lock_file_of_a_killed_delete_becomes_no_object(blank, tmp_path):
+    (tmp_path / "store").mkdir()
+    store = LocalStore(tmp_path / "store")
+    store.put_together(pieces(b"old"), SETTINGS, {})
+
+    def delete():
+        with before_each(os, "unlink", lambda _: os._exit(7)):
+            store.delete_many(list(batch(b"")), SETTINGS)
+
+    assert exit_code(fork(delete)) == 7 and len(list(store.leftovers())) == 30
+    store.put("c/0/0", [b""], SETTINGS)
+    for key, new in list(pieces(b"new").items())[1:]:
+        store.put(key, new, SETTINGS)
+    assert contents(tmp_path / "store") == batch(b"new") | {"c/0/0": b""}
+
+
+def test_writers_that_empty_and_refill_the_same_files_lose_nothing(tmp_path):
+    array = blazarr.create_array(tmp_path, shape=(40, 4), chunks=(1, 4), dtype="u1")
+
+    def toggle(column):
+        for value in [0, 1, 0, 0, 2, 0] * 3 + [column]:
+            array[:, column] = value
+            assert (array[:, column] == value).all()
+
+    in_threads(toggle, 4)
+    assert (array[:] == np.arange(4)).all() and strays(tmp_path) == []
+
+
+@pytest.mark.parametrize("expected", ["old", "other", "absent", "anything", "deleted"])
 def test_ctrl_c_at_each_call_in_turn_leaves_no_lock(store, tmp_path, expected):
     objects, before = dict(itertools.islice(pieces(b"old").items(), 3)), open_descriptors()
     watched = {file_lock.__file__, local_batch.__file__, local_writer.__file__, locking.__file__}
@@ -210,10 +300,13 @@ def test_ctrl_c_at_each_call_in_turn_leaves_no_lock(store, tmp_path, expected):
 
         for key in objects if expected == "absent" else ():
             store.delete(key, SETTINGS)
+        store.put_together(objects if expected == "deleted" else {}, SETTINGS, {})
         sys.setprofile(interrupt)
         try:
             if expected == "anything":
                 store.put("c/0/0", [b"0 old"], SETTINGS)
+            elif expected == "deleted":
+                store.delete_many(list(objects), SETTINGS)
             else:
                 store.put_together(
                     objects, SETTINGS, {} if expected == "absent" else batch(expected.encode())
@@ -225,7 +318,8 @@ def test_ctrl_c_at_each_call_in_turn_leaves_no_lock(store, tmp_path, expected):
             break
         finally:
             sys.setprofile(None)
-    assert number > 20 and contents(tmp_path) == batch(b"old")
+    left = {key: data for key, data in batch(b"old").items() if expected != "deleted" or key not in objects}
+    assert number > 20 and contents(tmp_path) == left
 
 
 def test_many_threads_keep_within_a_low_limit_of_descriptors(tmp_path):

@@ -25,19 +25,27 @@ _MOST_PROBES = 4096
 def clear_outside(array: StoredArray, stored: Iterable[Edges], shape: Edges, settings: Settings) -> None:
     """Delete the objects outside `shape`, and blank the parts of the others that the array loses."""
     shrinking = [axis for axis, length in enumerate(shape) if length < array.shape[axis]]
+    if not shrinking:
+        return
+    outside, inside = [], []
+    for cell in stored:
+        if any(cell[axis] * array.object_shape[axis] >= shape[axis] for axis in shrinking):
+            outside.append(array.key_template % cell)
+        else:
+            inside.append(cell)
+
+    def delete(start: int) -> None:
+        with caches.changing(array, keys := outside[start : start + together]):
+            array.store.delete_many(keys, settings)
 
     def clear(cell: Edges) -> None:
-        if any(cell[axis] * array.object_shape[axis] >= shape[axis] for axis in shrinking):
-            key = array.key_template % cell
-            with caches.changing(array, [key]):
-                array.store.delete(key, settings)
-        else:
-            for axis in shrinking:
-                if (region := _beyond(array, cell, axis, shape[axis], None)).size:
-                    Write(array, settings, region).run()
+        for axis in shrinking:
+            if (region := _beyond(array, cell, axis, shape[axis], None)).size:
+                Write(array, settings, region).run()
 
-    if shrinking:
-        map_requests(array.store, clear, list(stored), settings)
+    together = 1 if array.store.remote else tuning.OBJECTS_AT_ONCE
+    map_requests(array.store, delete, range(0, len(outside), together), settings)
+    map_requests(array.store, clear, inside, settings)
 
 
 def clear_overhang(array: StoredArray, stored: Iterable[Edges], shape: Edges, settings: Settings) -> None:

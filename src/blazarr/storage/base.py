@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any, Self, TypeAlias
 
 from blazarr.buffers import NO_ROOM, Buffer, Packed, Pieces, same_bytes
@@ -16,6 +17,7 @@ from blazarr.config import Settings
 from blazarr.storage.listing import METADATA_NAMES
 
 _COPIED_AT_ONCE = 4 << 20
+_DELETED_AT_ONCE = 64
 
 # What some keys hold, where None is absence.
 Contents: TypeAlias = Mapping[str, Buffer | None]
@@ -238,9 +240,9 @@ class Store(ABC):
         expected: Contents,
         may_replace: Callable[[], bool] | None = None,
     ) -> list[str]:
-        """A shortcut for `put`, or for `swap` of the keys in `expected`. Never waits; returns those done.
+        """A shortcut for `put` or `delete`, or for `swap` of the keys in `expected`. Returns the keys done.
 
-        `may_replace` is asked once objects that may exist are locked.
+        It never waits. `may_replace` is asked once objects that may exist are locked.
         """
         return []
 
@@ -269,6 +271,14 @@ class Store(ABC):
         """Remove an object if it is there."""
         with self.begin(key, settings) as writer:
             writer.remove()
+
+    def delete_many(self, keys: Sequence[str], settings: Settings) -> None:
+        """`delete` for each key, in any order, on the caller's thread."""
+        for start in range(0, len(keys), _DELETED_AT_ONCE):
+            some = keys[start : start + _DELETED_AT_ONCE]
+            done = set(self.put_together(dict.fromkeys(some), settings, {}))
+            for key in filterfalse(done.__contains__, some):
+                self.delete(key, settings)
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
         """Remove everything below `prefix`."""

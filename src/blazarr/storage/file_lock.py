@@ -20,9 +20,10 @@ from __future__ import annotations
 import errno
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
+from typing import TypeVar
 
 from blazarr.cancellation import PATIENCE, present, stop_if_cancelled
 from blazarr.errors import StorageError
@@ -35,6 +36,8 @@ except ImportError:
     HAS_FLOCK = False
 else:
     HAS_FLOCK = hasattr(fcntl, "flock")
+
+T = TypeVar("T")
 
 CREATE = os.O_WRONLY | os.O_CREAT | files.BINARY | getattr(os, "O_NOFOLLOW", 0)
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524}  # 524: ENOTSUPP
@@ -93,7 +96,12 @@ def create(fds: list[int], paths: Sequence[str], flags: int = CREATE) -> None:
 def close(fds: list[int]) -> None:
     with _mutex[threading.get_ident() % _MUTEX_PARTS]:
         registered.difference_update(fds)
-        _call_all(map(os.close, map(list.pop, repeat(fds, len(fds)))))
+        drain(os.close, fds)
+
+
+def drain(call: Callable[[T], None], items: list[T]) -> None:
+    """Take each item off the list and pass it to a C function, with no Ctrl-C between the two."""
+    _call_all(map(call, map(list.pop, repeat(items, len(items)))))
 
 
 def _call_all(calls: Iterator[None]) -> None:

@@ -7,6 +7,7 @@ import re
 import stat
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import filterfalse, repeat
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -186,20 +187,34 @@ class LocalStore(Store):
         expected: Contents,
         may_replace: Callable[[], bool] | None = None,
     ) -> list[str]:
-        keys = [key for key, pieces in objects.items() if local_batch.takes(pieces, settings)]
-        paths, done = [self._folder + key for key in keys], 0
-        contents: list[Any] = [objects[key] for key in keys]
+        if not local_batch.suits(settings):
+            return []
+        small = [
+            key for key, pieces in objects.items() if pieces is not None and local_batch.is_small(pieces)
+        ]
+        done: list[str] = []
 
-        def unchanged(count: int) -> bool:
-            checked = [key for key in keys[done : done + count] if key in expected]
+        def unchanged(keys: list[str], count: int) -> bool:
+            checked = [key for key in keys[:count] if key in expected]
             return (not may_replace or may_replace()) and (not checked or self._hold(checked, expected))
 
-        if local_batch.can_add(self._folder) and all(expected.get(key) is None for key in keys):
-            while done < len(keys) and (count := local_batch.add(paths[done:], contents[done:])):
-                done += count
-        while done < len(keys) and (count := local_batch.replace(paths[done:], contents[done:], unchanged)):
-            done += count
-        return keys[:done]
+        def in_batches(keys: list[str], store: Callable[..., int]) -> list[str]:
+            """Returns the keys that are left."""
+            while keys:
+                paths, contents = [self._folder + key for key in keys], list(map(objects.get, keys))
+                if not (count := store(paths, contents, partial(unchanged, keys))):
+                    break
+                done.extend(keys[:count])
+                keys = keys[count:]
+            return keys
+
+        if local_batch.can_link(self._folder):
+            emptied = [key for key, pieces in objects.items() if pieces is None]
+            in_batches(emptied, lambda paths, _, may_remove: local_batch.remove(paths, may_remove))
+            if all(expected.get(key) is None for key in small):
+                small = in_batches(small, lambda paths, contents, _: local_batch.add(paths, contents))
+        in_batches(small, local_batch.replace)
+        return done
 
     def _hold(self, keys: list[str], expected: Contents) -> bool:
         contents = [expected[key] for key in keys]
@@ -231,14 +246,17 @@ class LocalStore(Store):
             self.delete(prefix, settings)
             return
         below = f"{prefix}/" if prefix else ""
-        # Metadata goes last, so that what an interruption leaves is still a node, and can be overwritten.
-        for entry in sorted(_entries(folder), key=lambda entry: entry.name in METADATA_NAMES):
+        names = []
+        for entry in list(_entries(folder)):
             if entry.is_dir(follow_symlinks=False):
                 self.delete_below(below + entry.name, settings)
-            elif not _is_temporary(entry):
-                self.delete(below + entry.name, settings)
-            else:
+            elif _is_temporary(entry):
                 self._delete_temporary(entry.name, below, settings)
+            else:
+                names.append(entry.name)
+        self.delete_many([below + name for name in names if name not in METADATA_NAMES], settings)
+        # Metadata goes last, so that what an interruption leaves is still a node, and can be overwritten.
+        self.delete_many([below + name for name in names if name in METADATA_NAMES], settings)
         if prefix:
             # A writer may have begun in it meanwhile.
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Storing many small files, with each step taken for all of them before the next.
+"""Storing or deleting many small files, with each step taken for all of them before the next.
 
 Next to no Python then runs between the system calls, so threads do not fight for the GIL. No lock is waited
 for, so none can deadlock. Whatever is unusual is left to a `FlockWriter`, which waits, or names the fault.
@@ -11,28 +11,32 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import repeat
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from blazarr.buffers import Pieces
 from blazarr.config import Settings
 from blazarr.storage import descriptors, file_lock, files, linux
 
 _NAMELESS = os.O_WRONLY | getattr(os, "O_TMPFILE", 0)
+# Other filesystems may lack nameless files, tell of links from a cache, or lock each link apart.
+_LINKING = ("ext4", "xfs", "btrfs", "tmpfs")
 
 
-def takes(pieces: Pieces | None, settings: Settings) -> bool:
-    """Whether `add` or `replace` does all that a writer would."""
-    plain = file_lock.HAS_FLOCK and settings.file_locks and not settings.durable
-    return plain and pieces is not None and sum(map(len, pieces)) < linux.LEAST_RESERVED_BYTES
+def suits(settings: Settings) -> bool:
+    """Whether these functions do all that a writer would."""
+    return file_lock.HAS_FLOCK and settings.file_locks and not settings.durable
 
 
-def can_add(folder: str) -> bool:
-    """Other filesystems may lack nameless files, or tell of a file's links from a cache."""
-    return linux.filesystem_of(folder) in ("ext4", "xfs", "btrfs", "tmpfs")
+def is_small(pieces: Pieces) -> bool:
+    return sum(map(len, pieces)) < linux.LEAST_RESERVED_BYTES
+
+
+def can_link(folder: str) -> bool:
+    return linux.filesystem_of(folder) in _LINKING
 
 
 def add(paths: Sequence[str], objects: Sequence[Pieces]) -> int:
-    """Make the first few files, if they are absent, and count them. Only where `can_add`.
+    """Make the first few files, if they are absent, and count them. Only where `can_link`.
 
     This changes a folder once for each file, where `replace` does so three times. It takes no lock, yet is
     safe beside writers that do:
@@ -105,3 +109,46 @@ def replace(paths: Sequence[str], objects: Sequence[Pieces], may_replace: Callab
         finally:  # again, for whatever Ctrl-C or an error has left
             file_lock.abandon(fds, partials, len(renamed))
             descriptors.give_back()
+
+
+def remove(paths: Sequence[str], may_remove: Callable[[int], bool]) -> int:
+    """Delete the first few files, and count them. `may_remove` is asked once that many are locked.
+
+    Making a lock file costs more than the delete, so one serves for all, where `can_link`:
+
+    1. Lock the first file as usual.
+    2. Make its partial file one byte long. If this process dies, no writer will then build on any link to it.
+    3. Link it as `.NAME.partial` for each of the others, which fails if that exists. That locks them too.
+    4. Unlink the objects, and then the partial files.
+    """
+    fds: list[int] = []
+    links: list[str] = []
+    removed: list[None] = []
+    first, *others = map(file_lock.partial_of, paths)
+    try:
+        try:
+            os.lstat(paths[0])  # or locking might make its folder
+            file_lock.acquire(fds, first, wait=False)
+            os.ftruncate(fds[0], 1)
+        except OSError:
+            return 0
+        if linux.filesystem(fds[0]) in _LINKING:  # a link or a mount may lead off the store's own
+            with suppress(OSError):
+                made = map(os.link, repeat(first), others)
+                links.extend(map(itemgetter(1), zip(made, others, strict=True)))
+        if may_remove(count := 1 + len(links)):
+            with suppress(FileNotFoundError):
+                removed.extend(map(os.unlink, paths[:count]))
+        return len(removed)
+    finally:
+        try:
+            _unlock(fds, first, links)
+        finally:  # again, for whatever Ctrl-C has left
+            _unlock(fds, first, links)
+
+
+def _unlock(fds: list[int], first: str, links: list[str]) -> None:
+    # Each name is unlinked only once, since it may then be the next writer's.
+    with suppress(OSError):
+        file_lock.drain(os.unlink, links)
+    file_lock.abandon(fds, [first])

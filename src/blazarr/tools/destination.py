@@ -146,10 +146,11 @@ class Destination:
             store.delete_below(at.path, settings)
             self._write_documents(dict(reversed(list(nodes.items()))))
             return
-        for name in [*set(store.children(at.path)) - {WORK_FOLDER}, f"{WORK_FOLDER}/done"]:
+        names = [*set(store.children(at.path)) - {WORK_FOLDER}, f"{WORK_FOLDER}/done"]
+        for name in names:
             if not (isinstance(store, LocalStore) and os.path.isfile(f"{local_path(at)}/{name}")):
                 store.delete_below(at.key(name), settings)
-            store.delete(at.key(name), settings)
+        store.delete_many(list(map(at.key, names)), settings)
         stage.store.delete_below(stage.path, settings)
         self._store_plan(self._digest)
 
