@@ -49,6 +49,7 @@ ROUTES = {
     "skipping": {
         "WORTH_SKIPPING_BYTES": 1,
         "WORTH_SKIPPING_LOCAL_RAW_BYTES": 1,
+        "RUN_COST_BYTES": 1,
     },
     "shortcuts within batches": {
         "WORTH_SKIPPING_IN_BATCH_BYTES": 1,

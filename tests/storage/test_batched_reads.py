@@ -13,7 +13,7 @@ import blazarr
 from blazarr.buffers import Packed
 from blazarr.errors import CorruptChunkError
 from blazarr.storage import LocalStore, files, ring
-from tests.guarantees.helpers import recorded
+from tests.guarantees.helpers import before_each, recorded
 from tests.support.processes import fork
 
 SHARE = 100
@@ -62,6 +62,30 @@ def test_files_of_every_length(store, tmp_path, count):
     for _ in range(4):  # until the ring's queues have gone round
         assert get_all(store, contents) == contents
     assert get_all(store, contents, limit=50) == {key: data and data[:51] for key, data in contents.items()}
+
+
+@pytest.mark.parametrize("count", [8, 256, 700])
+@pytest.mark.parametrize("present", [[], [SHARE - 1], [0, 1, SHARE, 5 * SHARE]], ids=str)
+def test_files_of_which_most_are_absent(store, tmp_path, count, present):
+    contents = {"first": None} | some_files(tmp_path, count, [*present, *[None] * (6 * len(present) + 1)])
+    (tmp_path / "link").symlink_to("nowhere")
+    (tmp_path / "file").touch()
+    with recorded(os, "open") as opened:
+        assert get_all(store, contents) == contents
+    assert all(os.path.exists(path) for path, *_ in opened)
+    odd = {"link": None, "file/below": None}
+    assert get_all(store, contents | odd) == contents | odd
+
+
+@pytest.mark.parametrize("number", [errno.EACCES, errno.EIO, errno.ESTALE])
+def test_a_failed_search_is_not_taken_for_absence(store, tmp_path, number):
+    contents = {"first": None} | some_files(tmp_path, 100, [10, *[None] * 9])
+
+    def fail(path):
+        raise OSError(number, os.strerror(number), path)
+
+    with before_each(os, "readlink", fail):
+        assert get_all(store, contents) == contents
 
 
 @pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="files cannot be evicted here")
