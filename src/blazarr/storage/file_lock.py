@@ -87,7 +87,10 @@ def create(fds: list[int], paths: Sequence[str], flags: int = CREATE) -> None:
                 finally:
                     registered.update(fds)
         except FileNotFoundError:
-            files.make_folder(paths[len(fds)].rpartition("/")[0])
+            missing, *later = dict.fromkeys([path.rpartition("/")[0] for path in paths[len(fds) :]])
+            files.make_folder(missing)
+            with suppress(OSError):  # As a rule the next are missing too, which spares a failed open for each.
+                list(map(os.mkdir, later))
         except NotADirectoryError as error:
             cause = "a file is where a folder must be"
             raise NotADirectoryError(error.errno, cause, paths[len(fds)].rpartition("/")[0]) from None
