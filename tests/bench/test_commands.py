@@ -58,6 +58,12 @@ def test_suite_gives_ratios_limits_and_a_cross_check(bench):
     assert "Geometric mean" in text
 
 
+def test_suite_judges_sparse_rows_apart(bench):
+    rows, text = bench("suite --row sparse-*-overwrite --row rows --library blazarr --library tensorstore")
+    assert [row["status"] for row in rows] == ["ok"] * 6
+    assert "(1 of 1 rows)" in text and "(2 of 2 rows)" in text
+
+
 def test_suite_reruns_one_random_case(bench):
     rows, _ = bench("suite --random 9 --seed 2 --row random-4 --library blazarr")
     assert [(row["case"], row["status"]) for row in rows] == [("random-4", "ok")]

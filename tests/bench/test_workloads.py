@@ -1,5 +1,6 @@
 """The data, the checks, the cases and the adapters, in this process."""
 
+import itertools
 import socket
 import threading
 import time
@@ -11,7 +12,7 @@ import blazarr
 from blazarr.bench.entrants import Entrant, find_environments
 from blazarr.bench.scratch import open_scratch
 from blazarr.bench.suite import drawn, gil, proxy, rows
-from blazarr.bench.worker.data import fingerprint, waves
+from blazarr.bench.worker.data import fingerprint, generate, waves
 from blazarr.bench.worker.layout import Layout
 from blazarr.bench.worker.libraries import LIBRARIES, Unsupported
 from blazarr.bench.worker.tasks import Read, Stream, Write
@@ -130,3 +131,13 @@ def test_proxy_relays_bytes_and_delays_each_request():
                     assert client.recv(100) == request
                     assert time.monotonic() - start >= 0.05
             assert port != server.getsockname()[1]
+
+
+def test_patchy_data_is_waves_in_about_a_fifth_of_its_cubes():
+    shape = (130, 256, 250)
+    data, whole = generate("patchy", shape, "u2"), waves(shape, "u2")
+    corners = itertools.product(*[range(0, length, 32) for length in shape])
+    cubes = [tuple(slice(at, at + 32) for at in corner) for corner in corners]
+    kept = [cube for cube in cubes if data[cube].any()]
+    assert 0.15 < len(kept) / len(cubes) < 0.25 and all((data[cube] == whole[cube]).all() for cube in kept)
+    assert ((data == 0) != (generate("patchy", shape, "u2", seed=1) == 0)).any()

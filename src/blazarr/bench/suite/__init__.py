@@ -12,7 +12,7 @@ from blazarr.bench.lab import Lab
 from blazarr.bench.process import BenchError
 from blazarr.bench.results import Row
 from blazarr.bench.suite import drawn, gil, proxy
-from blazarr.bench.suite.rows import CLOUD, COPIES, SPEED, STREAM, Workload
+from blazarr.bench.suite.rows import CLOUD, COPIES, SPARSE, SPEED, STREAM, Workload
 from blazarr.bench.suite.view import NOT_PEERS, add_ratios
 from blazarr.bench.worker.libraries import stores
 
@@ -42,10 +42,10 @@ def run(
     elif scale:
         cases = [_case(lab, row, factor) for row in _chosen(SPEED, rows) for factor in (1, scale)]
     else:
-        cases = [_case(lab, row) for row in _chosen(SPEED + STREAM + COPIES, rows)]
+        cases = [_case(lab, row) for row in _chosen(SPEED + SPARSE + STREAM + COPIES, rows)]
     if lab.options.quick:
-        if not rows:  # copies mean little on a tiny array
-            cases = [case for case in cases if case.parameters["group"] != "copies"]
+        if not rows:  # these mean little on a tiny array
+            cases = [case for case in cases if case.parameters["group"] not in ("copies", "sparse")]
         for case in cases[1:]:  # processes are kept, so the first case warms them for the rest
             case.warm_up = False
     return add_ratios(measure_all(lab, cases))

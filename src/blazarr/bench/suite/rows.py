@@ -30,8 +30,10 @@ class Workload(NamedTuple):
         return self.work in ("read", "write", "stream")
 
     def task(self) -> Task:
-        if self.work in ("write", "stream"):
-            return (Write if self.work == "write" else Stream)(self.layout, self.source)
+        if self.work == "stream":
+            return Stream(self.layout, self.source)
+        if self.work in ("write", "overwrite"):
+            return Write(self.layout, self.source, overwrite=self.work == "overwrite")
         selections = _selections(self.work, self.layout.shape)[: self.calls]
         return Read(self.layout, self.source, selections=selections, through_numpy=self.work == "np.array")
 
@@ -100,6 +102,7 @@ _BLOSC_STACK = Layout((1000, 256, 256), "f4", (1, 256, 256), (250, 256, 256), "b
 _INNER64 = Layout((256, 512, 512), "u2", (64, 64, 64), (256, 256, 256), "zstd")
 _INNER32 = dataclasses.replace(_INNER64, chunks=(32, 32, 32))
 _INNER16 = Layout((128, 512, 512), "u2", (16, 16, 16), (128, 256, 256), "zstd")
+_FILES16 = Layout((128, 256, 256), "u2", (16, 16, 16), codec="zstd")
 
 SPEED = (
     Workload("one-chunk-read", _ONE_CHUNK, "read", 1.5),
@@ -114,12 +117,18 @@ SPEED = (
     Workload("inner64-write", _INNER64, "write", 1.0),
     Workload("inner16-read", _INNER16, "read", 1.3),
     Workload("inner16-write", _INNER16, "write", 1.1),
-    Workload("files16-read", Layout((128, 256, 256), "u2", (16, 16, 16), codec="zstd"), "read", 1.3),
+    Workload("files16-read", _FILES16, "read", 1.3),
     Workload("point-raw", _image("none"), "points", 1.0),
     Workload("point-blosc", _image("blosc-lz4"), "points", 4.0),
     Workload("point-zstd", _image("zstd"), "points", 1.8),
     Workload("patches", _INNER32, "patches", 1.0),
     Workload("rows", Layout((65536, 1024), "f4", (1, 1024), (8192, 1024), "zstd"), "rows", 1.5),
+)
+
+SPARSE = tuple(
+    Workload(f"sparse-{kind}-{work}", layout, work, group="sparse", source="patchy")
+    for kind, layout in (("files", _FILES16), ("shards", _INNER16))
+    for work in ("read", "patches", "points", "write", "overwrite")
 )
 
 STREAM = (

@@ -179,6 +179,7 @@ def _gil(rows: Sequence[Row]) -> Table:
 
 _TABLES: dict[str, Callable[[Sequence[Row]], Table]] = {
     "speed": lambda rows: _speed("Speed", rows),
+    "sparse": lambda rows: _speed("Arrays that are mostly the fill value", rows),
     "stream": lambda rows: _speed("Appending frames, synced to disk (except the limit)", rows),
     "cloud": lambda rows: _speed("Object storage", rows),
     "copies": _copies,
@@ -212,7 +213,7 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
             BarChart("blazarr's speed beside the fastest other library", subtitle, ratios, reference=1)
         )
     for case, found in by_case(rows).items():
-        if _group(found[0]) in ("speed", "stream", "cloud"):
+        if _group(found[0]) in ("speed", "sparse", "stream", "cloud"):
             result.append(time_chart(case, found))
         elif _group(found[0]) == "copies" and len(found) > 1:
             result.append(copies_chart(case, found))

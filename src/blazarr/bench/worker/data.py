@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _BLOCK = 1 << 17  # elements at a time, to stay in the processor's cache
+_CUBE = 32
 
 
 def waves(shape: tuple[int, ...], dtype: DTypeLike, seed: int = 0) -> NDArray[Any]:
@@ -36,11 +37,21 @@ def waves(shape: tuple[int, ...], dtype: DTypeLike, seed: int = 0) -> NDArray[An
     return result
 
 
+def patchy(shape: tuple[int, ...], dtype: DTypeLike, seed: int = 0) -> NDArray[Any]:
+    """Waves in a random fifth of the cubes of a grid, and elsewhere zero, which is the fill value."""
+    kept = np.random.Generator(np.random.PCG64(seed)).random([-(-n // _CUBE) for n in shape]) < 0.2
+    result = waves(shape, dtype, seed)
+    result *= kept[np.ix_(*[np.arange(n) // _CUBE for n in shape])]
+    return result
+
+
 def generate(source: str, shape: tuple[int, ...], dtype: DTypeLike, seed: int = 0) -> Any:
     """A value to assign to a region of this shape and type."""
     random = np.random.Generator(np.random.PCG64(seed))
     if source == "waves":
         return waves(shape, dtype, seed)
+    if source == "patchy":
+        return patchy(shape, dtype, seed)
     if source == "constant":
         return np.dtype(dtype).type(1)
     if source == "random":
