@@ -195,19 +195,35 @@ def test_a_cancelled_write_that_was_waiting_stores_no_further_chunk(array):
 
 @pytest.mark.parametrize("how", ["fill", "shrink", "overwrite"])
 def test_deletes_share_a_lock_file(blank, tmp_path, how):
-    flat = blazarr.create_array(
-        tmp_path / "flat", data=np.ones(60, "u1"), chunks=(1,), config={"max_workers": 1}
-    )
+    options = {"data": np.ones((60, 1), "u1"), "chunks": (1, 1), "config": {"max_workers": 1}}
+    array = blazarr.create_array(tmp_path / "a", **options)
     with recorded(os, "open") as opened, recorded(os, "unlink") as unlinked:
         if how == "fill":
-            flat[:] = 0
+            array[:] = 0
         elif how == "shrink":
-            flat.resize((0,))
+            array.resize((0, 1))
         else:
-            blazarr.create_group(tmp_path / "flat", overwrite=True)
-    assert files(tmp_path / "flat") == ["zarr.json"]
-    assert len([path for path, *_ in opened if "/c/." in path]) == 1
-    assert len([path for path, *_ in unlinked if "/c/." in path]) == 60
+            blazarr.create_group(tmp_path / "a", overwrite=True)
+    assert files(tmp_path / "a") == ["zarr.json"] and (how != "overwrite" or not (tmp_path / "a/c").exists())
+    assert len([path for path, *_ in opened if path.endswith("/.0.partial")]) == 1
+    assert len([path for path, *_ in unlinked if path.endswith("/.0.partial")]) == 60
+
+
+def test_a_group_loses_its_members_one_at_a_time_and_their_metadata_last(tmp_path):
+    group = blazarr.create_group(tmp_path)
+    for name in ("a", "b", "inner/c"):
+        group.create_array(name, data=np.ones((3, 2), "u1"), chunks=(1, 1))
+
+    def check(_):
+        left = [name for name in files(tmp_path) if "partial" not in name]
+        counts = [sum(name.startswith(f"{array}/") for name in left) for array in ("a", "b", "inner/c")]
+        assert len([count for count in counts if 0 < count < 7]) <= 1
+        for node in ("", "a/", "b/", "inner/", "inner/c/"):
+            assert f"{node}zarr.json" in left or not any(name.startswith(node) for name in left)
+
+    with before_each(os, "unlink", check), recorded(os, "unlink") as unlinked:
+        blazarr.create_group(tmp_path, overwrite=True)
+    assert len(unlinked) > 21 and os.listdir(tmp_path) == ["zarr.json"]
 
 
 def test_each_object_is_locked_while_it_is_deleted(store, tmp_path):

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 import stat
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import filterfalse, repeat
 from operator import attrgetter
@@ -14,10 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, Pieces, lengths_of, same_bytes
 from blazarr.config import Settings
-from blazarr.storage import disk, file_lock, files, local_batch, local_writer, ranges, ring
+from blazarr.storage import disk, file_lock, files, local_batch, local_tree, local_writer, ranges, ring
 from blazarr.storage.base import Contents, Reader, Store, Writer
 from blazarr.storage.chatter import Chatter
-from blazarr.storage.listing import METADATA_NAMES
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -25,10 +22,10 @@ if TYPE_CHECKING:
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 # Bounds the room for checking a group of files; a longer one is read on its own.
 _LONGEST_SHARE = 128 << 10
+# Among many keys, about so many are looked for first, and at most one in sixteen.
 _FEW_KEYS = 8
 _SAMPLE_SIZE = 4
-# Ours, and zarr-python's.
-_TEMPORARY = re.compile(r"(\..+|.*\.[0-9a-f]{32})\.partial")
+_LEAST_STRIDE = 16
 
 
 def absolute(path: str | os.PathLike[str], argument: str) -> str:
@@ -38,33 +35,6 @@ def absolute(path: str | os.PathLike[str], argument: str) -> str:
     text = os.path.expanduser(os.fsdecode(path))
     # `abspath` would drop "link/.." without following the link.
     return (os.path.realpath(text) if ".." in text.split("/") else os.path.abspath(text)).replace(os.sep, "/")
-
-
-def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
-    with suppress(*_ABSENT), os.scandir(folder) as entries:
-        yield from entries
-
-
-def _is_temporary(entry: os.DirEntry[str]) -> bool:
-    return entry.name.endswith(".partial") and bool(_TEMPORARY.fullmatch(entry.name)) and not entry.is_dir()
-
-
-def _files_below(folder: str, relative: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    for entry in _entries(folder):
-        if not entry.is_dir():
-            yield relative + entry.name, entry
-        elif not (entry.is_symlink() and _leads_back(entry.path)):
-            yield from _files_below(entry.path, f"{relative}{entry.name}/")
-
-
-def _leads_back(link: str) -> bool:
-    """Whether a linked folder contains one of the folders on the way to the link."""
-    target = os.path.join(os.path.realpath(link), "")
-    while (parent := os.path.dirname(link)) != link:
-        if os.path.join(os.path.realpath(parent), "").startswith(target):
-            return True
-        link = parent
-    return False
 
 
 class LocalStore(Store):
@@ -111,7 +81,8 @@ class LocalStore(Store):
         """Whether half are, by a sample. Opening them is slow, and a ring leaves that to a kernel thread."""
         if len(keys) < _FEW_KEYS:
             return False
-        sample = keys[:: max(len(keys) // _SAMPLE_SIZE, 2 * _FEW_KEYS) | 1]
+        # An odd stride does not keep to one face of the grid.
+        sample = keys[:: max(len(keys) // _SAMPLE_SIZE, _LEAST_STRIDE) | 1]
         return 2 * sum(map(os.access, map(self._folder.__add__, sample), repeat(os.F_OK))) <= len(sample)
 
     def known_absent(self, keys: Sequence[str]) -> set[str]:
@@ -223,8 +194,8 @@ class LocalStore(Store):
         return all(map(same_bytes, self.get_many(keys, longest, memoryview(room)), contents))
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
-        for key, entry in _files_below(self._folder + prefix):
-            if not _is_temporary(entry):
+        for key, entry in local_tree.files_below(self._folder + prefix):
+            if not local_tree.is_temporary(entry):
                 try:
                     size = files.despite_renames(os.stat, entry.path).st_size
                 except FileNotFoundError:
@@ -232,45 +203,20 @@ class LocalStore(Store):
                 yield key, size
 
     def children(self, prefix: str) -> Iterator[str]:
-        return (entry.name for entry in _entries(self._folder + prefix) if not _is_temporary(entry))
+        return (
+            entry.name
+            for entry in local_tree.entries(self._folder + prefix)
+            if not local_tree.is_temporary(entry)
+        )
 
     def leftovers(self, prefix: str = "") -> Iterator[str]:
         """The temporary files below `prefix` whose writers hold no lock on them, relative to `prefix`."""
-        for key, entry in _files_below(self._folder + prefix):
-            if _is_temporary(entry) and not file_lock.is_held(entry.path):
+        for key, entry in local_tree.files_below(self._folder + prefix):
+            if local_tree.is_temporary(entry) and not file_lock.is_held(entry.path):
                 yield key
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
-        folder = self._folder + prefix
-        if prefix and stat.S_ISLNK(files.mode_of(folder)):
+        if prefix and stat.S_ISLNK(files.mode_of(self._folder + prefix)):
             self.delete(prefix, settings)
-            return
-        below = f"{prefix}/" if prefix else ""
-        names = []
-        for entry in list(_entries(folder)):
-            if entry.is_dir(follow_symlinks=False):
-                self.delete_below(below + entry.name, settings)
-            elif _is_temporary(entry):
-                self._delete_temporary(entry.name, below, settings)
-            else:
-                names.append(entry.name)
-        self.delete_many([below + name for name in names if name not in METADATA_NAMES], settings)
-        # Metadata goes last, so that what an interruption leaves is still a node, and can be overwritten.
-        self.delete_many([below + name for name in names if name in METADATA_NAMES], settings)
-        if prefix:
-            # A writer may have begun in it meanwhile.
-            with suppress(OSError):
-                os.rmdir(folder)
-            if settings.durable and os.path.isdir(parent := os.path.dirname(folder)):
-                files.sync_folder(parent)
-
-    def _delete_temporary(self, name: str, below: str, settings: Settings) -> None:
-        owner = name[1:].removesuffix(".partial")
-        writer = local_writer.begin(self._folder + below + owner, settings)
-        if name.startswith(".") and isinstance(writer, local_writer.FlockWriter):
-            # Only the lock's holder may unlink it.
-            with writer, suppress(BlockingIOError):
-                writer.lock(wait=False)
         else:
-            with suppress(FileNotFoundError):
-                os.unlink(self._folder + below + name)
+            local_tree.Deletion(self, self._folder, settings).run(prefix)
