@@ -13,6 +13,7 @@ from blazarr.engine import core, gaps, tuning
 from blazarr.engine.blocks import Layout
 from blazarr.errors import ChunkNotFoundError, CorruptChunkError
 from tests.guarantees.helpers import before_each, files, posix_only, recorded
+from tests.support.memory import traced
 
 FILL = 7
 CODECS = {
@@ -70,6 +71,17 @@ def test_gaps_cost_no_further_calls_of_the_codec(tmp_path, shards):
             create(tmp_path / str(share), patchy(share)[0], shards=shards, config={"max_workers": 1})[...]
         counts.append((len(encodes), len(decodes)))
     assert counts[0] == counts[1]
+
+
+def test_raw_chunks_between_gaps_are_written_without_a_copy(tmp_path):
+    values = np.ones((512, 32 << 10), "u1")
+    values[::2] = 0
+    options = {"chunks": (1, 32 << 10), "shards": values.shape, "compressors": None}
+    array = blazarr.create_array(tmp_path, shape=values.shape, dtype="u1", **options)
+    with traced() as memory, blazarr.config.set({"threading.max_workers": 1}):
+        array[...] = values
+    assert memory.peak < values.nbytes // 4
+    np.testing.assert_array_equal(array[...], values)
 
 
 @pytest.mark.parametrize("codecs", ["raw", "zstd", "blosc"])

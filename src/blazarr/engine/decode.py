@@ -45,9 +45,8 @@ class Decoder:
             lengths, places = lengths_of(encoded), range(len(block))
             if chain.raw and (wrong := set(lengths) - {chain.nbytes, ABSENT}):
                 place = min(map(lengths.index, wrong))
-                raise self._array.damaged(
-                    self._chunks[run][place], wrong_length(lengths[place], chain.nbytes)
-                )
+                cause = wrong_length(lengths[place], chain.nbytes)
+                raise self._array.damaged(self._chunks[run][place], cause)
             if ABSENT not in lengths:
                 self._decode(run, places, encoded, wanted, block)
                 return []

@@ -110,13 +110,16 @@ class Encoder:
             layout.blank(block, absent)
 
     def _encode(self, block: Block, probes: list[int] | None) -> Sequence[Buffer | None]:
-        with self._computing, Chatter(len(block) if self.array.chain.chatters else 0, 0):
+        chain = self.array.chain
+        with self._computing, Chatter(len(block) if chain.chatters else 0, 0):
             empty = [] if self.keeps_empty else self.layout.all_fill(block, probes)
             if not any(empty):
-                return self.array.chain.encode(block)
+                return chain.encode(block)
+            if chain.raw:  # for which encoding is free, and a step may be too long to copy
+                return [None if skip else data for skip, data in zip(empty, chain.encode(block), strict=True)]
             kept: dict[int, Buffer] = {}
             for group in gaps.around(empty, self.layout.nbytes):
-                kept.update(zip(group, self.array.chain.encode(block[gaps.key_of(group)]), strict=True))
+                kept.update(zip(group, chain.encode(block[gaps.key_of(group)]), strict=True))
             return list(map(kept.get, range(len(block))))
 
     @contextlib.contextmanager

@@ -100,9 +100,7 @@ class Write:
                 new = step.encode(old, scratch)
             except (CorruptChunkError, DecodeError):
                 return keys
-            emptied = [
-                key for key, pieces in zip(keys, new, strict=True) if pieces is None and key not in seen
-            ]
+            emptied = [key for key, data in zip(keys, new, strict=True) if data is None and key not in seen]
             seen.update(dict.fromkeys(self.store.known_absent(emptied)))
             changes = [
                 (key, pieces)

@@ -89,9 +89,8 @@ def create(fds: list[int], paths: Sequence[str], flags: int = CREATE) -> None:
         except FileNotFoundError:
             missing, *later = dict.fromkeys([path.rpartition("/")[0] for path in paths[len(fds) :]])
             files.make_folder(missing)
-            with suppress(
-                OSError
-            ):  # As a rule the next are missing too, which spares a failed open for each.
+            # As a rule the next are missing too, and this spares a failed open for each.
+            with suppress(OSError):
                 list(map(os.mkdir, later))
         except NotADirectoryError as error:
             cause = "a file is where a folder must be"

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, Pieces, lengths_of, same_bytes
 from blazarr.config import Settings
-from blazarr.storage import disk, file_lock, files, local_batch, local_tree, local_writer, ranges, ring
+from blazarr.storage import disk, file_lock, files, local_batch, local_writer, ranges, ring
 from blazarr.storage.base import Contents, Reader, Store, Writer
 from blazarr.storage.chatter import Chatter
+from blazarr.storage.local_tree import Deletion, entries, files_below, is_temporary
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -160,9 +161,7 @@ class LocalStore(Store):
     ) -> list[str]:
         if not local_batch.suits(settings):
             return []
-        small = [
-            key for key, pieces in objects.items() if pieces is not None and local_batch.is_small(pieces)
-        ]
+        small = [key for key, new in objects.items() if new is not None and local_batch.is_small(new)]
         done: list[str] = []
 
         def unchanged(keys: list[str], count: int) -> bool:
@@ -180,7 +179,7 @@ class LocalStore(Store):
             return keys
 
         if local_batch.can_link(self._folder):
-            emptied = [key for key, pieces in objects.items() if pieces is None]
+            emptied = [key for key, new in objects.items() if new is None]
             in_batches(emptied, lambda paths, _, may_remove: local_batch.remove(paths, may_remove))
             if all(expected.get(key) is None for key in small):
                 small = in_batches(small, lambda paths, contents, _: local_batch.add(paths, contents))
@@ -194,8 +193,8 @@ class LocalStore(Store):
         return all(map(same_bytes, self.get_many(keys, longest, memoryview(room)), contents))
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
-        for key, entry in local_tree.files_below(self._folder + prefix):
-            if not local_tree.is_temporary(entry):
+        for key, entry in files_below(self._folder + prefix):
+            if not is_temporary(entry):
                 try:
                     size = files.despite_renames(os.stat, entry.path).st_size
                 except FileNotFoundError:
@@ -203,20 +202,16 @@ class LocalStore(Store):
                 yield key, size
 
     def children(self, prefix: str) -> Iterator[str]:
-        return (
-            entry.name
-            for entry in local_tree.entries(self._folder + prefix)
-            if not local_tree.is_temporary(entry)
-        )
+        return (entry.name for entry in entries(self._folder + prefix) if not is_temporary(entry))
 
     def leftovers(self, prefix: str = "") -> Iterator[str]:
         """The temporary files below `prefix` whose writers hold no lock on them, relative to `prefix`."""
-        for key, entry in local_tree.files_below(self._folder + prefix):
-            if local_tree.is_temporary(entry) and not file_lock.is_held(entry.path):
+        for key, entry in files_below(self._folder + prefix):
+            if is_temporary(entry) and not file_lock.is_held(entry.path):
                 yield key
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
         if prefix and stat.S_ISLNK(files.mode_of(self._folder + prefix)):
             self.delete(prefix, settings)
         else:
-            local_tree.Deletion(self, self._folder, settings).run(prefix)
+            Deletion(self, self._folder, settings).run(prefix)
