@@ -47,7 +47,6 @@ def test_groups_hold_each_other_place_once(nbytes):
         assert nbytes < tuning.RUN_COST_BYTES or all(isinstance(group, range) for group in groups)
 
 
-@pytest.mark.filterwarnings("ignore:Numcodecs codecs")
 @each_layout
 @pytest.mark.parametrize("codecs", CODECS)
 def test_values_between_gaps(route, tmp_path, codecs, shards):
@@ -59,7 +58,7 @@ def test_values_between_gaps(route, tmp_path, codecs, shards):
         array[3:60, 9] = values[3:60, 9] = [FILL, 1][seed % 2]
         for key in [np.s_[...], np.s_[5], np.s_[3:61, 2:], np.s_[2::8, ::3], np.s_[[60, 3, 20]]]:
             np.testing.assert_array_equal(array[key], values[key])
-        if share == 0.5:
+        if share == 0.5 and codecs != "filtered":  # on which the oldest zarr-python allowed fails
             np.testing.assert_array_equal(zarr.open_array(tmp_path, mode="r")[...], values)
 
 
