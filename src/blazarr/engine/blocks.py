@@ -108,12 +108,13 @@ class Layout:
         items = np.frombuffer(data, pattern.dtype).reshape(len(block), -1, len(pattern))
         # Most others differ within a small sample, so that only the rest are looked at whole.
         verdicts = (items[:, :: items.shape[1] // 8 | 1] == pattern).all(axis=(1, 2)) & alike
-        # NumPy is slow to repeat a pattern of several words. It is enough that each equals the one before.
         for start in range(1, items.shape[1], _SCAN_ITEMS):
             if not len(left := verdicts.nonzero()[0]):
                 break
             cells = slice(left[0], left[-1] + 1)
             scanned = items[cells, start - 1 : start + _SCAN_ITEMS]
+            # NumPy is slow to repeat a pattern of several words. The first item is in the sample, so it is
+            # enough that each equals the one before.
             same = scanned == pattern[0] if len(pattern) == 1 else scanned[:, 1:] == scanned[:, :-1]
             verdicts[cells] &= same.all(axis=(1, 2))
         return cast(list[bool], verdicts.tolist())

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 # Bounds the room for checking a group of files; a longer one is read on its own.
 _LONGEST_SHARE = 128 << 10
-# Among many keys, about so many are looked for first, and at most one in sixteen.
+# From so many keys on, a sample is looked for first. The stride keeps it small beside a short list.
 _FEW_KEYS = 8
 _SAMPLE_SIZE = 4
 _LEAST_STRIDE = 16
