@@ -43,7 +43,7 @@ def clear_outside(array: StoredArray, stored: Iterable[Edges], shape: Edges, set
             if (region := _beyond(array, cell, axis, shape[axis], None)).size:
                 Write(array, settings, region).run()
 
-    together = 1 if array.store.remote else tuning.OBJECTS_AT_ONCE
+    together = array.store.deleted_together
     map_requests(array.store, delete, range(0, len(outside), together), settings)
     map_requests(array.store, clear, inside, settings)
 

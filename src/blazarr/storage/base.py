@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from itertools import filterfalse
 from typing import Any, Self, TypeAlias
 
 from blazarr.buffers import NO_ROOM, Buffer, Packed, Pieces, same_bytes
@@ -17,7 +16,6 @@ from blazarr.config import Settings
 from blazarr.storage.listing import METADATA_NAMES
 
 _COPIED_AT_ONCE = 4 << 20
-_DELETED_AT_ONCE = 64
 
 # What some keys hold, where None is absence.
 Contents: TypeAlias = Mapping[str, Buffer | None]
@@ -165,6 +163,8 @@ class Store(ABC):
     reads_freely: bool = False
     # `Writer.remove` is as safe against other writers as `Writer.commit`.
     removes_safely: bool = True
+    # How many keys `delete_many` needs to be at its fastest.
+    deleted_together: int = 1
     # It shows nothing before a commit of its own, and takes only metadata and chunks inside the stored shape.
     transactional: bool = False
     # Another cause that the store has seen signs of, to end a message that calls an object damaged.
@@ -274,11 +274,8 @@ class Store(ABC):
 
     def delete_many(self, keys: Sequence[str], settings: Settings) -> None:
         """`delete` for each key, in any order, on the caller's thread."""
-        for start in range(0, len(keys), _DELETED_AT_ONCE):
-            some = keys[start : start + _DELETED_AT_ONCE]
-            done = set(self.put_together(dict.fromkeys(some), settings, {}))
-            for key in filterfalse(done.__contains__, some):
-                self.delete(key, settings)
+        for key in keys:
+            self.delete(key, settings)
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
         """Remove everything below `prefix`."""

@@ -42,6 +42,7 @@ class LocalStore(Store):
     """Keeps each object as a file below the directory `root`, which is made at the first write."""
 
     reads_freely = True
+    deleted_together = 64
 
     def __init__(self, root: str | os.PathLike[str], *, read_only: bool = False) -> None:
         self._folder = absolute(root, "root").rstrip("/") + "/"
@@ -209,6 +210,12 @@ class LocalStore(Store):
         for key, entry in files_below(self._folder + prefix):
             if is_temporary(entry) and not file_lock.is_held(entry.path):
                 yield key
+
+    def delete_many(self, keys: Sequence[str], settings: Settings) -> None:
+        for start in range(0, len(keys), self.deleted_together):
+            some = keys[start : start + self.deleted_together]
+            done = set(self.put_together(dict.fromkeys(some), settings, {}))
+            super().delete_many([key for key in some if key not in done], settings)
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
         if prefix and stat.S_ISLNK(files.mode_of(self._folder + prefix)):

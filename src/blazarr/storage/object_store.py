@@ -100,6 +100,7 @@ class ObjectStore(Store):
                 self._delete([key])
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
+        """In bulk and without the keys' locks, which `delete_many` would wait for."""
         names = {name for name, _ in self.walk(prefix)}
         # Metadata goes last, so that what an interruption leaves is still a node, and can be overwritten.
         for group in (names - METADATA_NAMES, names & METADATA_NAMES):
