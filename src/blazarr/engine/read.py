@@ -249,8 +249,9 @@ class Read:
             if absent and not self.settings.read_missing_chunks:
                 raise self.array.absent(chunks[run][absent[0]])
             if self.observer:
+                missing = set(absent)
                 for place, chunk in enumerate(chunks[run]):
-                    self.observer(chunk, None if place in absent else block[place : place + 1])
+                    self.observer(chunk, None if place in missing else block[place : place + 1])
             if len(absent) == count:
                 return placement.unload_fill()
             if absent:

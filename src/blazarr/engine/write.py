@@ -105,14 +105,9 @@ class Write:
             changes = [
                 (key, pieces)
                 for key, pieces in zip(keys, new, strict=True)
-                if pieces is not None or self._may_exist(key, seen, unread)
+                if pieces is not None or key not in seen or seen[key] is not None
             ]
             return self._store_all(changes, seen, unread)
-
-    def _may_exist(self, key: str, seen: Contents, unread: set[str]) -> bool:
-        if key in seen:
-            return seen[key] is not None
-        return key not in unread or self.store.get(key, 0) is not None
 
     def _store_all(
         self, changes: list[tuple[str, Pieces | None]], seen: Contents, unread: set[str]
