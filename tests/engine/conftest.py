@@ -17,6 +17,7 @@ ROUTES = {
         "RAW_SLAB_BYTES": 256,
         "LEAST_SHARE_BYTES": 1,
         "LEAST_QUICK_SHARE_BYTES": 1,
+        "LEAST_ABSENT_SHARE_BYTES": 1,
         "LEAST_RAW_SHARE_BYTES": 1,
     },
     "slabs": {
@@ -37,6 +38,7 @@ ROUTES = {
         "AHEAD_OF_TURN_BYTES": 40,
         "LEAST_SHARE_BYTES": 1,
         "LEAST_QUICK_SHARE_BYTES": 1,
+        "LEAST_ABSENT_SHARE_BYTES": 1,
         "LEAST_RAW_SHARE_BYTES": 1,
     },
     "stretches": {

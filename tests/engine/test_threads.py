@@ -9,7 +9,7 @@ import pytest
 import blazarr
 from blazarr.codecs import BloscCodec
 from blazarr.codecs.blosc import Blosc
-from blazarr.engine import paging, pool, tuning, write
+from blazarr.engine import paging, pool, read, tuning, write
 from blazarr.storage import chatter
 from blazarr.storage.linux import is_unfiltered
 from tests.guarantees.helpers import before_each, recorded, until
@@ -153,3 +153,32 @@ def test_without_the_gil_tasks_stay_on_the_callers_thread(monkeypatch):
     with pytest.warns(UserWarning, match="PYTHON_GIL=1"):
         pool.run(range(9), task, 4)
     assert seen == [(threading.get_ident(), 0)] * 9
+
+
+def test_short_reads_stay_on_one_thread_while_most_chunks_are_absent(tmp_path):
+    values = np.zeros((4096, 1024), "u4")
+    values[:64] = values[::16] = 1
+    array = blazarr.create_array(tmp_path, data=values, chunks=(1, 1024), config={"max_workers": 2})
+
+    def threads_of(rows, calls=1):
+        with recorded(read.Read, "run") as reads:
+            for _ in range(calls):
+                assert np.array_equal(array[rows], values[rows])
+        return [each.effort.threads for (each,) in reads]
+
+    sparse, dense = slice(64, 128), slice(64)
+    assert threads_of(sparse, 8)[::7] == [2, 1]
+    assert threads_of(slice(None)) == [2]
+    assert threads_of(dense, 8)[::7] == [1, 2]
+
+
+@pytest.mark.parametrize(("key", "threads"), [(np.s_[:, 0], [1, 2]), (np.s_[0, :4096], [1, 1])], ids=str)
+def test_a_small_change_to_several_large_shards_is_shared_among_threads(tmp_path, key, threads):
+    expected = np.zeros((2, 1 << 19), "u4")
+    options = {"chunks": (1, 1024), "shards": (1, 1 << 19), "config": {"max_workers": 2}}
+    array = blazarr.create_array(tmp_path, data=expected, **options)
+    with recorded(write.Write, "run") as writes:
+        array[key] = 1
+        array[key] = expected[key] = 2
+    assert [each.effort.threads for (each,) in writes] == threads
+    assert np.array_equal(array[:], expected)

@@ -25,6 +25,8 @@ STRING_STEP_BYTES = 64 << 10
 LEAST_SHARE_BYTES = 128 << 10
 LEAST_QUICK_SHARE_BYTES = 512 << 10
 LEAST_RAW_SHARE_BYTES = 1 << 20
+LEAST_ABSENT_SHARE_BYTES = 4 << 20
+LEAST_KEPT_SHARE_BYTES = 2 << 20
 # Opening a file costs about as much as decoding this much.
 OBJECT_COST_BYTES = 8 << 10
 MOST_CHUNKS_IN_STEP = 1024
@@ -110,17 +112,46 @@ def _copies(array: StoredArray, region: Region) -> bool:
 
 
 def _stalls(array: StoredArray, settings: Settings, region: Region) -> bool:
-    """By the first object. Large chunks would take too much memory, and compressed shards wait little."""
-    if settings.max_workers or array.layout.nbytes > STEP_BYTES or (array.sharding and not array.chain.raw):
-        return False
+    """Whether the write replaces objects or is durable, by its first object."""
     first = next(region.boxes(array.object_shape, 1)).cells(array.object_shape)[0]
     return array.store.stalls(array.key_template % first, settings)
+
+
+def _takes_spare_writers(array: StoredArray, settings: Settings, region: Region) -> bool:
+    """Large chunks would take too much memory, and compressed shards wait little."""
+    if settings.max_workers or array.layout.nbytes > STEP_BYTES or (array.sharding and not array.chain.raw):
+        return False
+    return _stalls(array, settings, region)
 
 
 def _row_within_reach(array: StoredArray, region: Region) -> int:
     """The chunks along a row of the result, which fills faster whole; 0 if no step may be so long."""
     count = region.parts[-1].cell_count(array.chunk_shape) if region.parts else 0
     return count if count * array.layout.nbytes <= 2 * STEP_BYTES else 0
+
+
+def _share_of_chunk(array: StoredArray, *, quick: bool) -> float:
+    """What part one chunk is of the least work that pays for a thread."""
+    cost = array.layout.nbytes + (0 if array.sharding else OBJECT_COST_BYTES)
+    least = LEAST_QUICK_SHARE_BYTES if quick else LEAST_SHARE_BYTES
+    return cost / (LEAST_RAW_SHARE_BYTES if array.chain.raw else least)
+
+
+def _reading_shares(array: StoredArray, chunk_count: int) -> int:
+    """For how many threads a read has work, if its chunks are as often absent as the latest were."""
+    present = array.present_share
+    # Going around absent chunks holds the GIL, so each thread then needs up to twice the work.
+    decoding = present * _share_of_chunk(array, quick=array.chain.quick) / (2 - present)
+    filling = (1 - present) * array.layout.nbytes / LEAST_ABSENT_SHARE_BYTES
+    return int(chunk_count * (decoding + filling))
+
+
+def _writing_shares(array: StoredArray, settings: Settings, region: Region, chunk_count: int) -> int:
+    """For how many threads a write has work: encoding its chunks, or passing along those that shards keep."""
+    encoding = int(chunk_count * _share_of_chunk(array, quick=array.chain.encodes_quickly))
+    shards = region.cell_count(array.object_shape) if array.sharding else 0
+    keeping = min(shards * array.object_nbytes // LEAST_KEPT_SHARE_BYTES, shards)
+    return keeping if keeping > max(encoding, 1) and _stalls(array, settings, region) else encoding
 
 
 class Effort:
@@ -131,10 +162,10 @@ class Effort:
     ) -> None:
         self.chunk_count = chunk_count = sum([region.cell_count(array.chunk_shape) for region in regions])
         nbytes = array.layout.nbytes
-        cost = nbytes if array.sharding else nbytes + OBJECT_COST_BYTES
-        quick = array.chain.quick if reading else array.chain.encodes_quickly
-        least = LEAST_QUICK_SHARE_BYTES if quick else LEAST_SHARE_BYTES
-        shares = chunk_count * cost // (LEAST_RAW_SHARE_BYTES if array.chain.raw else least)
+        if reading:
+            shares = _reading_shares(array, chunk_count)
+        else:
+            shares = _writing_shares(array, settings, regions[0], chunk_count)
         # Python objects and strings cannot be made without the GIL.
         alone = shares < 2 or array.dtype.hasobject
         self.threads = 1 if alone else min(pool.thread_count(settings), shares)
@@ -142,7 +173,7 @@ class Effort:
         if array.dtype.hasobject:
             most = STRING_STEP_BYTES // nbytes
         elif not array.chain.raw:
-            most = round((QUICK_STEP_BYTES if quick and reading else STEP_BYTES) / nbytes)
+            most = round((QUICK_STEP_BYTES if reading and array.chain.quick else STEP_BYTES) / nbytes)
             if reading and chunk_count > most:
                 most = max(most, _row_within_reach(array, regions[0]))
         elif reading or self.in_slabs or chunk_count * nbytes <= RAW_SLAB_BYTES or _copies(array, *regions):
@@ -155,7 +186,7 @@ class Effort:
         self.from_several = chunk_count if short else self.per_step
         self.width = self.threads
         if self.threads > 1:
-            if not reading and chunk_count > self.threads and _stalls(array, settings, *regions):
+            if not reading and chunk_count > self.threads and _takes_spare_writers(array, settings, *regions):
                 self.width = min(self.threads + SPARE_THREADS, shares)
             # Several steps a thread even out the load, as long as each is worth its calls.
             steps = min(max(shares // (24 * self.width), 1), 6) * self.width
