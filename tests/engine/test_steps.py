@@ -12,7 +12,8 @@ from blazarr.cancellation import Cancellation, Cancelled
 from blazarr.codecs import BloscCodec, blosc, zstd_native
 from blazarr.engine import read, tuning
 from blazarr.engine.blocks import Layout
-from blazarr.engine.placement import _Scattered, _short_row, steps_of
+from blazarr.engine.encode import Encoder
+from blazarr.engine.placement import _Scattered, _short_row, places_of, steps_of
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Span, select
 from blazarr.storage import LocalStore, files
@@ -206,3 +207,32 @@ def test_listed_short_rows_move_as_one_item_each(dtype, columns):
         np.testing.assert_array_equal(array[rows, columns], model[rows, columns], strict=True)
     array[[31, 2, 25], columns] = model[[31, 2, 25], columns] = model[:3, columns].copy()
     np.testing.assert_array_equal(array[:], model, strict=True)
+
+
+@pytest.mark.parametrize(("edge", "plans", "encoded"), [(40, 1, 4**3), (200, 7, 14**3 - 12**3 + 1)])
+def test_a_constant_is_planned_apart_from_its_faces_only_if_it_is_large(edge, plans, encoded):
+    array = blazarr.create_array(
+        {}, shape=(224,) * 3, chunks=(16,) * 3, dtype="u4", config={"max_workers": 1}
+    )
+    expected, key = np.zeros(array.shape, "u4"), (slice(13, 13 + edge),) * 3
+    with recorded(Encoder, "plan") as planned, recorded(Encoder, "_encode") as blocks:
+        array[key] = expected[key] = 7
+    assert (len(planned), sum(len(block) for _, block, _ in blocks)) == (plans, encoded)
+    assert np.array_equal(array[:], expected)
+
+
+def test_peeling_parts_a_region_into_filled_cells_and_faces():
+    for seed in range(200):
+        draw = random.Random(seed)
+        shape = tuple(draw.randint(1, 9) for _ in range(draw.randint(1, 3)))
+        edges = tuple(draw.randint(1, 3) for _ in shape)
+        key = tuple(slice(draw.randrange(n), None, draw.choice([1, 1, 1, 2])) for n in shape)
+        selection = select(key, shape)
+        region = selection.region(visits := np.zeros(selection.shape, int))
+        first, *faces = parts = region.peeled(edges)
+        for part in parts:
+            part.array[places_of(part)] += 1
+        assert (visits == 1).all() and len(faces) <= 2 * len(shape)
+        assert sum(part.cell_count(edges) for part in parts) == region.cell_count(edges)
+        assert sum(first.filled(edges)) == sum(region.filled(edges))
+        assert first.fills(edges) or not faces

@@ -111,9 +111,6 @@ class Mask:
                 yield _points(spans, marks, _spread(firsts, counts))
             firsts = firsts + counts
 
-    def by_coverage(self, edges: Edges) -> list[Mask]:
-        return [self]
-
     def fills(self, edges: Edges) -> bool:
         return self.count == self.cell_count(edges) * math.prod([edges[axis] for axis in self.axes])
 

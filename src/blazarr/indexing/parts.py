@@ -250,9 +250,6 @@ class Points:
             piece._grouped[edges] = _Grouped(piece.coords, piece.dest, cuts - cuts[0], its_cells)
             yield piece
 
-    def by_coverage(self, edges: Edges) -> list[Points]:
-        return [self]
-
     def _volume(self, edges: Edges) -> int:
         return math.prod(edges[axis] for axis in self.axes)
 

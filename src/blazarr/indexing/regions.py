@@ -116,11 +116,16 @@ class Region:
         origin = tuple([index * edge for index, edge in zip(cell, edges, strict=True)])
         return Region(tuple([part.shifted(origin) for part in self.parts]), self.array)
 
-    def by_coverage(self, edges: Edges) -> Iterator[Region]:
-        """The interior, whose cells are filled, apart from the faces, edges and corners."""
-        pieces: list[Sequence[Part]] = [part.by_coverage(edges) for part in self.parts]
-        for parts in itertools.product(*pieces):
-            yield Region(parts, self.array)
+    def peeled(self, edges: Edges) -> list[Region]:
+        """The interior, whose cells are filled, and then up to two faces an axis. Without one, all as one."""
+        inner, faces = list(self.parts), []
+        for place, part in enumerate(self.parts):
+            pieces: Sequence[Part] = part.by_coverage(edges) if isinstance(part, Span) else [part]
+            if (body := next((piece for piece in pieces if piece.fills(edges)), None)) is None:
+                return [self]
+            faces += [[*inner[:place], end, *inner[place + 1 :]] for end in pieces if end is not body]
+            inner[place] = body
+        return [Region(tuple(parts), self.array) for parts in (inner, *faces)]
 
     def boxes(self, edges: Edges, most: int, *, compact: bool = False) -> Iterator[Region]:
         """Regions of up to about `most` cells each, long in the last axes and made as they are needed.
