@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import blazarr
-from blazarr.codecs import BloscCodec
+from blazarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 from blazarr.codecs.blosc import Blosc
 from blazarr.engine import paging, pool, read, tuning, write
 from blazarr.storage import chatter
@@ -155,10 +155,16 @@ def test_without_the_gil_tasks_stay_on_the_callers_thread(monkeypatch):
     assert seen == [(threading.get_ident(), 0)] * 9
 
 
-def test_short_reads_stay_on_one_thread_while_most_chunks_are_absent(tmp_path):
-    values = np.zeros((4096, 1024), "u4")
-    values[:64] = values[::16] = 1
-    array = blazarr.create_array(tmp_path, data=values, chunks=(1, 1024), config={"max_workers": 2})
+@pytest.mark.parametrize(
+    ("codec", "background", "threads"),
+    [(ZstdCodec(), 0, 1), (GzipCodec(), 0, 1), (ZstdCodec(), 1, 1), (GzipCodec(), 1, 2)],
+    ids=str,
+)
+def test_short_reads_stay_on_one_thread_while_there_is_little_to_decode(codec, background, threads):
+    values = np.random.default_rng(0).integers(1 << 32, size=(1024, 4096), dtype="u4")
+    values[32:-32] = background
+    options = {"chunks": (1, 4096), "shards": (64, 4096), "compressors": codec, "config": {"max_workers": 2}}
+    array = blazarr.create_array({}, data=values, **options)
 
     def threads_of(rows, calls=1):
         with recorded(read.Read, "run") as reads:
@@ -166,10 +172,10 @@ def test_short_reads_stay_on_one_thread_while_most_chunks_are_absent(tmp_path):
                 assert np.array_equal(array[rows], values[rows])
         return [each.effort.threads for (each,) in reads]
 
-    sparse, dense = slice(64, 128), slice(64)
-    assert threads_of(sparse, 8)[::7] == [2, 1]
+    sparse, dense = slice(32, 64), slice(32)
+    assert threads_of(sparse, 8)[::7] == [2, threads]
     assert threads_of(slice(None)) == [2]
-    assert threads_of(dense, 8)[::7] == [1, 2]
+    assert threads_of(dense, 8)[::7] == [threads, 2]
 
 
 @pytest.mark.parametrize(("key", "threads"), [(np.s_[:, 0], [1, 2]), (np.s_[0, :4096], [1, 1])], ids=str)

@@ -141,6 +141,7 @@ class ByteCodec:
     overhead: int | None = None  # bytes added, if that is always the same
     windowed = False  # `window` is implemented, and saves work or memory
     quick = False  # it decodes several GB a second
+    repeats_quickly = False  # it decodes repeated bytes about as fast as memory is filled
     encodes_quickly = False  # over a GB a second
     chatters = False  # `encode_batch` makes a call for each chunk, shorter than it takes to wake a thread
     skips_in_batch = False  # `decode_batch` heeds what is wanted

@@ -69,7 +69,7 @@ def _regroup(pieces: Iterable[Buffer], size: int) -> Iterator[memoryview]:
 
 
 class Blosc(ByteCodec):
-    quick = skips_in_batch = True
+    quick = repeats_quickly = skips_in_batch = True
     headroom = LEAD.itemsize
 
     def __init__(self, config: Config, payload: Payload) -> None:

@@ -129,6 +129,7 @@ class Chain:
         self.stored_dtype = values.dtype if self.flat else self.dtype
         self.windowed = self.flat and self._first.windowed and all(codec.wraps for codec in self._later)
         self.quick = self.flat and all(codec.quick for codec in codecs)
+        self.repeats_quickly = self.flat and all(codec.repeats_quickly for codec in codecs)
         self.encodes_quickly = self.flat and all(codec.encodes_quickly for codec in codecs)
         self.skips_in_batch = self.flat and self._first.skips_in_batch
         self.chatters = self.flat and self._first.chatters

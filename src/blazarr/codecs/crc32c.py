@@ -81,7 +81,7 @@ class _RawWindow(Window):
 
 class Crc32c(ByteCodec):
     overhead = 4
-    quick = encodes_quickly = streams = wraps = True
+    quick = repeats_quickly = encodes_quickly = streams = wraps = True
 
     def __init__(self, payload: Payload) -> None:
         super().__init__(payload)

@@ -137,6 +137,8 @@ class _Window(StreamWindow):
 
 
 class Zstd(ByteCodec):
+    repeats_quickly = True
+
     def __init__(self, config: Config, payload: Payload) -> None:
         super().__init__(payload)
         self._level = max(-(1 << 17), min(integer(config, "level", 0), zstandard.MAX_COMPRESSION_LEVEL))

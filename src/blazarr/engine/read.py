@@ -246,7 +246,6 @@ class Read:
         with Scratch() as scratch:
             block = self.layout.new_block(count, scratch) if in_place is None else in_place
             absent = decode(block)
-            self.array.note_presence(count - len(absent), count)
             if absent and not self.settings.read_missing_chunks:
                 raise self.array.absent(chunks[run][absent[0]])
             if self.observer:

@@ -20,8 +20,6 @@ from blazarr.format import ArrayMetadata
 from blazarr.indexing import Cells, Edges
 from blazarr.storage.path import StorePath
 
-_WEIGHT_OF_LATEST = 1 / 4
-
 
 def _along(chunks: Sequence[Edges]) -> Iterable[Sequence[int]]:
     return chunks.along if isinstance(chunks, Cells) else zip(*chunks, strict=True)
@@ -54,11 +52,8 @@ class StoredArray:
         # No object has this key; its lock is held while a stream is open.
         self.stream_key = self._prefix + "writer"
         self.key_template = self._prefix.replace("%", "%%") + metadata.key_encoding.template(len(self.shape))
-        # Of the chunks that were read lately. It only guides the choice of threads, which may race on it.
-        self.present_share = 1.0
-
-    def note_presence(self, present: int, count: int) -> None:
-        self.present_share += (present / count - self.present_share) * _WEIGHT_OF_LATEST
+        # See `tuning.note_fetched`. It is only a guess, so threads may race on it.
+        self.density = 1.0
 
     def keeps_empty_chunks(self, settings: Settings) -> bool:
         # Other readers leave an absent chunk undefined where the fill value is null.

@@ -8,6 +8,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
+from blazarr.buffers import ABSENT
 from blazarr.config import Settings
 from blazarr.engine import pool
 from blazarr.engine.placement import placement_of
@@ -27,6 +28,9 @@ LEAST_QUICK_SHARE_BYTES = 512 << 10
 LEAST_RAW_SHARE_BYTES = 1 << 20
 LEAST_ABSENT_SHARE_BYTES = 4 << 20
 LEAST_KEPT_SHARE_BYTES = 2 << 20
+# Chunks that shrink by more are mostly repeats.
+MOST_USUAL_RATIO = 8
+WEIGHT_OF_LATEST = 1 / 4
 # Opening a file costs about as much as decoding this much.
 OBJECT_COST_BYTES = 8 << 10
 MOST_CHUNKS_IN_STEP = 1024
@@ -130,19 +134,33 @@ def _row_within_reach(array: StoredArray, region: Region) -> int:
     return count if count * array.layout.nbytes <= 2 * STEP_BYTES else 0
 
 
+def _cost(array: StoredArray, nbytes: float) -> float:
+    """Of a chunk that has so much to encode or decode."""
+    return nbytes if array.sharding else nbytes + OBJECT_COST_BYTES
+
+
 def _share_of_chunk(array: StoredArray, *, quick: bool) -> float:
     """What part one chunk is of the least work that pays for a thread."""
-    cost = array.layout.nbytes + (0 if array.sharding else OBJECT_COST_BYTES)
     least = LEAST_QUICK_SHARE_BYTES if quick else LEAST_SHARE_BYTES
-    return cost / (LEAST_RAW_SHARE_BYTES if array.chain.raw else least)
+    return _cost(array, array.layout.nbytes) / (LEAST_RAW_SHARE_BYTES if array.chain.raw else least)
+
+
+def note_fetched(array: StoredArray, lengths: list[int]) -> None:
+    """Keep a running mean of what a chunk costs to read: 1 as a rule, and 0 if it is absent."""
+    absent, nbytes, density = lengths.count(ABSENT), array.layout.nbytes, 0.0
+    if present := len(lengths) - absent:
+        stored = (sum(lengths) - absent * ABSENT) / present
+        decoded = min(stored * MOST_USUAL_RATIO, nbytes) if array.chain.repeats_quickly else nbytes
+        density = present * _cost(array, decoded) / (len(lengths) * _cost(array, nbytes))
+    array.density += (density - array.density) * WEIGHT_OF_LATEST
 
 
 def _reading_shares(array: StoredArray, chunk_count: int) -> int:
-    """For how many threads a read has work, if its chunks are as often absent as the latest were."""
-    present = array.present_share
-    # Going around absent chunks holds the GIL, so each thread then needs up to twice the work.
-    decoding = present * _share_of_chunk(array, quick=array.chain.quick) / (2 - present)
-    filling = (1 - present) * array.layout.nbytes / LEAST_ABSENT_SHARE_BYTES
+    """For how many threads a read has work, if its chunks are like the latest."""
+    density = array.density
+    # The less the codec does, the more of a step holds the GIL. Each thread then needs up to twice the work.
+    decoding = density * _share_of_chunk(array, quick=array.chain.quick) / (2 - density)
+    filling = (1 - density) * array.layout.nbytes / LEAST_ABSENT_SHARE_BYTES
     return int(chunk_count * (decoding + filling))
 
 
