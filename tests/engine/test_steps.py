@@ -210,10 +210,10 @@ def test_listed_short_rows_move_as_one_item_each(dtype, columns):
 
 
 @pytest.mark.parametrize(("edge", "plans", "encoded"), [(40, 1, 4**3), (200, 7, 14**3 - 12**3 + 1)])
-def test_a_constant_is_planned_apart_from_its_faces_only_if_it_is_large(edge, plans, encoded):
-    array = blazarr.create_array(
-        {}, shape=(224,) * 3, chunks=(16,) * 3, dtype="u4", config={"max_workers": 1}
-    )
+@pytest.mark.parametrize("shards", [None, (224,) * 3], ids=str)
+def test_a_constant_is_planned_apart_from_its_faces_only_if_it_is_large(shards, edge, plans, encoded):
+    options = {"chunks": (16,) * 3, "shards": shards, "config": {"max_workers": 1}}
+    array = blazarr.create_array({}, shape=(224,) * 3, dtype="u4", **options)
     expected, key = np.zeros(array.shape, "u4"), (slice(13, 13 + edge),) * 3
     with recorded(Encoder, "plan") as planned, recorded(Encoder, "_encode") as blocks:
         array[key] = expected[key] = 7

@@ -62,6 +62,14 @@ class Encoder:
         twin.keeps_empty, twin._constant = True, None
         return twin
 
+    def batches(self, region: Region, edges: Edges, most: int) -> Iterator[Region]:
+        """`Region.boxes`, with a large constant's faces apart: only filled steps use its one encoding."""
+        interior, *faces = [region] if self._value is None else region.peeled(edges)
+        # Each face costs a plan and a step.
+        pays = interior.size * self.layout.dtype.itemsize >= len(faces) * tuning.STEP_BYTES // 2
+        for part in [interior, *faces] if pays else [region]:
+            yield from part.boxes(edges, most)
+
     def plan(self, batch: Region, most: int) -> list[Step]:
         """Steps of about `most` chunks each."""
         layout, edges = self.layout, self.layout.edges

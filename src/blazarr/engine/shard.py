@@ -83,7 +83,7 @@ class ShardWriter:
         array, edges, turns = self._array, self._array.chunk_shape, pool.Turns()
 
         def steps() -> Iterator[tuple[list[int], Step]]:
-            for batch in region.boxes(edges, effort.per_batch):
+            for batch in encoder.batches(region, edges, effort.per_batch):
                 slots = array.slots(batch.cells(edges))
                 yield from [(slots[step.run], step) for step in encoder.plan(batch, effort.per_step)]
 

@@ -54,20 +54,11 @@ class Write:
         if not most or self.encoder.streams:
             yield from self._single_objects()
             return
-        for part in self._parts():
-            for batch in part.boxes(edges, effort.per_batch):
-                keys = list(map(array.key_template.__mod__, batch.cells(edges)))
-                unread = self._at_edge(batch, keys)
-                for step in object_steps.plan(self.encoder, batch, most):
-                    yield partial(self._write_step, batch, step, keys[step.run], unread)
-
-    def _parts(self) -> list[Region]:
-        """Only a filled step can use a constant that was encoded once, but each face costs a plan."""
-        if self.region.is_constant:
-            interior, *faces = self.region.peeled(self.array.object_shape)
-            if interior.size * self.array.dtype.itemsize >= len(faces) * tuning.STEP_BYTES // 2:
-                return [interior, *faces]
-        return [self.region]
+        for batch in self.encoder.batches(region, edges, effort.per_batch):
+            keys = list(map(array.key_template.__mod__, batch.cells(edges)))
+            unread = self._at_edge(batch, keys)
+            for step in object_steps.plan(self.encoder, batch, most):
+                yield partial(self._write_step, batch, step, keys[step.run], unread)
 
     def _at_edge(self, batch: Region, keys: list[str]) -> set[str]:
         """The objects of which only padding is left unwritten, if it seems that they need not be read."""
