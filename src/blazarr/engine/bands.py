@@ -16,6 +16,7 @@ from functools import partial
 from blazarr.codecs.base import bytes_of
 from blazarr.engine import pool, tuning
 from blazarr.engine.blocks import Layout
+from blazarr.engine.effort import Effort
 from blazarr.engine.placement import Placement, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Encoded, Located
@@ -25,7 +26,7 @@ from blazarr.indexing import Region, Span
 _FEW_SLABS = 8
 
 
-def width(array: StoredArray, region: Region, effort: tuning.Effort) -> int:
+def width(array: StoredArray, region: Region, effort: Effort) -> int:
     """How many of the region's chunks to read as one band; 1 if that does not pay."""
     layout, edges = array.layout, array.chunk_shape
     if not (array.chain.raw and array.store.reads_freely) or layout.nbytes <= 4 * tuning.BAND_SLAB_BYTES:

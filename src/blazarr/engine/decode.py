@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, lengths_of
 from blazarr.codecs.base import DecodeError, Ranges, bytes_of, copy_into
 from blazarr.config import Settings
-from blazarr.engine import gaps, skipping, tuning
+from blazarr.engine import gaps, skipping
 from blazarr.engine.blocks import Block
+from blazarr.engine.effort import note_fetched
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Fetch, Fetcher, open_window, wrong_length
 from blazarr.engine.stored import StoredArray
@@ -43,7 +44,7 @@ class Decoder:
         with Scratch(bytes_of(block) if chain.raw else NO_ROOM) as scratch:
             encoded: Any = fetch(scratch)
             lengths, places = lengths_of(encoded), range(len(block))
-            tuning.note_fetched(self._array, lengths)
+            note_fetched(self._array, lengths)
             if chain.raw and (wrong := set(lengths) - {chain.nbytes, ABSENT}):
                 place = min(map(lengths.index, wrong))
                 cause = wrong_length(lengths[place], chain.nbytes)

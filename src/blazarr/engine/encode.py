@@ -14,6 +14,7 @@ from blazarr.config import Settings
 from blazarr.engine import gaps, pool, slabs, tuning
 from blazarr.engine.blocks import Block
 from blazarr.engine.decode import Decoder
+from blazarr.engine.effort import Effort
 from blazarr.engine.placement import TwoWay, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Fetcher
@@ -36,7 +37,7 @@ class Step(NamedTuple):
 class Encoder:
     """Encodes the pieces of one region. A chunk that need not be stored comes out as None."""
 
-    def __init__(self, array: StoredArray, settings: Settings, whole: Region, effort: tuning.Effort) -> None:
+    def __init__(self, array: StoredArray, settings: Settings, whole: Region, effort: Effort) -> None:
         self.array, self.settings, self.layout = array, settings, array.layout
         self.keeps_empty = array.keeps_empty_chunks(settings)
         # Whether chunks go through `stream` and not `encode`.

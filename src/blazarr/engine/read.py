@@ -16,6 +16,7 @@ from blazarr.config import Settings
 from blazarr.engine import bands, indexes, paging, pool, skipping, slabs, sparse, tuning
 from blazarr.engine.blocks import Block
 from blazarr.engine.decode import Decoder
+from blazarr.engine.effort import Effort
 from blazarr.engine.placement import Placement, places_of, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory
@@ -50,7 +51,7 @@ class Read:
         self._crops = cropped(regions, array.chunk_shape) if may_join else None
         self.regions = [self._crops] if self._crops else regions
         self.layout, self.edges = array.layout, array.chunk_shape
-        self.effort = tuning.Effort(array, settings, self.regions, reading=True)
+        self.effort = Effort(array, settings, self.regions, reading=True)
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing = threading.Semaphore(self.effort.threads) if array.store.remote else None
         self.observer = observer

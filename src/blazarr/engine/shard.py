@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from blazarr.buffers import ABSENT, Buffer, Packed, lengths_of, table_of
 from blazarr.engine import pool, tuning
+from blazarr.engine.effort import Effort
 from blazarr.engine.encode import Encoder, Step
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks, Stretch, merge_ranges
@@ -78,7 +79,7 @@ class ShardWriter:
                 self.writer.append([load])
                 self._end += len(load)
 
-    def write(self, region: Region, encoder: Encoder, old: ShardChunks | None, effort: tuning.Effort) -> None:
+    def write(self, region: Region, encoder: Encoder, old: ShardChunks | None, effort: Effort) -> None:
         """Encode the region's chunks on many threads. Appending in order makes the bytes repeatable."""
         array, edges, turns = self._array, self._array.chunk_shape, pool.Turns()
 

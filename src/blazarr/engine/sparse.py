@@ -20,6 +20,7 @@ from blazarr.config import Settings
 from blazarr.engine import bands, pool, tuning
 from blazarr.engine.blocks import Layout
 from blazarr.engine.copying import assign
+from blazarr.engine.effort import Effort
 from blazarr.engine.placement import outer
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Located
@@ -80,7 +81,7 @@ def _width(span: Span, edges: Edges) -> int:
     return edges[span.axis] if span.cell_count(edges) > 1 else span.last - span.start + 1
 
 
-def of_raw_chunks(array: StoredArray, region: Region, effort: tuning.Effort) -> Stretches | None:
+def of_raw_chunks(array: StoredArray, region: Region, effort: Effort) -> Stretches | None:
     """None unless the chunks are raw and local, and stretches beat a band or whole chunks too."""
     layout = array.layout
     whole = effort.chunk_count * (layout.nbytes - (0 if array.sharding else tuning.OPENING_COST_BYTES))
@@ -92,7 +93,7 @@ def of_raw_chunks(array: StoredArray, region: Region, effort: tuning.Effort) -> 
     return cut if pays and bands.width(array, region, effort) == 1 else None
 
 
-def width(array: StoredArray, cut: Stretches, effort: tuning.Effort) -> int:
+def width(array: StoredArray, cut: Stretches, effort: Effort) -> int:
     """How many chunks to take stretches from at a time."""
     return tuning.open_at_once(array, cut.per_step * effort.chunk_count // cut.number, effort.threads)
 

@@ -52,7 +52,7 @@ class StoredArray:
         # No object has this key; its lock is held while a stream is open.
         self.stream_key = self._prefix + "writer"
         self.key_template = self._prefix.replace("%", "%%") + metadata.key_encoding.template(len(self.shape))
-        # See `tuning.note_fetched`. It is only a guess, so threads may race on it.
+        # See `effort.note_fetched`. It is only a guess, so threads may race on it.
         self.density = 1.0
 
     def keeps_empty_chunks(self, settings: Settings) -> bool:

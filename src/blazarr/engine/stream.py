@@ -7,7 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 
 from blazarr.config import Settings
-from blazarr.engine import caches, pool, tuning
+from blazarr.engine import caches, pool
+from blazarr.engine.effort import Effort
 from blazarr.engine.encode import Encoder
 from blazarr.engine.shard import ShardWriter, head_length
 from blazarr.engine.shard_sources import ShardChunks
@@ -63,7 +64,7 @@ class ShardStream:
         if array.sharding is None:
             self._before_commit()
             return Write(array, self._settings, region).run()
-        effort = tuning.Effort(array, self._settings, [region])
+        effort = Effort(array, self._settings, [region])
         encoder = Encoder(array, self._settings, region, effort)
 
         def write_piece(piece: Region) -> None:

@@ -18,6 +18,7 @@ from blazarr.buffers import Pieces
 from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings
 from blazarr.engine import caches, object_steps, pool, tuning
+from blazarr.engine.effort import Effort
 from blazarr.engine.encode import Encoder
 from blazarr.engine.object_steps import ObjectStep
 from blazarr.engine.objects import attempts
@@ -37,7 +38,7 @@ class Write:
 
     def __init__(self, array: StoredArray, settings: Settings, region: Region) -> None:
         self.array, self.settings, self.region, self.store = array, settings, region, array.store
-        self.effort = tuning.Effort(array, settings, [region])
+        self.effort = Effort(array, settings, [region])
         self.encoder = Encoder(array, settings, region, self.effort)
         self._padding = Padding(array)
         # Objects that are built a few at a time are sent while later ones are still being encoded.

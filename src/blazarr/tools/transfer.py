@@ -14,6 +14,7 @@ import numpy as np
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.engine import Engine, map_requests, pool, tuning
+from blazarr.engine.effort import Effort
 from blazarr.engine.encode import Encoder
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard import ShardWriter, head_length
@@ -96,7 +97,7 @@ class Transfer:
                     self._target.write(selection, values, settings)
                 else:
                     region = selection.region(values)
-                    effort = tuning.Effort(new, settings, [region])
+                    effort = Effort(new, settings, [region])
                     writer.write(region, Encoder(new, settings, region, effort), None, effort)
 
     def _read(self, box: Box, staged: Sequence[Box] | None) -> Values:
