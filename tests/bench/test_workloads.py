@@ -112,6 +112,8 @@ def test_gil_samples_outside_the_timed_call_do_not_count():
     )
     assert gil.count_samples(stacks, 0) == 35
     assert gil.count_samples(stacks + "cut_short (b.py:5) 300\n", 35) == 70
+    for garbled in ("a ()\nb", "a ()\x0bb", "a 9\x1cb", "\n\n"):
+        assert gil.count_samples(f"_bootstrap (threading.py:1);{garbled} (x.py:1) 2\n{stacks}", 0) == 37
 
 
 def test_proxy_relays_bytes_and_delays_each_request():

@@ -18,6 +18,8 @@ from blazarr.bench.process import BenchError, Failure
 _RATE = 500
 _CPU_SECONDS = 4.0  # a share of 5% is then about 100 samples
 _TIMED = re.compile(r";timed \([^;]*\);(?!reset_peak|peak_rss)")
+# A name that is read as it changes may hold any character, even a line break.
+_RECORD = re.compile(r"(.*?) ([0-9]+)\n", re.DOTALL)
 
 
 def find_py_spy() -> str:
@@ -66,7 +68,7 @@ def count_samples(stacks: str, failed: int) -> int:
     A stack that changes as it is read fails or comes cut short. Such samples are shared out like the others.
     """
     timed = untimed = 0
-    for stack, _, count in (line.rpartition(" ") for line in stacks.splitlines()):
+    for stack, count in _RECORD.findall(stacks):
         if "_bootstrap (" in stack or _TIMED.search(stack):
             timed += int(count)
         elif "serve (" in stack:
