@@ -188,3 +188,19 @@ def test_a_small_change_to_several_large_shards_is_shared_among_threads(tmp_path
         array[key] = expected[key] = 2
     assert [each.effort.threads for (each,) in writes] == threads
     assert np.array_equal(array[:], expected)
+
+
+@pytest.mark.parametrize("compressors", [None, ZstdCodec()], ids=str)
+@pytest.mark.parametrize("chunk_rows", [32, 128])
+def test_reads_of_parts_of_chunks_get_their_threads_back_after_absent_ones(tmp_path, chunk_rows, compressors):
+    options = {"chunks": (chunk_rows, 4096), "compressors": compressors, "config": {"max_workers": 8}}
+    array = blazarr.create_array(tmp_path, shape=(1024, 4096), dtype="u4", **options)
+    fresh = blazarr.open_array(tmp_path, mode="r").with_config({"max_workers": 8})
+    for _ in range(8):
+        assert not array[:].any()
+    array[:] = values = np.random.default_rng(0).integers(1 << 32, size=array.shape, dtype="u4")
+    key = np.s_[: 6 * chunk_rows : chunk_rows]
+    with recorded(read.Read, "run") as reads:
+        for handle in [*[array] * 16, fresh]:
+            assert np.array_equal(handle[key], values[key])
+    assert reads[-2][0].effort.threads == reads[-1][0].effort.threads

@@ -77,7 +77,7 @@ class Decoder:
 
     def one_by_one(self, source: ChunkSource, run: slice, wanted: Ranges, block: Block) -> list[int]:
         """Not even fetching more of each chunk than its wanted bytes take."""
-        array, out, absent = self._array, bytes_of(block), []
+        array, out, lengths = self._array, bytes_of(block), []
         nbytes = array.chain.nbytes
         # A codec runs long enough between the calls for threads not to fight.
         calls = _CALLS_A_CHUNK * len(wanted) if array.chain.raw else 0
@@ -86,17 +86,19 @@ class Decoder:
                 try:
                     encoded = source.open(chunk)
                 except Missing:
-                    absent.append(place)
+                    lengths.append(ABSENT)
                     continue
                 try:
                     window = open_window(array, encoded, self._settings)
                     window.read_into(start, out[place * nbytes + start : place * nbytes + stop])
                     window.finish(stop - start == nbytes)
+                    lengths.append(encoded.size)
                 except DecodeError as cause:
                     raise array.damaged(chunk, cause) from None
                 finally:
                     encoded.close()
-        return absent
+        note_fetched(array, lengths)
+        return [place for place, length in enumerate(lengths) if length == ABSENT]
 
 
 def _some(items: Sequence[T], places: Sequence[int]) -> Sequence[T]:

@@ -56,6 +56,8 @@ def _share_of_chunk(array: StoredArray, *, quick: bool) -> float:
 
 def note_fetched(array: StoredArray, lengths: list[int]) -> None:
     """Keep a running mean of what a chunk costs to read: 1 as a rule, and 0 if it is absent."""
+    if array.chain.raw or tuning.is_large(array, among_many=False):
+        return  # reads by stretches, bands or slabs would never correct the mean
     absent, nbytes, density = lengths.count(ABSENT), array.layout.nbytes, 0.0
     if present := len(lengths) - absent:
         stored = (sum(lengths) - absent * ABSENT) / present
