@@ -175,8 +175,9 @@ def test_shards_of_strings():
 
 
 def test_inner_chunks_are_reported_in_array_order():
-    chain = chain_of([("transpose", {"order": [1, 2, 0]}), shard([3, 4, 2])], (4, 6, 8))
-    assert (chain.sharding, chain.chunks_inside) == (None, (2, 3, 4))
+    transpose, rounding = ("transpose", {"order": [1, 2, 0]}), ("bitround", {"keepbits": 3})
+    for filters in [transpose], [transpose, rounding]:
+        assert chain_of([*filters, shard([3, 4, 2])], (4, 6, 8)).chunks_inside == (2, 3, 4)
 
 
 def test_index_codecs():

@@ -167,7 +167,7 @@ INNER = ShardingCodec(chunk_shape=(2, 2), codecs=[BytesCodec(), Crc32cCodec()])
     ],
     ids=["nested", "transposed", "compressed"],
 )
-def test_shards_that_are_decoded_whole(tmp_path, codecs):
+def test_damage_to_a_shard_among_other_codecs(tmp_path, codecs):
     array = blazarr.create(store=tmp_path, shape=(8, 4), chunks=(4, 4), dtype="u2", codecs=codecs)
     array[...] = values = noise((8, 4))
     path = tmp_path / "c/1/0"

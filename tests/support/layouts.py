@@ -46,7 +46,23 @@ def layouts(draw, min_dims=0, min_side=0):
             "shape": tuple(edge * draw(st.integers(1, 3)) for edge in chunks),
             "index_location": draw(st.sampled_from(["start", "end"])),
         }
+    if shape and draw(st.integers(0, 3)) == 0:
+        layout |= draw(_as_shards(layout))
     return layout
+
+
+@st.composite
+def _as_shards(draw, layout):
+    """Keywords that make each chunk a shard, so that the layout's shards and codecs are around it."""
+    edges = layout["chunks"]
+    for transpose in layout.get("filters", ()):
+        edges = [edges[axis] for axis in transpose["configuration"]["order"]]
+    inner = [draw(st.sampled_from([n for n in range(1, edge + 1) if edge % n == 0])) for edge in edges]
+    sharding = {"chunk_shape": inner, "codecs": [layout["serializer"], *layout["compressors"]]}
+    return {
+        "serializer": {"name": "sharding_indexed", "configuration": sharding},
+        "compressors": draw(st.just([]) | st.sampled_from(COMPRESSORS)),
+    }
 
 
 def _indices(length, shape):

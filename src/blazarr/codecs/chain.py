@@ -87,12 +87,12 @@ class Chain:
     """
 
     def __init__(self, specs: Sequence[CodecSpec], shape: tuple[int, ...], fill: Array) -> None:
-        self.shape, self.dtype, self.fill = shape, fill.dtype, fill
+        self.specs, self.shape, self.dtype, self.fill = tuple(specs), shape, fill.dtype, fill
         self.nbytes = math.prod(shape) * fill.dtype.itemsize
         filters, serializer, compressors = split_codecs(specs)
 
         self._filters: list[ArrayCodec] = []
-        order = tuple(range(len(shape)))
+        order = as_given = tuple(range(len(shape)))
         for spec in filters:
             with _building(spec):
                 stage = stages.array_codec(spec, shape, fill)
@@ -101,10 +101,14 @@ class Chain:
             self._filters.append(stage)
             shape, fill = stage.shape, stage.fill
 
+        only_transposed = all(isinstance(stage, stages.Transpose) for stage in self._filters)
         self._serializer: Serializer
         with _building(serializer):
             if serializer.name == "sharding_indexed":
-                self._serializer = Sharding(serializer.configuration, shape, fill, Chain)
+                inner_order = tuple(range(len(shape)))
+                if only_transposed:  # Moved inside, they leave each chunk within the engine's reach.
+                    self._filters, shape, order, inner_order = [], self.shape, as_given, order
+                self._serializer = Sharding(serializer.configuration, shape, inner_order, fill, Chain)
             else:
                 self._serializer = stages.serializer(serializer, shape, fill.dtype)
 
@@ -120,11 +124,9 @@ class Chain:
         self.encoded = payload
         self.limit = payload.size if payload.exact else 2 * payload.size + MIB
 
-        self.flat = isinstance(self._serializer, stages.Bytes) and all(
-            isinstance(stage, stages.Transpose) for stage in self._filters
-        )
+        self.flat = isinstance(self._serializer, stages.Bytes) and only_transposed
         self.raw = self.flat and not codecs
-        self.order = order if self.flat else tuple(range(len(self.shape)))
+        self.order = order if self.flat else as_given
         self.stored_shape = shape if self.flat else self.shape
         self.stored_dtype = values.dtype if self.flat else self.dtype
         self.windowed = self.flat and self._first.windowed and all(codec.wraps for codec in self._later)
@@ -139,7 +141,7 @@ class Chain:
         self.sharding: Sharding | None = None
         self.chunks_inside: tuple[int, ...] | None = None
         if isinstance(self._serializer, Sharding):
-            if len(specs) == 1:
+            if not (self._filters or codecs):
                 self.sharding = self._serializer
             if shape == tuple(self.shape[axis] for axis in order):
                 inner = self._serializer.inner.shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -37,22 +37,38 @@ def nested_specs(config: Config, key: str) -> list[CodecSpec]:
     return specs
 
 
+def _transposing(order: tuple[int, ...]) -> list[CodecSpec]:
+    return [] if list(order) == sorted(order) else [CodecSpec("transpose", {"order": list(order)})]
+
+
+def _inner_shape(config: Config, shape: tuple[int, ...]) -> tuple[int, ...]:
+    inner = config.get("chunk_shape")
+    if not (
+        isinstance(inner, list | tuple)
+        and len(inner) == len(shape)
+        and all(type(n) is int and n > 0 and size % n == 0 for n, size in zip(inner, shape, strict=True))
+    ):
+        raise ValueError(f"the inner chunk shape {inner!r} must divide the shard shape {shape}")
+    return tuple(inner)
+
+
 class Sharding(Serializer):
+    """Takes shards of `shape` that are stored as if transposed by `order` first.
+
+    That is the same as transposing each chunk and the index, so everything here keeps the axes of `shape`.
+    """
+
     def __init__(
         self,
         config: Config,
         shape: tuple[int, ...],
+        order: tuple[int, ...],
         fill: Array,
         build: Callable[[Sequence[CodecSpec], tuple[int, ...], Array], Chain],
     ) -> None:
         check_keys(config, "chunk_shape", "codecs", "index_codecs", "index_location")
-        inner: Any = config.get("chunk_shape")
-        if not (
-            isinstance(inner, list | tuple)
-            and len(inner) == len(shape)
-            and all(type(n) is int and n > 0 and size % n == 0 for n, size in zip(inner, shape, strict=True))
-        ):
-            raise ValueError(f"the inner chunk shape {inner!r} must divide the shard shape {shape}")
+        stored_inner = _inner_shape(config, tuple(shape[axis] for axis in order))
+        inner = tuple(stored_inner[order.index(axis)] for axis in range(len(order)))
         location = config.get("index_location", "end")
         if location not in ("start", "end"):
             raise ValueError(f"index_location must be 'start' or 'end', not {location!r}")
@@ -62,9 +78,10 @@ class Sharding(Serializer):
         if count > INDEX_LIMIT:
             raise ValueError(f"a shard of {count} inner chunks is over the limit of {INDEX_LIMIT}")
 
-        self.inner = build(nested_specs(config, "codecs"), tuple(inner), fill)
+        self.inner = build(_transposing(order) + nested_specs(config, "codecs"), inner, fill)
+        index_specs = _transposing((*order, len(order))) + nested_specs(config, "index_codecs")
         # Read as signed, the marker of an absent chunk is -1.
-        self._index = build(nested_specs(config, "index_codecs"), (*self.counts, 2), np.array(-1, np.int64))
+        self._index = build(index_specs, (*self.counts, 2), np.array(-1, np.int64))
         if not self._index.encoded.exact:
             raise ValueError("index_codecs must give a fixed size, so they cannot compress")
         self.index_nbytes = self._index.encoded.size

@@ -19,7 +19,7 @@ from blazarr.indexing import Edges
 from blazarr.nodes.creation import legacy_array_metadata, new_array_metadata
 from blazarr.nodes.layout import guess_chunks, parse_block_shape
 from blazarr.nodes.nesting import engine_for
-from blazarr.nodes.properties import chunk_codecs, unsharded_codecs
+from blazarr.nodes.properties import unsharded_codecs
 from blazarr.tools.contents import Contents
 from blazarr.tools.conventions import labels_for_v2, labels_for_v3
 from blazarr.tools.filters import filters_for_v3, without_drift
@@ -263,7 +263,7 @@ def same_chunks(source: Engine, target: Engine) -> bool:
     old, new = source.array.chain, target.array.chain
     if (old.shape, old.order, old.stored_dtype) != (new.shape, new.order, new.stored_dtype):
         return False
-    first, second = chunk_codecs(source.metadata), chunk_codecs(target.metadata)
+    first, second = old.specs, new.specs
     if first == second:
         return True
     is_text = source.array.dtype.hasobject and not any(spec.name == "transpose" for spec in first + second)
