@@ -7,7 +7,9 @@ import pytest
 
 import blazarr
 from blazarr.codecs import BytesCodec, GzipCodec, ShardingCodec, TransposeCodec
+from blazarr.codecs.chain import Chain
 from blazarr.tools import copy
+from tests.guarantees.helpers import recorded
 
 pytestmark = pytest.mark.filterwarnings("ignore:::zarr")
 
@@ -17,7 +19,7 @@ ORDERS = list(itertools.permutations(range(3)))
 
 
 def transposed(orders, **sharding):
-    edges = CHUNKS
+    edges, sharding = CHUNKS, {"codecs": [BytesCodec(), GzipCodec()]} | sharding
     for order in orders:
         edges = tuple(edges[axis] for axis in order)
     return [*(TransposeCodec(order=order) for order in orders), ShardingCodec(chunk_shape=edges, **sharding)]
@@ -44,10 +46,12 @@ def create(store, codecs):
     return blazarr.create(SHAPE, chunks=SHARDS, dtype="u2", fill_value=9, store=store, codecs=codecs)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_taking_turns_with_tensorstore(tmp_path, layout):
+@pytest.mark.parametrize(
+    "codecs", [*LAYOUTS.values(), transposed([(1, 2, 0)], codecs=[BytesCodec()])], ids=[*LAYOUTS, "raw"]
+)
+def test_taking_turns_with_tensorstore(tmp_path, codecs):
     tensorstore = pytest.importorskip("tensorstore")
-    ours, model = create(tmp_path, LAYOUTS[layout]), np.full(SHAPE, 9, "u2")
+    ours, model = create(tmp_path, codecs), np.full(SHAPE, 9, "u2")
     spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(tmp_path)}}
     theirs = tensorstore.open(spec, context=tensorstore.Context({"file_io_sync": False})).result()
     keys = np.s_[1:6, 2:5], np.s_[:, 7, 3:], np.s_[3, 4:, 5], np.s_[2:, :, 8:17], np.s_[:, :, :], np.s_[1:3]
@@ -56,6 +60,36 @@ def test_taking_turns_with_tensorstore(tmp_path, layout):
         np.testing.assert_array_equal(theirs.read().result(), model)
         for each in keys:
             np.testing.assert_array_equal(ours[each], model[each])
+
+
+def chunks_through(calls):
+    """How many of the smallest chunks some calls of a chain were given."""
+    return sum(len(batch) for chain, batch, *_ in calls if sorted(chain.shape) == sorted(CHUNKS))
+
+
+@pytest.mark.parametrize(
+    "codecs", [*LAYOUTS.values(), [*transposed([(2, 0, 1)]), GzipCodec()]], ids=[*LAYOUTS, "compressed"]
+)
+def test_a_read_decodes_only_the_chunks_that_it_touches(tmp_path, codecs):
+    array = create(tmp_path, codecs)
+    array[...] = VALUES
+    numbers = np.ravel_multi_index(np.indices(SHAPE) // np.reshape(CHUNKS, (3, 1, 1, 1)), SHAPE)
+    crops = [np.s_[at : at + 2, 2:4, 3 * at : 3 * at + 2] for at in range(4)]
+    for keys in [(3, 4, 5)], [np.s_[:, :, 7]], [np.s_[::4, 2:7, ::9]], [([0, 3], [0, 8], [0, 7])], crops:
+        with recorded(Chain, "decode_into") as calls:
+            found = array.read_many(keys)
+        assert chunks_through(calls) == len({n for key in keys for n in np.ravel(numbers[key])})
+        for key, values in zip(keys, found, strict=True):
+            np.testing.assert_array_equal(values, VALUES[key])
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_write_to_a_transposed_shard_encodes_only_the_chunks_that_it_touches(tmp_path, order):
+    array = create(tmp_path, transposed([order]))
+    array[...] = VALUES
+    with recorded(Chain, "encode") as calls:
+        array[3, 2:4, 5] = 1
+    assert chunks_through(calls) == 2
 
 
 @pytest.mark.parametrize("order", ORDERS)

@@ -1,7 +1,7 @@
 import pytest
 
 from blazarr import buffers
-from blazarr.engine import placement, shard_sources, stored, tuning
+from blazarr.engine import grid, placement, shard_sources, tuning
 from blazarr.indexing import masks
 from blazarr.storage import ring
 
@@ -63,7 +63,7 @@ ROUTES = {
 }
 # On every route but the default.
 DENSE_MASKS = {"FEW_POINTS": 0, "SPARSE": 3, "FEW_IN_ROW": 1}
-BESIDE_TUNING = buffers, masks, placement, ring, shard_sources, stored
+BESIDE_TUNING = buffers, grid, masks, placement, ring, shard_sources
 
 
 @pytest.fixture(params=ROUTES)

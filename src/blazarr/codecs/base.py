@@ -12,6 +12,8 @@ from blazarr.buffers import Buffer
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Config: TypeAlias = Mapping[str, Any]
 Ranges: TypeAlias = Sequence[tuple[int, int]]
+# For chunks that are shards themselves, some places in the index of each.
+Slots: TypeAlias = Sequence[Sequence[int]]
 
 KIB, MIB = 1 << 10, 1 << 20
 # The most that a chunk of strings or other variable-length items may hold before compression.

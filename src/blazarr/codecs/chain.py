@@ -21,6 +21,7 @@ from blazarr.codecs.base import (
     DecodedWindow,
     Ranges,
     Serializer,
+    Slots,
     Source,
     Window,
     as_decode_error,
@@ -138,30 +139,44 @@ class Chain:
         self.headroom = self._first.headroom
         self.streams = self.flat and all(codec.streams for codec in codecs)
 
+        # The sharding codec, if no filter comes before it; and if nothing comes after it either.
+        self.unfiltered_sharding: Sharding | None = None
         self.sharding: Sharding | None = None
         self.chunks_inside: tuple[int, ...] | None = None
         if isinstance(self._serializer, Sharding):
-            if not (self._filters or codecs):
-                self.sharding = self._serializer
+            self.unfiltered_sharding = None if self._filters else self._serializer
+            self.sharding = None if codecs else self.unfiltered_sharding
             if shape == tuple(self.shape[axis] for axis in order):
                 inner = self._serializer.inner.shape
                 self.chunks_inside = tuple(inner[order.index(axis)] for axis in range(len(order)))
 
     def decode_into(
-        self, encoded: Sequence[Buffer], out: Array, verify: bool, wanted: Ranges | None = None
+        self,
+        encoded: Sequence[Buffer],
+        out: Array,
+        verify: bool,
+        wanted: Ranges | None = None,
+        slots: Slots | None = None,
     ) -> None:
-        """Where the chain `skips_in_batch`, bytes outside each chunk's `wanted` range may be left alone."""
+        """What lies outside each chunk's `wanted` bytes, or the inner chunks at its `slots`, may be left."""
         if self.flat:
             self._first.decode_batch(self._undo_later(encoded, verify), bytes_of(out), verify, wanted)
             return
         for position, data in enumerate(self._undo_later(encoded, verify)):
             try:
-                chunk = self._serializer.decode(self._first.decode(data, verify), verify)
-                for stage in reversed(self._filters):
-                    chunk = stage.decode(chunk)
-                out[position, ...] = chunk
+                self._decode_one(data, out[position, ...], verify, slots[position] if slots else None)
             except Exception as error:
                 raise as_decode_error(error, position) from error
+
+    def _decode_one(self, data: Buffer, out: Array, verify: bool, slots: Sequence[int] | None) -> None:
+        data = self._first.decode(data, verify)
+        if self.unfiltered_sharding:
+            self.unfiltered_sharding.decode_into(data, out, verify, slots)
+            return
+        chunk = self._serializer.decode(data, verify)
+        for stage in reversed(self._filters):
+            chunk = stage.decode(chunk)
+        out[...] = chunk
 
     def _undo_later(self, encoded: Sequence[Buffer], verify: bool) -> Sequence[Buffer]:
         for codec in reversed(self._later):

@@ -127,11 +127,13 @@ class Sharding(Serializer):
     def encode_index(self, index: Array) -> Buffer:
         return self._index.encode_values(index.reshape(1, *self.counts, 2))[0]
 
+    def _index_in(self, shard: memoryview, verify: bool) -> Array:
+        stored = shard[self.index_start(len(shard)) :][: self.index_nbytes]
+        return self.decode_index(stored, len(shard), verify)
+
     def take_apart(self, data: Buffer, verify: bool) -> list[Buffer | None]:
         """The encoded chunks of a whole shard, in C order. An absent one is None."""
-        view = memoryview(data)
-        stored_index = view[self.index_start(len(view)) :][: self.index_nbytes]
-        entries = self.decode_index(stored_index, len(view), verify).tolist()
+        entries = self._index_in(view := memoryview(data), verify).tolist()
         return [None if offset < 0 else view[offset : offset + length] for offset, length in entries]
 
     def assemble(self, chunks: Sequence[Buffer | None]) -> list[Pieces]:
@@ -167,15 +169,20 @@ class Sharding(Serializer):
         return b"".join(pieces)
 
     def decode(self, data: Buffer, verify: bool) -> Array:
-        found = self.take_apart(data, verify)
-        present = np.flatnonzero([chunk is not None for chunk in found])
-        encoded = [chunk for chunk in found if chunk is not None]
+        self.decode_into(data, shard := np.empty(self._shape, self.inner.dtype), verify)
+        return shard
+
+    def decode_into(self, data: Buffer, out: Array, verify: bool, slots: Sequence[int] | None = None) -> None:
+        """Decode the chunks at some places in the index, or all, and leave the rest of `out` alone."""
+        wanted = np.arange(self.chunk_count) if slots is None else np.array(slots)
+        entries = self._index_in(view := memoryview(data), verify)[wanted]
+        present, absent = wanted[is_present := entries[:, 0] >= 0], wanted[~is_present]
+        encoded = [view[offset : offset + length] for offset, length in entries[is_present].tolist()]
         try:
             chunks = self.inner.decode_values(encoded, verify)
         except DecodeError as error:
             raise DecodeError(f"in inner chunk {present[error.position]}, {error}") from error
-        shard = np.empty(self._shape, self.inner.dtype)
-        if len(present) < len(found):
-            shard[...] = self.inner.fill
-        self._by_chunk(shard)[np.newaxis][np.unravel_index(present, (1, *self.counts))] = chunks
-        return shard
+        cells, counts = self._by_chunk(out)[np.newaxis], (1, *self.counts)
+        cells[np.unravel_index(present, counts)] = chunks
+        if len(absent):
+            cells[np.unravel_index(absent, counts)] = self.inner.fill

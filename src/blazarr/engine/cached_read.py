@@ -28,7 +28,7 @@ def read(array: StoredArray, settings: Settings, regions: Sequence[Region]) -> N
         undisturbed = None if shared.changes_under_way else shared.changes_begun
 
     def entry(chunk: Edges) -> tuple[str, tuple[object, ...]]:
-        url = shared.object_url(array, array.key_template % array.object_of(chunk))
+        url = shared.object_url(array, array.key_template % array.grid.object_of(chunk))
         # Once another process has appended to an edge chunk, its old padding must not pass for values.
         ends = tuple(min((at + 1) * edge, n) for at, edge, n in zip(chunk, edges, array.shape, strict=True))
         return url, (chunk, ends, edges, layout.order, layout.dtype, settings.validate_checksums)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, lengths_of
-from blazarr.codecs.base import DecodeError, Ranges, bytes_of, copy_into
+from blazarr.codecs.base import DecodeError, Ranges, Slots, bytes_of, copy_into
 from blazarr.config import Settings
 from blazarr.engine import gaps, skipping
 from blazarr.engine.blocks import Block
@@ -29,11 +29,13 @@ class Decoder:
     """Decodes some chunks, a run of them at a time.
 
     Each method puts the run's chunks in a block, and returns the places there of the absent, which it leaves
-    undefined. So may be whatever lies outside each chunk's `wanted` bytes.
+    undefined. So may be whatever lies outside each chunk's `wanted` bytes, or its `slots`.
     """
 
-    def __init__(self, array: StoredArray, chunks: Sequence[Edges], settings: Settings) -> None:
-        self._array, self._chunks, self._settings = array, chunks, settings
+    def __init__(
+        self, array: StoredArray, chunks: Sequence[Edges], settings: Settings, slots: Slots | None = None
+    ) -> None:
+        self._array, self._chunks, self._settings, self._slots = array, chunks, settings, slots
 
     def all(self, fetch: Fetcher, block: Block) -> list[int]:
         return self.together(slice(None), partial(fetch, self._chunks), None, block)
@@ -70,8 +72,9 @@ class Decoder:
         chain = self._array.chain
         if chain.raw:
             return _move(encoded, bytes_of(out))
+        slots = self._slots and _some(self._slots[run], places)
         try:
-            return chain.decode_into(encoded, out, self._settings.validate_checksums, wanted)
+            return chain.decode_into(encoded, out, self._settings.validate_checksums, wanted, slots)
         except DecodeError as cause:
             raise self._array.damaged(self._chunks[run][places[cause.position]], cause) from None
 

@@ -61,7 +61,7 @@ def _new_shards(encoder: Encoder, box: Region, unfilled: list[int], old: _Old, s
             held[place * count : (place + 1) * count] = found
 
     def places(some: Sequence[Edges]) -> Iterator[int]:
-        return map(add, map(firsts.__getitem__, array.objects_of(some)), array.slots(some))
+        return map(add, map(firsts.__getitem__, array.grid.objects_of(some)), array.grid.slots(some))
 
     [step] = encoder.plan(box, len(chunks))
     encoded = encoder.encode(step, lambda some, _: list(map(held.__getitem__, places(some))), scratch)

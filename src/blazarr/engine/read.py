@@ -35,6 +35,12 @@ Observer: TypeAlias = Callable[[Edges, Block | None], None]
 _Shortcut: TypeAlias = Callable[[StoredArray, ChunkSource, Region, int], bool]
 
 
+def _may_cut_chunks(array: StoredArray) -> bool:
+    """Into slabs or inner chunks, which would cut the pieces of crops too."""
+    in_slabs = array.store.remote or tuning.is_large(array, among_many=False)
+    return in_slabs or array.chain.unfiltered_sharding is not None
+
+
 class Read:
     """One call's reading. Regions go by object, then by request if remote, then by batch and step."""
 
@@ -46,8 +52,7 @@ class Read:
         observer: Observer | None = None,
     ) -> None:
         self.array, self.settings, self._given = array, settings, regions
-        # Large and remote chunks may be read in slabs, which would cut the pieces of crops.
-        may_join = len(regions) > 1 and not (array.store.remote or tuning.is_large(array, among_many=False))
+        may_join = len(regions) > 1 and not _may_cut_chunks(array)
         self._crops = cropped(regions, array.chunk_shape) if may_join else None
         self.regions = [self._crops] if self._crops else regions
         self.layout, self.edges = array.layout, array.chunk_shape
@@ -219,7 +224,8 @@ class Read:
             placed = steps_of(self.layout, regions[0], self.effort.per_step)
         else:
             placed = [(slice(0, len(chunks)), Overlapping(self.layout, regions, chunks))]
-        decoder = Decoder(array, chunks, self.settings)
+        slots = None if self.observer else skipping.inner_chunks(array, chunks, regions)
+        decoder = Decoder(array, chunks, self.settings, slots)
         reaches = None if self.observer else skipping.reaches(array, chunks, regions)
         runs = [run for run, _ in placed]
         apart = [reaches and skipping.one_by_one(array, chunks[run], reaches[run]) for run in runs]

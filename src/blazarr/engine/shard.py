@@ -62,7 +62,7 @@ class ShardWriter:
         index, edges = old.index.copy(), self._array.chunk_shape
         for region in replaced:
             for box in region.boxes(edges, 1 << 16):
-                index[self._array.slots(box.cells(edges))] = ABSENT
+                index[self._array.grid.slots(box.cells(edges))] = ABSENT
         stretches, index = merge_ranges(index, 0)
         if not stretches:
             return
@@ -85,7 +85,7 @@ class ShardWriter:
 
         def steps() -> Iterator[tuple[list[int], Step]]:
             for batch in encoder.batches(region, edges, effort.per_batch):
-                slots = array.slots(batch.cells(edges))
+                slots = array.grid.slots(batch.cells(edges))
                 yield from [(slots[step.run], step) for step in encoder.plan(batch, effort.per_step)]
 
         def write_step(task: tuple[int, tuple[list[int], Step]]) -> None:
@@ -109,7 +109,7 @@ class ShardWriter:
                     room -= len(piece)
                 turns.wait(number)
                 if pieces is not None:
-                    self.append_pieces(array.slot(box.cells(edges)[0]), itertools.chain(early, pieces))
+                    self.append_pieces(array.grid.slot(box.cells(edges)[0]), itertools.chain(early, pieces))
             turns.advance()
 
         if encoder.streams:

@@ -75,11 +75,11 @@ class ShardChunks(ChunkSource):
         return cls(array, url, reader, indexes.load(array, url, reader, settings), settings)
 
     def any_present(self, chunks: Sequence[Edges]) -> bool:
-        return bool((self._array.entries(self.index, chunks)[:, 0] >= 0).any())
+        return bool((self._array.grid.entries(self.index, chunks)[:, 0] >= 0).any())
 
     def plan(self, chunks: Sequence[Edges], runs: Sequence[slice]) -> list[Fetch]:
         array = self._array
-        offsets, lengths = array.entries(self.index, chunks).T.tolist()
+        offsets, lengths = array.grid.entries(self.index, chunks).T.tolist()
         lengths = _within_limit(array, lengths)
         if isinstance(self.reader, BufferReader):
             found = _cut(memoryview(self.reader.read_all()), offsets, lengths)
@@ -90,7 +90,7 @@ class ShardChunks(ChunkSource):
         return [_plan_ranges(array, readers[run], offsets[run], lengths[run], self.too_short) for run in runs]
 
     def locate(self, chunks: Sequence[Edges]) -> contextlib.AbstractContextManager[Located]:
-        offsets, lengths = self._array.entries(self.index, chunks).T.tolist()
+        offsets, lengths = self._array.grid.entries(self.index, chunks).T.tolist()
         return contextlib.nullcontext(Located([self.reader] * len(offsets), offsets, lengths))
 
     def _fetch_remote(self, offsets: list[int], lengths: list[int], scratch: Scratch) -> list[Buffer | None]:
@@ -122,7 +122,7 @@ class ShardChunks(ChunkSource):
         return CorruptChunkError(f"shard {self.url} is shorter than its index says{suspicion}")
 
     def open(self, chunk: Edges) -> Encoded:
-        offset, length = self.index[self._array.slot(chunk)].tolist()
+        offset, length = self.index[self._array.grid.slot(chunk)].tolist()
         if offset < 0:
             raise Missing
         return Encoded(self.reader, self.remote, offset, length)
@@ -174,14 +174,15 @@ class SeveralShards(ChunkSource):
     def _locate(self, chunks: Sequence[Edges]) -> Located:
         if len(chunks) > FEW_CHUNKS * max(len(self._shards), 1):
             return self._locate_many(chunks)
-        slots, shards = self._array.slots(chunks), list(map(self._shards.get, self._array.objects_of(chunks)))
+        grid = self._array.grid
+        slots, shards = grid.slots(chunks), list(map(self._shards.get, grid.objects_of(chunks)))
         tables = [shard.index if shard else _EMPTY_INDEX for shard in shards]
         offsets, lengths = (list(map(np.ndarray.item, tables, slots, repeat(column))) for column in (0, 1))
         return Located([shard and shard.reader for shard in shards], offsets, lengths)
 
     def _locate_many(self, chunks: Sequence[Edges]) -> Located:
         """A shard at a time."""
-        objects, slots = self._array.locate(chunks)
+        objects, slots = self._array.grid.locate(chunks)
         readers, entries = np.empty(slots.size, object), np.full((slots.size, 2), ABSENT)
         for cell, shard in self._shards.items():
             own = np.flatnonzero(reduce(and_, map(eq, objects, cell)))
@@ -190,7 +191,7 @@ class SeveralShards(ChunkSource):
         return Located(readers.tolist(), offsets, lengths)
 
     def open(self, chunk: Edges) -> Encoded:
-        if (shard := self._shards.get(self._array.object_of(chunk))) is None:
+        if (shard := self._shards.get(self._array.grid.object_of(chunk))) is None:
             raise Missing
         return shard.open(chunk)
 

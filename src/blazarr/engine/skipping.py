@@ -1,11 +1,12 @@
-"""Which stretch of each chunk a read wants, and whether that is so little that decoding only it pays."""
+"""Which part of each chunk a read wants, and whether that is so little that decoding only it pays."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from blazarr.codecs.base import Ranges
+from blazarr.codecs.base import Ranges, Slots
 from blazarr.engine import tuning
+from blazarr.engine.grid import Grid
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region
 
@@ -52,6 +53,20 @@ def _stretches(array: StoredArray, chunks: Sequence[Edges], reaches: Ranges, eno
         return None
     stretches = [array.stretch(chunk, *reach) for chunk, reach in zip(chunks, reaches, strict=True)]
     return stretches if length_of(stretches) <= most else None
+
+
+def inner_chunks(array: StoredArray, chunks: Sequence[Edges], regions: Sequence[Region]) -> Slots | None:
+    """Those that are wanted, if each chunk is a shard itself: inside another, or under a compressor."""
+    sharding = array.chain.unfiltered_sharding
+    if sharding is None or all(region.fills(array.chunk_shape) for region in regions):
+        return None
+    found: dict[Edges, set[int]] = {chunk: set() for chunk in chunks}
+    grid = Grid(sharding.counts)
+    for region in regions:
+        inner = region.cells(sharding.inner.shape)
+        for chunk, slot in zip(grid.objects_of(inner), grid.slots(inner), strict=True):
+            found[chunk].add(slot)
+    return list(map(sorted, found.values()))
 
 
 def length_of(ranges: Ranges) -> int:

@@ -79,7 +79,7 @@ class SmallReader:
         array = self._array
         chain, stored = array.chain, array.layout.dtype
         nbytes = spanned + stored.itemsize
-        name = array.key_template % (array.object_of(chunk) if array.sharding else chunk)
+        name = array.key_template % (array.grid.object_of(chunk) if array.sharding else chunk)
         reader = array.store.open(name)
         try:
             if array.sharding:

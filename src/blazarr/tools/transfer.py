@@ -65,9 +65,9 @@ class Transfer:
             with self._shard(cell) as shard:
                 for chunks, encoded in self._encoded(sources, Box.of_cell(cell, new.object_shape)):
                     if isinstance(encoded, Encoded):
-                        shard.append_pieces(new.slots(chunks)[0], self._pieces(encoded))
+                        shard.append_pieces(new.grid.slots(chunks)[0], self._pieces(encoded))
                     else:
-                        shard.append(new.slots(chunks), encoded)
+                        shard.append(new.grid.slots(chunks), encoded)
 
     def unpack_shards(self, cells: Sequence[Edges]) -> None:
         """Store each chunk of some shards, still encoded, as an object of its own."""
@@ -174,7 +174,7 @@ class Transfer:
             batch = list(map(tuple, np.asarray(chunks[start : start + (step or 1)]).tolist()))
             if not step:
                 with (
-                    self._if_present(old.object_of(batch[0])),
+                    self._if_present(old.grid.object_of(batch[0])),
                     contextlib.closing(source.open(batch[0])) as one,
                 ):
                     if one.size:  # on a remote store, asking shows whether it exists
