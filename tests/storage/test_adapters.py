@@ -23,6 +23,7 @@ from blazarr.errors import ReadOnlyError, StorageError
 from blazarr.storage import FsspecStore, ObjectStore, StorePath, forks
 from blazarr.storage.adapter import _AdapterReader
 from blazarr.storage.resolve import resolve
+from tests.guarantees.helpers import recorded
 from tests.support.http import FileServer
 from tests.support.processes import fork, output_of, python
 
@@ -31,6 +32,22 @@ zarr = pytest.importorskip("zarr")
 
 VALUES = np.arange(64, dtype="<i4").reshape(8, 8)
 LAYOUT = {"chunks": (2, 2), "shards": (4, 8)}
+
+
+def test_a_nearby_store_of_zarr_python_gives_a_step_of_chunks_at_once(monkeypatch):
+    store = zarr.storage.MemoryStore()
+    array = blazarr.create_array(store, data=VALUES * (VALUES > 7), chunks=(1, 2), config={"max_workers": 1})
+    with recorded(type(array._engine.array.store), "_run") as visits:
+        assert np.array_equal(array[...], VALUES * (VALUES > 7))
+    assert len(visits) == 1
+
+    async def get(key, *arguments):
+        if key == "c/5/1":
+            raise OSError("no luck")
+
+    monkeypatch.setattr(store, "get", get)
+    with pytest.raises(StorageError, match="c/5/1: OSError: no luck"):
+        array[...]
 
 
 def test_urls_and_mappers():

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import io
 import os
-from collections.abc import Callable, Coroutine, Hashable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Coroutine, Hashable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
@@ -16,7 +16,7 @@ from zarr.abc.store import Store as ZarrStore
 from zarr.core.buffer import cpu
 from zarr.core.sync import sync
 
-from blazarr.buffers import Buffer
+from blazarr.buffers import NO_ROOM, Buffer
 from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import forks
@@ -162,8 +162,20 @@ class ZarrStoreAdapter(Adapter):
 
     def _read(self, key: str, span: tuple[int, int] | None) -> Buffer | None:
         wanted = RangeByteRequest(*span) if span else None
-        found = self._run(lambda store: store.get(key, cpu.buffer_prototype, wanted))
-        return None if found is None else memoryview(found.as_numpy_array()).cast("B")
+        return _bytes_in(self._run(lambda store: store.get(key, cpu.buffer_prototype, wanted)))
+
+    def get_many(
+        self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM
+    ) -> Sequence[Buffer | None]:
+        """By one visit to zarr-python's loop, which takes far longer than a nearby store does."""
+
+        async def each(store: Any) -> list[Buffer | None]:
+            return [_bytes_in(await store.get(key, cpu.buffer_prototype)) for key in keys]
+
+        if not self.remote:  # Such a store replaces an object at once.
+            with suppress(Exception):  # `get` meets it again, and names the key.
+                return self._run(each)
+        return super().get_many(keys, limit, room)
 
     def _size(self, key: str) -> int | None:
         if type(self._store).getsize is ZarrStore.getsize:  # That reads all of the object.
@@ -212,6 +224,10 @@ class ZarrStoreAdapter(Adapter):
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
         self._attempt("delete", prefix, lambda: self._run(lambda store: store.delete_dir(prefix)))
+
+
+def _bytes_in(found: Any) -> Buffer | None:
+    return None if found is None else memoryview(found.as_numpy_array()).cast("B")
 
 
 async def _size_of(store: Any, key: str) -> int | None:
