@@ -144,6 +144,25 @@ def test_get_many_and_limits(subject):
     assert subject.store.get(KEY, 10) in (DATA, DATA[:11])
 
 
+@pytest.mark.parametrize("saved", [False, True])
+def test_many_objects_and_ranges_given_room(subject, saved):
+    dice = random.Random(0)
+    objects = {f"a/c/{number}": dice.randbytes(40 + number) for number in range(8) if number % 4}
+    for key, data in objects.items():
+        subject.put(key, data)
+    if saved:
+        subject.store.close()
+    keys = [f"a/c/{number}" for number in dice.sample(range(8), 8)]
+    assert list(subject.store.get_many(keys, 60, memoryview(bytearray(480)))) == list(map(objects.get, keys))
+    ranges = [(0, 3, 5), (0, 8, 2), (0, 10, 0), (0, 10, 7), (1, 17, 4), (1, 0, 9), (1, 12, 30), (0, 17, 1)]
+    which, starts, lengths = map(list, zip(*ranges, strict=True))
+    with subject.store.open("a/c/1") as first, subject.store.open("a/c/2") as second:
+        room = memoryview(bytearray(sum(lengths)))
+        assert subject.store.plan_ranges([(first, second)[each] for each in which], starts, lengths)(room)
+        assert room == b"".join(objects[f"a/c/{each + 1}"][at : at + n] for each, at, n in ranges)
+        assert not subject.store.plan_ranges([first, first], [30, 35], [5, 7])(room[:12])
+
+
 def test_a_reader_never_mixes_versions(subject):
     subject.put(KEY, b"a" * 100)
     with subject.store.open(KEY) as reader:

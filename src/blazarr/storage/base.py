@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
-from blazarr.buffers import NO_ROOM, Buffer, Packed, Pieces, same_bytes
+from blazarr.buffers import NO_ROOM, Buffer, Pieces, same_bytes
 from blazarr.config import Settings
 from blazarr.storage.listing import METADATA_NAMES
 
@@ -222,8 +222,15 @@ class Store(ABC):
         """A function that reads the ranges end to end into their room; False if an object ends too soon."""
 
         def read(room: memoryview) -> bool:
-            ranges = zip(readers, starts, Packed(room, lengths), strict=True)
-            return all(reader.read_into(start, out) == len(out) for reader, start, out in ranges)
+            done = first = 0
+            for after, (reader, start, length) in enumerate(zip(readers, starts, lengths, strict=True), 1):
+                if after < len(readers) and readers[after] is reader and starts[after] == start + length:
+                    continue  # One call takes both.
+                out = room[done : done + start + length - starts[first]]
+                if reader.read_into(starts[first], out) != len(out):
+                    return False
+                done, first = done + len(out), after
+            return True
 
         return read
 

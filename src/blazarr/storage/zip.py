@@ -5,10 +5,11 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal, Self
 
 from blazarr import config
+from blazarr.buffers import NO_ROOM, Buffer
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError, StorageError
 from blazarr.storage import files
@@ -121,6 +122,23 @@ class ZipStore(WholeObjectStore):
         if entry is None:
             raise Missing(key)
         return entry.open(self.url(key))
+
+    def get_many(
+        self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM
+    ) -> Sequence[Buffer | None]:
+        from blazarr.storage.zip_batches import read_whole
+
+        share = len(room) // max(len(keys), 1)
+        found = read_whole(list(map(self._entries.get, keys)), min(share, limit or share), room)
+        return super().get_many(keys, limit, room) if found is None else found
+
+    def plan_ranges(
+        self, readers: Sequence[Reader], starts: list[int], lengths: list[int]
+    ) -> Callable[[memoryview], bool]:
+        from blazarr.storage.zip_entries import plan_ranges
+
+        quick, plain = plan_ranges(readers, starts, lengths), super().plan_ranges(readers, starts, lengths)
+        return lambda room: quick(room) or plain(room)
 
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
         if self._owner != _this_process():

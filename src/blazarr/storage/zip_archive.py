@@ -62,7 +62,7 @@ class Archive:
             if self._identity is None or os.path.getsize(self.path) == 0:
                 self._entries, self._comment = {}, b""
             else:
-                source = Source(open(self.path, "rb"))  # noqa: SIM115
+                source = Source(open(self.path, "rb"), os.path.dirname(self.path))  # noqa: SIM115
                 self._entries, self._comment = read_directory(source, self.path)
         return self._entries
 

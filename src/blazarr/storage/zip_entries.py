@@ -7,20 +7,23 @@ import os
 import struct
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from operator import add, attrgetter, le
 from typing import IO, Any, NamedTuple
+
+import deflate
 
 from blazarr.buffers import Buffer
 from blazarr.errors import CorruptChunkError, StorageError
 from blazarr.locking import Lock
-from blazarr.storage import files
+from blazarr.storage import files, ranges
 from blazarr.storage.base import Reader
 from blazarr.storage.listing import stays_inside
 from blazarr.storage.locks import KeyLock
 
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
-_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+LOCAL_HEADER = struct.Struct("<4s22xHH")
+SIGNATURE = b"PK\x03\x04"
+ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 PIECE = 1 << 20
 _INFLATED_IN_MEMORY = 32 << 20
 # zipfile bounds the output of deflate alone. The others are fed so little that they cannot make much of it.
@@ -31,12 +34,17 @@ _SMALLEST_FEED = 64
 class Source:
     """An open file, closed when its last entry is dropped."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file = file
+    def __init__(self, file: IO[bytes], folder: str = "") -> None:
+        """The `folder` that holds it tells which shortcuts its filesystem has."""
+        self.file, self._folder = file, folder
         self.name = os.urandom(8)
 
     def read(self, start: int, length: int) -> Buffer:
         return files.read(self.file.fileno(), start, length)
+
+    def plan_ranges(self, starts: list[int], lengths: list[int]) -> Callable[[memoryview], bool]:
+        """A shortcut that reads them end to end, or gives False."""
+        return ranges.plan(self._folder, [self.file.fileno()] * len(starts), starts, lengths)
 
     def __del__(self) -> None:
         self.file.close()
@@ -60,6 +68,9 @@ class BorrowedSource(Source):
             self.file.seek(start)
             return self.file.read(length)
 
+    def plan_ranges(self, starts: list[int], lengths: list[int]) -> Callable[[memoryview], bool]:
+        return super().plan_ranges(starts, lengths) if self._by_position else lambda room: False
+
     def __del__(self) -> None:
         """The user closes it."""
 
@@ -75,12 +86,12 @@ class Entry(NamedTuple):
     def open(self, where: str) -> Reader:
         if self.info is None:
             return _StoredReader(self, self.offset, where)
-        if self.info.flag_bits & _ENCRYPTED:
+        if self.info.flag_bits & ENCRYPTED:
             raise StorageError(f"{where}: the zip entry is encrypted")
-        header = self.source.read(self.offset, _LOCAL_HEADER.size) if self.offset >= 0 else b""
-        if len(header) < _LOCAL_HEADER.size or header[:4] != b"PK\x03\x04":
+        header = self.source.read(self.offset, LOCAL_HEADER.size) if self.offset >= 0 else b""
+        if len(header) < LOCAL_HEADER.size or header[:4] != SIGNATURE:
             raise CorruptChunkError(f"{where}: the zip entry's header is damaged")
-        start = self.offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(header)[1:])
+        start = self.offset + LOCAL_HEADER.size + sum(LOCAL_HEADER.unpack(header)[1:])
         if self.info.compress_type != zipfile.ZIP_STORED:
             return _InflatingReader(self, start, where)
         if self.size != self.info.compress_size or not self.source.read(start + self.size - 1, 1):
@@ -113,32 +124,56 @@ def _as_utf8(name: str) -> str:
         return name
 
 
-class _StoredReader(Reader):
+class _EntryReader(Reader):
     def __init__(self, entry: Entry, start: int, where: str) -> None:
-        self._entry, self._start, self._where = entry, start, where
-        # How far the entry has been read in order, and the CRC-32 of that much. Threads swap both at once.
-        self._checked = 0, 0
+        self.entry, self.start, self._where = entry, start, where
 
     @property
     def size(self) -> int:
-        return self._entry.size
+        return self.entry.size
 
     @property
     def version(self) -> Hashable:
-        return self._entry.source.name, self._entry.offset, self._entry.size
+        return self.entry.source.name, self.entry.offset, self.entry.size
+
+
+class _StoredReader(_EntryReader):
+    # How far the entry has been read in order, and the CRC-32 of that much. Threads swap both at once.
+    _checked = 0, 0
 
     def read(self, start: int, stop: int) -> Buffer:
         length = min(stop, self.size) - start
         if length <= 0:
             return b""
-        data = self._entry.source.read(self._start + start, length)
-        info, (reached, crc) = self._entry.info, self._checked if start else (0, 0)
-        if info is not None and start == reached:
-            crc = zlib.crc32(data, crc)
-            if start + length == self.size and crc != info.CRC:
-                raise CorruptChunkError(f"{self._where}: the zip entry does not match its CRC-32")
-            self._checked = start + length, crc
+        self._check(start, data := self.entry.source.read(self.start + start, length))
         return data
+
+    def read_into(self, start: int, out: memoryview) -> int:
+        inside = 0 < len(out) <= self.size - start
+        if not (inside and self.entry.source.plan_ranges([self.start + start], [len(out)])(out)):
+            return super().read_into(start, out)
+        self._check(start, out)
+        return len(out)
+
+    def _check(self, start: int, data: Buffer) -> None:
+        info, (reached, crc) = self.entry.info, self._checked if start else (0, 0)
+        if info is not None and start == reached:
+            crc = deflate.crc32(data, crc)
+            if start + len(data) == self.size and crc != info.CRC:
+                raise CorruptChunkError(f"{self._where}: the zip entry does not match its CRC-32")
+            self._checked = start + len(data), crc
+
+
+def plan_ranges(
+    readers: Sequence[Any], starts: list[int], lengths: list[int]
+) -> Callable[[memoryview], bool]:
+    """`Source.plan_ranges` for open entries, if they lie uncompressed in one file."""
+    distinct = set(readers)
+    sources: set[Source] = {reader.entry.source for reader in distinct}
+    inside = all(map(le, map(add, starts, lengths), map(attrgetter("entry.size"), readers)))
+    if not inside or len(sources) != 1 or set(map(type, distinct)) != {_StoredReader}:
+        return lambda room: False
+    return sources.pop().plan_ranges([r.start + at for r, at in zip(readers, starts, strict=True)], lengths)
 
 
 class _Feed(io.RawIOBase):
@@ -151,7 +186,7 @@ class _Feed(io.RawIOBase):
         return data
 
 
-class _InflatingReader(_StoredReader):
+class _InflatingReader(_EntryReader):
     """Inflates only as far as it is read, and keeps that in a temporary file once it is large."""
 
     def __init__(self, entry: Entry, start: int, where: str) -> None:
