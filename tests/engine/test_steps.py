@@ -13,8 +13,8 @@ from blazarr.codecs import BloscCodec, blosc, zstd_native
 from blazarr.engine import read, tuning
 from blazarr.engine.blocks import Layout
 from blazarr.engine.encode import Encoder
+from blazarr.engine.grid import Grid
 from blazarr.engine.placement import _Scattered, _short_row, places_of, steps_of
-from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Span, select
 from blazarr.storage import LocalStore, files
 from tests.guarantees.helpers import before_each, recorded
@@ -189,7 +189,7 @@ def test_many_small_chunks_are_not_looked_up_one_by_one(tmp_path, shards, compre
     options = {"chunks": (1, 1, 64), "shards": (*shards, 64), "config": {"max_workers": 1}}
     array = blazarr.create_array(tmp_path, data=values, compressors=compressors, **options)
     rows, columns = np.random.default_rng(0).integers(0, (40, 60), (900, 2)).T
-    with recorded(StoredArray, "slots") as calls:
+    with recorded(Grid, "slots") as calls:
         for key in np.s_[:], np.s_[rows], np.s_[1::2, 3:], np.s_[rows, columns]:
             np.testing.assert_array_equal(array[key], values[key])
     assert not calls
