@@ -104,7 +104,7 @@ CASES = {
     "lz4": (lambda: v2("lz4", struct.pack("<I", BOMB - 1) + bytes(100)), TOO_LONG),
     "blosc": (lambda: v2("blosc", blosc_bomb()), WRONG_SIZE),
     "behind-a-filter": (lambda: v2("zstd", zstd_bomb(False), filters=DELTA), TOO_LONG),
-    "blosc-behind-a-filter": (lambda: v2("blosc", blosc_bomb(), filters=DELTA), TOO_LONG),
+    "blosc-behind-a-filter": (lambda: v2("blosc", blosc_bomb(), filters=DELTA), WRONG_SIZE),
     "as-a-filter": (lambda: v2(None, bz2.compress(bytes(8 * MIB)) * 100, filters=[{"id": "bz2"}]), TOO_LONG),
     "outer-compressor": (lambda: v3(["bytes", "gzip", "zstd"], zstd_bomb(False)), TOO_LONG),
     "inner-compressor": (lambda: v3(["bytes", "zstd", "gzip"], gzip.compress(zstd_bomb(False))), TOO_LONG),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from blazarr.buffers import Buffer
+from blazarr.buffers import Buffer, Packed
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Config: TypeAlias = Mapping[str, Any]
@@ -152,7 +152,7 @@ class ByteCodec:
     streams = False  # `encode_stream` does not gather its input
 
     def __init__(self, payload: Payload) -> None:
-        self.size = payload.size
+        self.size, self._exact = payload.size, payload.exact
 
     def bound(self) -> int:
         """No encoder makes more bytes than this."""
@@ -195,6 +195,20 @@ class ByteCodec:
         except Exception as error:
             raise as_decode_error(error, position) from error
 
+    def decode_each(self, encoded: Sequence[Buffer], verify: bool) -> Sequence[Buffer]:
+        """`decode` of each chunk, for another stage to go on with."""
+        # Where nothing is compressed, `decode` may give views.
+        if self._exact and self.overhead is None:
+            self.decode_batch(encoded, out := empty(len(encoded) * self.size), verify)
+            return Packed(out, [self.size] * len(encoded))
+        decoded: list[Buffer] = []
+        try:
+            for data in encoded:
+                decoded.append(self.decode(data, verify))
+        except Exception as error:
+            raise as_decode_error(error, len(decoded)) from error
+        return decoded
+
     def window(self, source: Source, verify: bool) -> Window:
         raise NotImplementedError
 
@@ -227,6 +241,8 @@ class Serializer:
     """An array-to-bytes stage."""
 
     payload: Payload
+    # If its bytes are just the values, what rounds those first.
+    roundings: Sequence[ArrayCodec] | None = None
 
     def encode(self, chunk: Array) -> Buffer:
         raise NotImplementedError

@@ -84,7 +84,8 @@ class Chain:
 
     A batch is a C-contiguous array of shape `(n, *stored_shape)` and type `stored_dtype`. In a `flat` chain
     the decompressed bytes are the values, and transposing and swapping them is left to the caller: stored
-    axis `i` is chunk axis `order[i]`. In any other chain a batch holds the chunks as users see them.
+    axis `i` is chunk axis `order[i]`. It may round them as it encodes, which leaves nothing to undo.
+    In any other chain a batch holds the chunks as users see them.
     """
 
     def __init__(self, specs: Sequence[CodecSpec], shape: tuple[int, ...], fill: Array) -> None:
@@ -102,12 +103,12 @@ class Chain:
             self._filters.append(stage)
             shape, fill = stage.shape, stage.fill
 
-        only_transposed = all(isinstance(stage, stages.Transpose) for stage in self._filters)
+        changing = [stage for stage in self._filters if not isinstance(stage, stages.Transpose)]
         self._serializer: Serializer
         with _building(serializer):
             if serializer.name == "sharding_indexed":
                 inner_order = tuple(range(len(shape)))
-                if only_transposed:  # Moved inside, they leave each chunk within the engine's reach.
+                if not changing:  # Moved inside, they leave each chunk within the engine's reach.
                     self._filters, shape, order, inner_order = [], self.shape, as_given, order
                 self._serializer = Sharding(serializer.configuration, shape, inner_order, fill, Chain)
             else:
@@ -125,7 +126,9 @@ class Chain:
         self.encoded = payload
         self.limit = payload.size if payload.exact else 2 * payload.size + MIB
 
-        self.flat = isinstance(self._serializer, stages.Bytes) and only_transposed
+        only_rounded = all(isinstance(stage, stages.BitRound) for stage in changing)
+        self.flat = only_rounded and self._serializer.roundings is not None
+        self.roundings = [*changing, *(self._serializer.roundings or ())] if self.flat else []
         self.raw = self.flat and not codecs
         self.order = order if self.flat else as_given
         self.stored_shape = shape if self.flat else self.shape
@@ -159,17 +162,17 @@ class Chain:
         slots: Slots | None = None,
     ) -> None:
         """What lies outside each chunk's `wanted` bytes, or the inner chunks at its `slots`, may be left."""
+        encoded = self._undo_later(encoded, verify)
         if self.flat:
-            self._first.decode_batch(self._undo_later(encoded, verify), bytes_of(out), verify, wanted)
+            self._first.decode_batch(encoded, bytes_of(out), verify, wanted)
             return
-        for position, data in enumerate(self._undo_later(encoded, verify)):
+        for position, data in enumerate(self._first.decode_each(encoded, verify)):
             try:
                 self._decode_one(data, out[position, ...], verify, slots[position] if slots else None)
             except Exception as error:
                 raise as_decode_error(error, position) from error
 
     def _decode_one(self, data: Buffer, out: Array, verify: bool, slots: Sequence[int] | None) -> None:
-        data = self._first.decode(data, verify)
         if self.unfiltered_sharding:
             self.unfiltered_sharding.decode_into(data, out, verify, slots)
             return
@@ -180,24 +183,23 @@ class Chain:
 
     def _undo_later(self, encoded: Sequence[Buffer], verify: bool) -> Sequence[Buffer]:
         for codec in reversed(self._later):
-            decoded: list[Buffer] = []
-            try:
-                for data in encoded:
-                    decoded.append(codec.decode(data, verify))
-            except Exception as error:
-                raise as_decode_error(error, len(decoded)) from error
-            encoded = decoded
+            encoded = codec.decode_each(encoded, verify)
         return encoded
 
     def encode(self, chunks: Array) -> Sequence[Buffer]:
         """The results may be views of `chunks`."""
         if self.flat:
-            encoded = self._first.encode_batch(bytes_of(chunks))
+            encoded = self._first.encode_batch(self._rounded(bytes_of(chunks)))
         else:
             encoded = [self._encode_one(chunks[position, ...]) for position in range(len(chunks))]
         for codec in self._later:
             encoded = list(map(codec.encode, encoded))
         return encoded
+
+    def _rounded(self, data: Buffer) -> memoryview:
+        for stage in self.roundings:
+            data = bytes_of(stage.encode(np.frombuffer(data, self.stored_dtype)))
+        return memoryview(data)
 
     def _encode_one(self, chunk: Array) -> Buffer:
         for stage in self._filters:
@@ -231,7 +233,7 @@ class Chain:
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         """Encode one chunk of a flat chain. Unless it is raw, a piece must not change once it is given."""
-        stream = self._first.encode_stream(pieces, crew)
+        stream = self._first.encode_stream(map(self._rounded, pieces), crew)
         for codec in self._later:
             stream = codec.encode_stream(stream, crew)
         return stream

@@ -88,7 +88,7 @@ class Deflate(ByteCodec):
         level = integer(config, "level", 1)
         if not -1 <= level <= 12:
             raise ValueError(f"level must be from 0 to 9, not {level}")
-        self._gzip, self._level, self._exact = gzip, 6 if level < 0 else level, payload.exact
+        self._gzip, self._level = gzip, 6 if level < 0 else level
         self._compress: Callable[..., Buffer] = deflate.gzip_compress if gzip else deflate.zlib_compress
         self._decompress: Callable[..., bytearray] = (
             deflate.gzip_decompress if gzip else deflate.zlib_decompress

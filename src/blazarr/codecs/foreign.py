@@ -113,6 +113,12 @@ class Compressor(ByteCodec):
             raise too_long(self.size)
         return decoded
 
+    def decode_one(self, data: Buffer, out: memoryview, verify: bool) -> None:
+        if self._id == "lz4" and int.from_bytes(data[:4], "little") == len(out):
+            self._codec.decode(data, out)
+        else:
+            super().decode_one(data, out, verify)
+
     def _decode_streams(self, data: Buffer) -> Iterator[Buffer]:
         import bz2
         import lzma
@@ -159,6 +165,12 @@ class Shuffle(ByteCodec):
         if len(data) > self.size:
             raise too_long(self.size)
         return self._apply(self._codec.decode, data)
+
+    def decode_one(self, data: Buffer, out: memoryview, verify: bool) -> None:
+        if len(data) == len(out) and self._width > 1 and len(data) % self._width == 0:
+            self._codec.decode(np.frombuffer(data, np.uint8), np.frombuffer(out, np.uint8))
+        else:
+            super().decode_one(data, out, verify)
 
 
 def _decode_list(codec: Any, data: Buffer, limit: int) -> Array:
@@ -246,6 +258,8 @@ class Pipeline(Serializer):
         if payload.dtype.hasobject:
             raise ValueError("objects need a filter that stores them, such as vlen-utf8")
         self.payload = payload
+        if all(isinstance(codec, BitRound) for _, codec, _ in self._steps):
+            self.roundings = [codec for _, codec, _ in self._steps]
 
     def encode(self, chunk: Array) -> Buffer:
         value: Any = chunk.astype(object if chunk.dtype.hasobject else chunk.dtype, order="C", copy=False)

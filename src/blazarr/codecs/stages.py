@@ -62,20 +62,27 @@ class BitRound(ArrayCodec):
         self._dropped = np.finfo(self.dtype).nmant - keep if issubclass(self.dtype.type, np.inexact) else 0
 
     def encode(self, chunk: Array) -> Array:
+        """Takes values of any shape and byte order."""
         if self._dropped <= 0:
             return chunk
         values = chunk.ravel().view(chunk.real.dtype)
         bits = values.view(values.dtype.str.replace("f", "u"))
-        rounded = bits + ((bits >> self._dropped & 1) + ((1 << self._dropped - 1) - 1))
-        rounded = (rounded >> self._dropped << self._dropped).astype(bits.dtype, copy=False)
-        np.copyto(rounded, bits, where=np.isnan(values))  # rounding could make a number of a NaN
-        return np.reshape(rounded.view(self.dtype), self.shape)
+        rounded = bits >> self._dropped
+        rounded &= 1
+        rounded += (1 << self._dropped - 1) - 1
+        rounded += bits
+        rounded &= (1 << 8 * bits.itemsize) - (1 << self._dropped)
+        if (is_nan := np.isnan(values)).any():  # rounding could make a number of a NaN
+            np.copyto(rounded, bits, where=is_nan)
+        return np.reshape(rounded.astype(bits.dtype, copy=False).view(chunk.dtype), chunk.shape)
 
     def decode(self, chunk: Array) -> Array:
         return chunk
 
 
 class Bytes(Serializer):
+    roundings = ()
+
     def __init__(self, config: Config, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         check_keys(config, "endian")
         endian = config.get("endian")

@@ -238,11 +238,12 @@ def _to_v2(source: ArrayMetadata, chunks: Edges, in_dataset: bool) -> ArrayMetad
     unwanted = ("crc32c",) if source.dtype.kind == "f" else ("crc32c", "bitround")
     specs = [spec for spec in unsharded_codecs(source) if spec.name not in unwanted]
     chain = build_chain(specs, chunks, source.dtype, source.fill, "the copy")
+    dtype = source.dtype if chain.roundings else chain.stored_dtype  # v2's bitround cannot swap bytes
     configs = list(_as_numcodecs(specs, source))
     compressor = configs.pop() if split_codecs(specs)[2] else None
     return new_array_metadata(
         shape=source.shape,
-        dtype=bytes if source.dtype.kind == "O" else chain.stored_dtype,
+        dtype=bytes if source.dtype.kind == "O" else dtype,
         chunks=chunks,
         filters=configs,
         compressors=compressor,
