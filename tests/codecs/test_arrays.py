@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from blazarr.codecs.base import DecodeError
+from blazarr.codecs.zstd import Zstd
 from blazarr.errors import MetadataValidationError, UnknownCodecError
+from tests.guarantees.helpers import recorded
 from tests.support.chains import chain_of, decode, encode, flip, noise
 
 STRING = np.dtypes.StringDType()
@@ -172,6 +174,24 @@ def test_shards_of_strings():
     data = encode(chain, WORDS.astype(STRING))
     assert b"six" not in numcodecs.GZip().decode(data)
     assert decode(chain, data).tolist() == WORDS.tolist()
+
+
+def test_a_batch_behind_a_filter_is_decompressed_at_once():
+    chain, values = chain_of([("numcodecs.delta", {}), "bytes", "zstd"], (99,)), noise((5, 99))
+    encoded = list(map(bytes, chain.encode_values(values)))
+    with recorded(Zstd, "decode") as alone, recorded(Zstd, "decode_batch") as together:
+        np.testing.assert_array_equal(chain.decode_values(encoded, True), values)
+    assert (len(alone), len(together)) == (0, 1)
+    with pytest.raises(DecodeError) as caught:
+        chain.decode_values([*encoded[:3], encoded[3][:-1], encoded[4]], True)
+    assert caught.value.position == 3
+
+
+def test_chunks_of_unknown_size_are_not_decompressed_ahead():
+    chain, bomb = chain_of(["vlen-utf8", "zstd"], (2,), STRING), numcodecs.Zstd().encode(bytes(1 << 20))
+    with recorded(Zstd, "decode") as calls, pytest.raises(DecodeError, match="declares 0 items"):
+        chain.decode_values([bomb] * 9, True)
+    assert len(calls) == 1
 
 
 def test_inner_chunks_are_reported_in_array_order():

@@ -195,19 +195,18 @@ class ByteCodec:
         except Exception as error:
             raise as_decode_error(error, position) from error
 
-    def decode_each(self, encoded: Sequence[Buffer], verify: bool) -> Sequence[Buffer]:
-        """`decode` of each chunk, for another stage to go on with."""
+    def decode_each(self, encoded: Sequence[Buffer], verify: bool) -> Iterator[Buffer]:
+        """`decode` of each chunk. One of unknown size may be huge, so it waits until it is drawn."""
         # Where nothing is compressed, `decode` may give views.
         if self._exact and self.overhead is None:
             self.decode_batch(encoded, out := empty(len(encoded) * self.size), verify)
-            return Packed(out, [self.size] * len(encoded))
-        decoded: list[Buffer] = []
-        try:
-            for data in encoded:
-                decoded.append(self.decode(data, verify))
-        except Exception as error:
-            raise as_decode_error(error, len(decoded)) from error
-        return decoded
+            yield from Packed(out, [self.size] * len(encoded))
+            return
+        for position, data in enumerate(encoded):
+            try:
+                yield self.decode(data, verify)
+            except Exception as error:
+                raise as_decode_error(error, position) from error
 
     def window(self, source: Source, verify: bool) -> Window:
         raise NotImplementedError

@@ -108,7 +108,7 @@ class Chain:
         with _building(serializer):
             if serializer.name == "sharding_indexed":
                 inner_order = tuple(range(len(shape)))
-                if not changing:  # Moved inside, they leave each chunk within the engine's reach.
+                if not changing:  # Moved inside, transposes leave each chunk within the engine's reach.
                     self._filters, shape, order, inner_order = [], self.shape, as_given, order
                 self._serializer = Sharding(serializer.configuration, shape, inner_order, fill, Chain)
             else:
@@ -183,7 +183,7 @@ class Chain:
 
     def _undo_later(self, encoded: Sequence[Buffer], verify: bool) -> Sequence[Buffer]:
         for codec in reversed(self._later):
-            encoded = codec.decode_each(encoded, verify)
+            encoded = list(codec.decode_each(encoded, verify))
         return encoded
 
     def encode(self, chunks: Array) -> Sequence[Buffer]:
