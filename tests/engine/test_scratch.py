@@ -38,3 +38,23 @@ def test_the_buffer_that_was_used_last_is_lent_first():
         warm = later.take(MIB).obj
         lent_together(MIB)
     assert lent_together(MIB)[0] is warm
+
+
+def test_large_buffers_are_kept_up_to_a_total(monkeypatch):
+    monkeypatch.setattr(scratch, "_KEPT_BYTES", 50 * MIB)
+    first = lent_together(20 * MIB, 20 * MIB, 20 * MIB)
+    again = lent_together(20 * MIB, 20 * MIB, 20 * MIB)
+    assert len(set(map(id, first)) & set(map(id, again))) == 2
+
+
+def test_a_buffer_over_the_total_is_freed(monkeypatch):
+    monkeypatch.setattr(scratch, "_KEPT_BYTES", 50 * MIB)
+    lent_together(51 * MIB)
+    assert scratch._spare == []
+
+
+def test_large_buffers_leave_room_for_usual_ones(monkeypatch):
+    monkeypatch.setattr(scratch, "_KEPT_BYTES", 21 * MIB)
+    lent_together(20 * MIB)
+    first = lent_together(20 * MIB, 3 * MIB)[1]
+    assert lent_together(3 * MIB)[0] is first

@@ -12,8 +12,10 @@ from blazarr.buffers import NO_ROOM
 
 _BUFFER_BYTES = 2 << 20
 _STEP_BYTES = 512 << 10
-_LARGEST_KEPT_BYTES = 9 << 20  # the largest chunk that is taken whole, with room to spare
+_LARGEST_USUAL_BYTES = 9 << 20  # the largest chunk that is taken whole by choice, with room to spare
 _KEPT_COUNT = 3 * (os.cpu_count() or 1) + 2
+# Some codecs take only whole chunks. A larger buffer is kept if all that are come to no more than this.
+_KEPT_BYTES = _KEPT_COUNT * _LARGEST_USUAL_BYTES
 
 # By length, the latest of equals first. Were a large one lent for little, its own user would make another.
 # They are arrays, since views of one memoryview must not pass between calls (see `pool`).
@@ -21,7 +23,7 @@ _spare: list[NDArray[np.uint8]] = []
 
 # Freeing one large block teaches glibc to keep smaller ones for reuse. Until then, each buffer that a codec
 # returns is mapped, faulted in and unmapped again.
-np.empty(_LARGEST_KEPT_BYTES, np.uint8)
+np.empty(_LARGEST_USUAL_BYTES, np.uint8)
 
 
 def _place_of(nbytes: int) -> int:
@@ -37,6 +39,12 @@ def _borrow(nbytes: int) -> NDArray[np.uint8]:
         pass
     # Rounded up, as the next step may be a little longer.
     return np.empty(max(nbytes + -nbytes % _STEP_BYTES, _BUFFER_BYTES) + 64, np.uint8)
+
+
+def _keep(buffer: NDArray[np.uint8]) -> None:
+    fits = len(buffer) <= _LARGEST_USUAL_BYTES or sum(map(len, _spare), len(buffer)) <= _KEPT_BYTES
+    if fits and len(_spare) < _KEPT_COUNT:
+        _spare.insert(_place_of(len(buffer)), buffer)
 
 
 class Scratch:
@@ -64,5 +72,4 @@ class Scratch:
         # After a failure, a task that was left behind may still be using them.
         if failure is None:
             for buffer in reversed(self._buffers):
-                if len(buffer) <= _LARGEST_KEPT_BYTES and len(_spare) < _KEPT_COUNT:
-                    _spare.insert(_place_of(len(buffer)), buffer)
+                _keep(buffer)
