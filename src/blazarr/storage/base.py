@@ -153,6 +153,18 @@ class Writer(ABC):
         self.abort()
 
 
+def _read_ranges(readers: Sequence[Reader], starts: list[int], lengths: list[int], room: memoryview) -> bool:
+    done = first = 0
+    for after, (reader, start, length) in enumerate(zip(readers, starts, lengths, strict=True), 1):
+        if after < len(readers) and readers[after] is reader and starts[after] == start + length:
+            continue  # One call takes both.
+        out = room[done : done + start + length - starts[first]]
+        if reader.read_into(starts[first], out) != len(out):
+            return False
+        done, first = done + len(out), after
+    return True
+
+
 class Store(ABC):
     """Where the objects of a hierarchy are kept. Callers check `read_only` before they change anything."""
 
@@ -220,19 +232,14 @@ class Store(ABC):
         self, readers: Sequence[Reader], starts: list[int], lengths: list[int]
     ) -> Callable[[memoryview], bool]:
         """A function that reads the ranges end to end into their room; False if an object ends too soon."""
+        quick = self._plan_ranges_quickly(readers, starts, lengths)
+        return lambda room: quick(room) or _read_ranges(readers, starts, lengths, room)
 
-        def read(room: memoryview) -> bool:
-            done = first = 0
-            for after, (reader, start, length) in enumerate(zip(readers, starts, lengths, strict=True), 1):
-                if after < len(readers) and readers[after] is reader and starts[after] == start + length:
-                    continue  # One call takes both.
-                out = room[done : done + start + length - starts[first]]
-                if reader.read_into(starts[first], out) != len(out):
-                    return False
-                done, first = done + len(out), after
-            return True
-
-        return read
+    def _plan_ranges_quickly(
+        self, readers: Sequence[Reader], starts: list[int], lengths: list[int]
+    ) -> Callable[[memoryview], bool]:
+        """A shortcut for `plan_ranges`, which may give False for any reason."""
+        return lambda room: False
 
     def put(self, key: str, buffers: Sequence[Buffer], settings: Settings) -> None:
         """Replace an object, whatever it held."""

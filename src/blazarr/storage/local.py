@@ -107,11 +107,10 @@ class LocalStore(Store):
             return found
         return [data if n <= longest else self.get(key, limit) for key, data, n in zip(keys, found, lengths)]  # noqa: B905
 
-    def plan_ranges(
+    def _plan_ranges_quickly(
         self, readers: Sequence[Reader], starts: list[int], lengths: list[int]
     ) -> Callable[[memoryview], bool]:
-        quick = ranges.plan(self._folder, list(map(attrgetter("fd"), readers)), starts, lengths)
-        return lambda room: quick(room) or Store.plan_ranges(self, readers, starts, lengths)(room)
+        return ranges.plan(self._folder, list(map(attrgetter("fd"), readers)), starts, lengths)
 
     def _get_each(self, keys: Sequence[str], limit: int | None, room: memoryview) -> Sequence[Buffer | None]:
         folder = self._folder

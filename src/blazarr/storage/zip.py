@@ -132,13 +132,12 @@ class ZipStore(WholeObjectStore):
         found = read_whole(list(map(self._entries.get, keys)), min(share, limit or share), room)
         return super().get_many(keys, limit, room) if found is None else found
 
-    def plan_ranges(
+    def _plan_ranges_quickly(
         self, readers: Sequence[Reader], starts: list[int], lengths: list[int]
     ) -> Callable[[memoryview], bool]:
         from blazarr.storage.zip_entries import plan_ranges
 
-        quick, plain = plan_ranges(readers, starts, lengths), super().plan_ranges(readers, starts, lengths)
-        return lambda room: quick(room) or plain(room)
+        return plan_ranges(readers, starts, lengths)
 
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
         if self._owner != _this_process():

@@ -10,7 +10,7 @@ from typing import Any
 import deflate
 
 from blazarr.buffers import ABSENT, Buffer, Packed
-from blazarr.storage.zip_entries import ENCRYPTED, LOCAL_HEADER, SIGNATURE, Entry, Source
+from blazarr.storage.zip_entries import ENCRYPTED, LOCAL_HEADER, Entry, Source, starts_after
 
 _BEYOND_ANY_FILE = 1 << 62
 # Deflating seldom adds more to what does not shrink.
@@ -61,14 +61,9 @@ def _is_usual(entry: Entry, source: Source, longest: int) -> bool:
 
 
 def _fetch(entries: list[Entry], out: Packed) -> bool:
-    """Only an entry's own header tells where its bytes begin."""
     source, offsets, size = entries[0].source, [entry.offset for entry in entries], LOCAL_HEADER.size
     headers = memoryview(bytearray(size * len(entries)))
     if not source.plan_ranges(offsets, [size] * len(entries))(headers):
         return False
-    starts = [
-        offset + size + name + extra
-        for offset, (signature, name, extra) in zip(offsets, LOCAL_HEADER.iter_unpack(headers), strict=True)
-        if signature == SIGNATURE
-    ]
+    starts = starts_after(headers, offsets)
     return len(starts) == len(entries) and source.plan_ranges(starts, out.lengths)(out.whole)

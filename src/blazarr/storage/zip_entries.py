@@ -22,7 +22,7 @@ from blazarr.storage.listing import stays_inside
 from blazarr.storage.locks import KeyLock
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")
-SIGNATURE = b"PK\x03\x04"
+_SIGNATURE = b"PK\x03\x04"
 ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 PIECE = 1 << 20
 _INFLATED_IN_MEMORY = 32 << 20
@@ -89,14 +89,23 @@ class Entry(NamedTuple):
         if self.info.flag_bits & ENCRYPTED:
             raise StorageError(f"{where}: the zip entry is encrypted")
         header = self.source.read(self.offset, LOCAL_HEADER.size) if self.offset >= 0 else b""
-        if len(header) < LOCAL_HEADER.size or header[:4] != SIGNATURE:
+        if len(header) < LOCAL_HEADER.size or not (starts := starts_after(header, [self.offset])):
             raise CorruptChunkError(f"{where}: the zip entry's header is damaged")
-        start = self.offset + LOCAL_HEADER.size + sum(LOCAL_HEADER.unpack(header)[1:])
+        [start] = starts
         if self.info.compress_type != zipfile.ZIP_STORED:
             return _InflatingReader(self, start, where)
         if self.size != self.info.compress_size or not self.source.read(start + self.size - 1, 1):
             raise CorruptChunkError(f"{where}: the zip entry's length is wrong")
         return _StoredReader(self, start, where)
+
+
+def starts_after(headers: Buffer, offsets: list[int]) -> list[int]:
+    """Where the bytes of entries begin, which only their own headers tell. Damaged ones are left out."""
+    return [
+        offset + LOCAL_HEADER.size + name + extra
+        for offset, (signature, name, extra) in zip(offsets, LOCAL_HEADER.iter_unpack(headers), strict=True)
+        if signature == _SIGNATURE
+    ]
 
 
 def read_directory(source: Source, where: str) -> tuple[dict[str, Entry], bytes]:
