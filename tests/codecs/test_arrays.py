@@ -4,7 +4,9 @@ import numcodecs
 import numpy as np
 import pytest
 
+import blazarr
 from blazarr.codecs.base import DecodeError
+from blazarr.codecs.blosc_window import BloscWindow
 from blazarr.codecs.zstd import Zstd
 from blazarr.errors import MetadataValidationError, UnknownCodecError
 from tests.guarantees.helpers import recorded
@@ -90,6 +92,16 @@ def test_compressors_and_checksums_among_v2_filters():
         theirs, ours = forward.encode(theirs), backward.decode(ours)
     np.testing.assert_array_equal(ours, values)
     np.testing.assert_array_equal(decode(chain, bytes(theirs)), values)
+
+
+def test_a_compressor_that_is_a_v2_filter_is_read_in_parts():
+    values, store = noise((1024, 1024)), {}
+    options = {"filters": [numcodecs.Blosc()], "compressors": None, "zarr_format": 2}
+    array = blazarr.create_array(store, data=values, chunks=values.shape, **options)
+    assert numcodecs.Blosc().decode(store["0.0"]) == values.tobytes()
+    with recorded(BloscWindow, "read_into") as reads:
+        assert array[700, 5] == values[700, 5]
+    assert [len(out) for _, _, out in reads] == [2]
 
 
 def test_shuffle_leaves_a_checksum_after_the_last_element_in_place():

@@ -242,6 +242,8 @@ class Serializer:
     payload: Payload
     # If its bytes are just the values, what rounds those first.
     roundings: Sequence[ArrayCodec] | None = None
+    # Stages that its settings name, but that the chain is to run on its bytes.
+    compressors: Sequence[ByteCodec] = ()
 
     def encode(self, chunk: Array) -> Buffer:
         raise NotImplementedError

@@ -19,6 +19,7 @@ from blazarr.codecs.base import (
     ByteCodec,
     Crew,
     DecodedWindow,
+    Payload,
     Ranges,
     Serializer,
     Slots,
@@ -59,6 +60,32 @@ def _building(spec: CodecSpec) -> Iterator[None]:
         raise ValueError(f"{name}: {cause}") from error
 
 
+def _array_codecs(
+    specs: Sequence[CodecSpec], shape: tuple[int, ...], fill: Array
+) -> tuple[list[ArrayCodec], tuple[int, ...]]:
+    """The stages, and the order that their transposes put the axes in."""
+    built, order = [], tuple(range(len(shape)))
+    for spec in specs:
+        with _building(spec):
+            built.append(stage := stages.array_codec(spec, shape, fill))
+        if isinstance(stage, stages.Transpose) and len(order) == len(shape):
+            order = tuple(order[axis] for axis in stage.order)
+        shape, fill = stage.shape, stage.fill
+    return built, order
+
+
+def _byte_codecs(serializer: Serializer, specs: Sequence[CodecSpec]) -> tuple[list[ByteCodec], Payload]:
+    """The stages after the serializer, and what the last of them gives."""
+    built, payload = list(serializer.compressors), serializer.payload
+    for stage in built:
+        payload = stage.encoded(payload)
+    for spec in specs:
+        with _building(spec):
+            built.append(stage := stages.byte_codec(spec.name, spec.configuration, payload))
+            payload = stage.encoded(payload)
+    return built, payload
+
+
 class _Unchanged(ByteCodec):
     """Stands in where a chain has no bytes-to-bytes codec."""
 
@@ -93,17 +120,11 @@ class Chain:
         self.nbytes = math.prod(shape) * fill.dtype.itemsize
         filters, serializer, compressors = split_codecs(specs)
 
-        self._filters: list[ArrayCodec] = []
-        order = as_given = tuple(range(len(shape)))
-        for spec in filters:
-            with _building(spec):
-                stage = stages.array_codec(spec, shape, fill)
-            if isinstance(stage, stages.Transpose) and len(order) == len(shape):
-                order = tuple(order[axis] for axis in stage.order)
-            self._filters.append(stage)
-            shape, fill = stage.shape, stage.fill
-
+        self._filters, order = _array_codecs(filters, shape, fill)
+        if self._filters:
+            shape, fill = self._filters[-1].shape, self._filters[-1].fill
         changing = [stage for stage in self._filters if not isinstance(stage, stages.Transpose)]
+        as_given = tuple(range(len(self.shape)))
         self._serializer: Serializer
         with _building(serializer):
             if serializer.name == "sharding_indexed":
@@ -113,18 +134,10 @@ class Chain:
                 self._serializer = Sharding(serializer.configuration, shape, inner_order, fill, Chain)
             else:
                 self._serializer = stages.serializer(serializer, shape, fill.dtype)
-
-        values = payload = self._serializer.payload
-        codecs: list[ByteCodec] = []
-        for spec in compressors:
-            with _building(spec):
-                codecs.append(stages.byte_codec(spec.name, spec.configuration, payload))
-                payload = codecs[-1].encoded(payload)
-        self._first, *self._later = codecs or [_Unchanged(payload)]
-
-        # The size of an encoded chunk, and with room for what some writers leave after it.
-        self.encoded = payload
-        self.limit = payload.size if payload.exact else 2 * payload.size + MIB
+        codecs, self.encoded = _byte_codecs(self._serializer, compressors)
+        self._first, *self._later = codecs or [_Unchanged(self.encoded)]
+        # The size of an encoded chunk, with room for what some writers leave after it.
+        self.limit = self.encoded.size if self.encoded.exact else 2 * self.encoded.size + MIB
 
         only_rounded = all(isinstance(stage, stages.BitRound) for stage in changing)
         self.flat = only_rounded and self._serializer.roundings is not None
@@ -132,7 +145,7 @@ class Chain:
         self.raw = self.flat and not codecs
         self.order = order if self.flat else as_given
         self.stored_shape = shape if self.flat else self.shape
-        self.stored_dtype = values.dtype if self.flat else self.dtype
+        self.stored_dtype = self._serializer.payload.dtype if self.flat else self.dtype
         self.windowed = self.flat and self._first.windowed and all(codec.wraps for codec in self._later)
         self.quick = self.flat and all(codec.quick for codec in codecs)
         self.repeats_quickly = self.flat and all(codec.repeats_quickly for codec in codecs)

@@ -257,6 +257,10 @@ class Pipeline(Serializer):
             payload = _encoded_payload(name, config, payload)
         if payload.dtype.hasobject:
             raise ValueError("objects need a filter that stores them, such as vlen-utf8")
+        # HDF5's compressors come as v2 filters. Handed on to the chain, they can take its shortcuts.
+        while self._steps and isinstance(self._steps[-1][1], ByteCodec):
+            _, stage, payload = self._steps.pop()
+            self.compressors = [stage, *self.compressors]
         self.payload = payload
         if all(isinstance(codec, BitRound) for _, codec, _ in self._steps):
             self.roundings = [codec for _, codec, _ in self._steps]
