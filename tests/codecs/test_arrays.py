@@ -104,6 +104,23 @@ def test_a_compressor_that_is_a_v2_filter_is_read_in_parts():
     assert [len(out) for _, _, out in reads] == [2]
 
 
+@pytest.mark.parametrize("width", [1, 2, 3, 8, 16, 17, 48, 816])
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_a_batch_is_shuffled_as_numcodecs_does_each(width, count):
+    chain = chain_of(["bytes", ("numcodecs.shuffle", {"elementsize": width})], (408,))
+    values = noise((count, 408))
+    stored = [numcodecs.Shuffle(width).encode(chunk).tobytes() for chunk in values]
+    assert list(map(bytes, chain.encode_values(values))) == stored
+    np.testing.assert_array_equal(chain.decode_values(stored, True), values)
+
+
+@pytest.mark.parametrize("lengths", [(8, 6, 10), (8, 0, 8), (8, 10, 6)])
+def test_a_shuffled_chunk_of_the_wrong_length_is_named(lengths):
+    with pytest.raises(DecodeError) as caught:
+        chain_of(["bytes", "numcodecs.shuffle"], (4,)).decode_values(list(map(bytes, lengths)), True)
+    assert caught.value.position == 1
+
+
 def test_shuffle_leaves_a_checksum_after_the_last_element_in_place():
     chain, values = chain_of([v2(numcodecs.Fletcher32(), numcodecs.Shuffle(8))], (3,), "<f8"), noise(3, "<f8")
     stored = values.view("u1").reshape(3, 8).T.tobytes() + bytes(numcodecs.Fletcher32().encode(values))[-4:]

@@ -195,13 +195,15 @@ class ByteCodec:
         except Exception as error:
             raise as_decode_error(error, position) from error
 
-    def decode_each(self, encoded: Sequence[Buffer], verify: bool) -> Iterator[Buffer]:
+    def decode_each(self, encoded: Sequence[Buffer], verify: bool) -> Packed | Iterator[Buffer]:
         """`decode` of each chunk. One of unknown size may be huge, so it waits until it is drawn."""
         # Where nothing is compressed, `decode` may give views.
-        if self._exact and self.overhead is None:
-            self.decode_batch(encoded, out := empty(len(encoded) * self.size), verify)
-            yield from Packed(out, [self.size] * len(encoded))
-            return
+        if not self._exact or self.overhead is not None:
+            return self._decode_in_turn(encoded, verify)
+        self.decode_batch(encoded, out := empty(len(encoded) * self.size), verify)
+        return Packed(out, [self.size] * len(encoded))
+
+    def _decode_in_turn(self, encoded: Sequence[Buffer], verify: bool) -> Iterator[Buffer]:
         for position, data in enumerate(encoded):
             try:
                 yield self.decode(data, verify)

@@ -196,7 +196,8 @@ class Chain:
 
     def _undo_later(self, encoded: Sequence[Buffer], verify: bool) -> Sequence[Buffer]:
         for codec in reversed(self._later):
-            encoded = list(codec.decode_each(encoded, verify))
+            decoded = codec.decode_each(encoded, verify)
+            encoded = decoded if isinstance(decoded, Packed) else list(decoded)
         return encoded
 
     def encode(self, chunks: Array) -> Sequence[Buffer]:

@@ -140,39 +140,6 @@ class Compressor(ByteCodec):
                 return
 
 
-class Shuffle(ByteCodec):
-    """As in HDF5, bytes after the last whole element stay in place: netCDF shuffles behind a checksum."""
-
-    overhead = 0
-
-    def __init__(self, config: Config, payload: Payload) -> None:
-        super().__init__(payload)
-        self._codec = get_numcodec("shuffle", with_defaults("shuffle", config, payload.dtype))
-        self._width = max(1, self._codec.elementsize)
-        # Bare values that do not divide are a mistake, and zarr-python could not read them.
-        if payload.shape != (-1,) and payload.size % self._width:
-            raise ValueError(f"elementsize {self._width} does not divide {payload.size} bytes")
-
-    def _apply(self, function: Callable[[Array], Any], data: Buffer) -> Buffer:
-        whole = len(data) - len(data) % self._width
-        moved = _as_bytes(function(np.frombuffer(data, np.uint8, whole))) if whole else b""
-        return moved if whole == len(data) else b"".join((moved, data[whole:]))
-
-    def encode(self, data: Buffer) -> Buffer:
-        return self._apply(self._codec.encode, data)
-
-    def decode(self, data: Buffer, verify: bool) -> Buffer:
-        if len(data) > self.size:
-            raise too_long(self.size)
-        return self._apply(self._codec.decode, data)
-
-    def decode_one(self, data: Buffer, out: memoryview, verify: bool) -> None:
-        if len(data) == len(out) and self._width > 1 and len(data) % self._width == 0:
-            self._codec.decode(np.frombuffer(data, np.uint8), np.frombuffer(out, np.uint8))
-        else:
-            super().decode_one(data, out, verify)
-
-
 def _decode_list(codec: Any, data: Buffer, limit: int) -> Array:
     """json2 and msgpack2 end with a type and a shape, which numcodecs would allocate unchecked."""
     if codec.codec_id == "json2":

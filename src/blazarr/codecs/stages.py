@@ -143,6 +143,10 @@ def byte_codec(name: str, config: Config, payload: Payload) -> ByteCodec:
         from blazarr.codecs.crc32c import Crc32c
 
         return Crc32c(payload)
-    from blazarr.codecs.foreign import Compressor, Shuffle
+    if name == "shuffle":
+        from blazarr.codecs.shuffle import Shuffle
 
-    return Shuffle(config, payload) if name == "shuffle" else Compressor(name, config, payload)
+        return Shuffle(config, payload)
+    from blazarr.codecs.foreign import Compressor
+
+    return Compressor(name, config, payload)
