@@ -1,4 +1,3 @@
-import base64
 import ftplib
 import gc
 import gzip
@@ -62,29 +61,6 @@ def test_a_chained_url(tmp_path):
         blazarr.open_group(store).create_array("v", data=VALUES, **LAYOUT)
     group = blazarr.open(f"zip::file://{tmp_path}/x.zip", mode="r")
     assert list(group) == ["v"] and group["v"][5, 5] == 45
-
-
-@pytest.mark.parametrize("target", ["file", "http"])
-def test_kerchunk_references(tmp_path, target):
-    objects = {}
-    group = blazarr.open_group(objects, zarr_format=2)
-    group.create_array("v", data=VALUES, chunks=(2, 8), compressors=None, fill_value=-1)
-    (tmp_path / "data.bin").write_bytes(b"header" + VALUES.tobytes())
-    with FileServer(tmp_path) as server:
-        url = f"{server.url if target == 'http' else tmp_path}/data.bin"
-        refs = {key: data.decode() for key, data in objects.items() if ".z" in key}
-        refs |= {"v/0.0": [url, 6, 64], "v/1.0": [url, 70, 64]}
-        refs["v/2.0"] = "base64:" + base64.b64encode(VALUES[4:6].tobytes()).decode()
-        options = {"fo": {"version": 1, "refs": refs}, "remote_protocol": target}
-        if target == "http":  # As zarr-python needs them.
-            options |= {"asynchronous": True, "remote_options": {"asynchronous": True}}
-        group = blazarr.open_group("reference://", mode="r", storage_options=options)
-        assert list(group) == ["v"]
-        assert np.array_equal(group["v"][:], np.vstack([VALUES[:6], np.full((2, 8), -1)]))
-        assert (group["v"][3, 1], group["v"][5, 1]) == (25, 41)
-        (tmp_path / "data.bin").unlink()
-        with pytest.raises(StorageError, match="v/0.0"):
-            group["v"][0]
 
 
 def test_zarr_pythons_remote_stores_become_ours(s3):

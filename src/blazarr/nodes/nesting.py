@@ -63,8 +63,9 @@ def _listed_separator(at: StorePath, ndim: int) -> str:
     """One flat key settles it, so an ordinary array is not listed."""
     folders = []
     try:
-        if at.store.get(at.key(".".join("0" * ndim)), limit=0) is not None:
-            return "."
+        with suppress(Missing), at.store.open(at.key(".".join("0" * ndim))) as first:
+            if first.size:  # Some stores would give all of it to a `get`.
+                return "."
         for name in at.store.children(at.path):
             if _FLAT.parse(name, ndim):
                 return "."

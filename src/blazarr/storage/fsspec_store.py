@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from blazarr.buffers import Buffer
+from blazarr.buffers import NO_ROOM, Buffer
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage import forks, remote
+from blazarr.storage import forks, references, remote
 from blazarr.storage.adapter import Adapter
 from blazarr.storage.base import Store
 from blazarr.storage.filesystems import (
@@ -79,7 +79,9 @@ class FsspecStore(Adapter):
         self.allowed_exceptions = tuple(allowed_exceptions)
         self._protocol = protocol = protocol_of(self._fs)
         self.path: str = self._fs._strip_protocol(os.fspath(path)).rstrip("/") or self._fs.root_marker
-        self.remote = protocol not in ("memory", "file") and ONE_AT_A_TIME.isdisjoint(protocols_in(self._fs))
+        layers = protocols_in(self._fs)
+        is_nearby = protocol in ("memory", "file") or layers == {"reference", "file"}
+        self.remote = not is_nearby and ONE_AT_A_TIME.isdisjoint(layers)
         self._isolated = protocol in ("memory", "reference", "tar", "zip")
         self._secrets = tuple(remote.secrets_in(self._fs.storage_options))
         self._name = remote.scrub(self.path if "://" in self.path else f"{protocol}://{self.path}")
@@ -172,9 +174,20 @@ class FsspecStore(Adapter):
         bounds = {"start": span[0], "end": span[1]} if span else {}
         return self._unless_absent(lambda fs: fs.cat_file(self._file(key), **bounds))
 
+    def get_many(
+        self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM
+    ) -> Sequence[Buffer | None]:
+        if self._protocol != "reference" or self.remote or limit is None:
+            return super().get_many(keys, limit, room)
+        files = list(map(self._file, keys))
+        with turn_at(self.fs):
+            found = references.read_local(self.fs, files, limit)
+        return [found.get(file) or self.get(key, limit) for key, file in zip(keys, files, strict=True)]
+
     def _size(self, key: str) -> int | None:
-        if self._protocol == "reference":  # It gives the length of the base64 text for inline data.
-            return None
+        if self._protocol == "reference":
+            with turn_at(self.fs):
+                return references.size_of(self.fs, self._file(key))
         with turn_at(self.fs):
             if copy := _cached_copy(*without_folders(self.fs, self._file(key))):  # It may be out of date.
                 return os.path.getsize(copy)

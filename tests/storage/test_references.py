@@ -1,0 +1,103 @@
+"""Kerchunk's references: chunks as ranges of other files."""
+
+import base64
+
+import numcodecs
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.errors import CorruptChunkError, StorageError
+from tests.guarantees.helpers import recorded
+from tests.support.http import FileServer
+
+reference = pytest.importorskip("fsspec.implementations.reference")
+
+VALUES = np.arange(64, dtype="<i4").reshape(8, 8)
+HDF5 = {"filters": [numcodecs.Shuffle(4), numcodecs.Zlib()], "compressors": None}
+
+
+def references_to(folder, values, *, url=None, files=1, **layout):
+    """The chunks take turns at some files, last first, with bytes between them."""
+    objects, refs = {}, {}
+    group = blazarr.open_group(objects, zarr_format=2)
+    group.create_array("v", data=values, fill_value=-1, **{"compressors": None, **layout})
+    for place, (key, data) in enumerate(sorted(objects.items(), reverse=True)):
+        if ".z" in key:
+            refs[key] = data.decode().replace('"dimension_separator": "."', '"dimension_separator": null')
+            continue
+        with open(folder / (name := f"{place % files}.bin"), "ab") as file:
+            file.write(b"header")
+            refs[key] = [f"{url or folder}/{name}", file.tell(), file.write(data)]
+    return refs
+
+
+def opened(refs, protocol="file", **options):
+    options |= {"fo": {"version": 1, "refs": refs}, "remote_protocol": protocol}
+    return blazarr.open_group("reference://", mode="r", storage_options=options)
+
+
+def fetches():
+    return recorded(reference.ReferenceFileSystem, "cat_file")
+
+
+@pytest.mark.parametrize("target", ["file", "http"])
+def test_ranges_whole_files_inline_data_and_absent_chunks(tmp_path, target):
+    with FileServer(tmp_path) as server:
+        url = server.url if target == "http" else tmp_path
+        refs = references_to(tmp_path, VALUES, url=url, chunks=(1, 8))
+        (tmp_path / "whole.bin").write_bytes(VALUES[4].tobytes())
+        refs["v/4.0"] = [f"{url}/whole.bin"]
+        refs["v/5.0"] = "base64:" + base64.b64encode(VALUES[5].tobytes()).decode()
+        del refs["v/6.0"]
+        # As zarr-python needs them.
+        options = {"asynchronous": True, "remote_options": {"asynchronous": True}} if target == "http" else {}
+        group = opened(refs, target, **options)
+        assert list(group) == ["v"]
+        expected = np.where(VALUES // 8 == 6, -1, VALUES)
+        np.testing.assert_array_equal(group["v"][:], expected)
+        assert [group["v"][row, 1] for row in range(8)] == expected[:, 1].tolist()
+        (tmp_path / "0.bin").unlink()
+        for key in (0, slice(None)):
+            with pytest.raises(StorageError, match=r"v/\d\.0"):
+                group["v"][key]
+
+
+@pytest.mark.parametrize("prefix", ["", "file://"])
+@pytest.mark.parametrize("files", [1, 3])
+@pytest.mark.parametrize("codecs", [{}, HDF5], ids=["raw", "hdf5"])
+def test_ranges_of_local_files_are_read_together(tmp_path, codecs, files, prefix):
+    refs = references_to(tmp_path, VALUES, url=f"{prefix}{tmp_path}", files=files, chunks=(1, 1), **codecs)
+    array = opened(refs)["v"]
+    with fetches() as calls:
+        np.testing.assert_array_equal(array[1:, ::-2], VALUES[1:, ::-2])
+    assert calls == []
+
+
+@pytest.mark.parametrize("codecs", [{}, HDF5], ids=["raw", "hdf5"])
+def test_a_file_that_was_cut_short_is_not_misread(tmp_path, codecs):
+    array = opened(references_to(tmp_path, VALUES, chunks=(2, 8), **codecs))["v"]
+    (tmp_path / "0.bin").write_bytes((tmp_path / "0.bin").read_bytes()[:-5])
+    for key in (slice(None), (1, 7)):
+        with pytest.raises(CorruptChunkError, match=r"v/0\.0"):
+            array[key]
+    np.testing.assert_array_equal(array[2:], VALUES[2:])
+
+
+@pytest.mark.parametrize("target", ["file", "http"])
+def test_a_part_of_a_contiguous_variable_is_fetched_alone(tmp_path, monkeypatch, target):
+    values, lengths = np.arange(1 << 20, dtype="<i4").reshape(1024, 1024), []
+    fetch = reference.ReferenceFileSystem.cat_file
+
+    def measured(fs, path, **bounds):
+        data = fetch(fs, path, **bounds)
+        lengths.extend([len(data)] * path.endswith("0.0"))
+        return data
+
+    monkeypatch.setattr(reference.ReferenceFileSystem, "cat_file", measured)
+    with FileServer(tmp_path) as server:
+        url = server.url if target == "http" else tmp_path
+        array = opened(references_to(tmp_path, values, url=url, chunks=values.shape), target)["v"]
+        np.testing.assert_array_equal(array[700], values[700])
+        assert lengths == [4096]
+        np.testing.assert_array_equal(array[...], values)
