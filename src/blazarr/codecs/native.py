@@ -24,7 +24,7 @@ def function(module: ModuleType, name: str, result_type: Any, *argument_types: A
 def address(data: Buffer) -> int:
     """Where the bytes are, for as long as the caller holds `data`."""
     if type(data) is bytes:
-        return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+        return ctypes.c_void_p.from_buffer(ctypes.c_char_p(data)).value or 0
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(data))
     except (TypeError, ValueError):  # it is read-only, or empty

@@ -30,6 +30,8 @@ class SmallReader:
         self._order = "C" if list(array.layout.order) == sorted(array.layout.order) else None
         # A record scalar would keep the stored byte order.
         self._suits = in_parts and array.dtype.kind != "V" and not array.store.remote
+        # Whether the latest object was absent. It is only a guess at the next, so threads may race on it.
+        self._missed = False
 
     def read(self, key: Any, settings: Settings) -> Any:
         axes = self._axes
@@ -63,24 +65,29 @@ class SmallReader:
         if spanned >= tuning.SLAB_BYTES:
             return None
         try:
-            return self._fetch(tuple(chunk), first, spanned, shape, strides, settings)
+            found = self._fetch(tuple(chunk), first, spanned, shape, strides, settings)
         except (Conflict, DecodeError):
             return None
         except Missing:
-            if not settings.read_missing_chunks:
-                return None
-        result = np.empty(shape, self._array.dtype, settings.order)
-        result[...] = self._array.layout.fill
-        return result if shape else result[()]
+            found = None
+        if found is not None or not settings.read_missing_chunks:
+            return found
+        fill = self._array.layout.fill
+        return np.full(shape, fill, self._array.dtype, settings.order) if shape else fill[()]
 
     def _fetch(
         self, chunk: Edges, first: int, spanned: int, shape: list[int], strides: list[int], settings: Settings
     ) -> Any:
+        """If the chunk is absent, this gives None or raises `Missing`."""
         array = self._array
         chain, stored = array.chain, array.layout.dtype
         nbytes = spanned + stored.itemsize
         name = array.key_template % (array.grid.object_of(chunk) if array.sharding else chunk)
+        if self._missed and array.store.known_absent((name,)):
+            return None
+        self._missed = True
         reader = array.store.open(name)
+        self._missed = False
         try:
             if array.sharding:
                 encoded = ShardChunks.load(array, name, reader, settings).open(chunk)
