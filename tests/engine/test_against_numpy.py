@@ -1,33 +1,16 @@
 """Every route through the engine gives what NumPy gives."""
 
-import tempfile
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blazarr
-from blazarr.storage import LocalStore, MemoryStore
 from tests.support.layouts import keys, layouts, mesh, orthogonal_keys, random_values
+from tests.support.stores import STORES
 
 pytestmark = pytest.mark.usefixtures("route")
 seeds, orders = st.integers(0, 2**32), st.sampled_from("CF")
-
-
-class FarStore(MemoryStore):
-    """Makes the engine plan as it does for an object store."""
-
-    remote = True
-    removes_safely = False
-
-
-class TemporaryStore(LocalStore):
-    """Its folder lasts as long as it does."""
-
-    def __init__(self):
-        self.temporary = tempfile.TemporaryDirectory()
-        super().__init__(self.temporary.name)
 
 
 @st.composite
@@ -41,7 +24,7 @@ def arrays(draw, **limits):
         "write_empty_chunks": draw(st.booleans()),
         "chunk_cache_bytes": draw(st.sampled_from([0, 0, 20_000])),
     }
-    store = draw(st.sampled_from([TemporaryStore, MemoryStore, FarStore]))()
+    store = draw(st.sampled_from(STORES))()
     array = blazarr.create_array(store, config=config, **layout)
     return array, np.full(layout["shape"], layout["fill_value"], layout["dtype"])
 

@@ -14,6 +14,7 @@ from blazarr.engine.blocks import Layout
 from blazarr.errors import ChunkNotFoundError, CorruptChunkError
 from tests.guarantees.helpers import before_each, files, posix_only, recorded
 from tests.support.memory import traced
+from tests.support.stores import STORES
 
 FILL = 7
 CODECS = {
@@ -139,3 +140,15 @@ def test_writing_fill_removes_a_link_that_leads_nowhere(tmp_path):
     (tmp_path / "a/c/3/3").symlink_to(tmp_path / "not fetched")
     array[...] = FILL
     assert not os.path.lexists(tmp_path / "a/c/3/3")
+
+
+@pytest.mark.parametrize("store_type", STORES)
+@pytest.mark.parametrize("compressors", [None, {"name": "zstd"}], ids=["raw", "zstd"])
+def test_a_thin_read_of_large_chunks_of_which_some_are_absent(store_type, compressors):
+    model = np.full((3, 500, 500), 7, "f4")
+    layout = {"chunks": (1, 500, 500), "compressors": compressors, "fill_value": 7}
+    array = blazarr.create_array(store_type(), shape=model.shape, dtype="f4", **layout)
+    array[1] = model[1] = np.random.default_rng(0).random((500, 500), "f4")
+    np.testing.assert_array_equal(array[:, 3], model[:, 3])
+    with pytest.raises(ChunkNotFoundError, match="c/0/0/0"):
+        array.with_config({"read_missing_chunks": False})[:2, 3]

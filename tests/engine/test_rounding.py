@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 import blazarr
 from blazarr.codecs import BloscCodec, blosc_window
-from blazarr.storage import MemoryStore
 from blazarr.tools import copy
-from tests.engine.test_against_numpy import FarStore, TemporaryStore, seeds
+from tests.engine.test_against_numpy import seeds
 from tests.guarantees.helpers import recorded
 from tests.support.layouts import keys, layouts
+from tests.support.stores import STORES
 
 KEEPBITS = 3
 BITROUND = {"name": "bitround", "configuration": {"keepbits": KEEPBITS}}
@@ -29,7 +29,7 @@ def rounded(values):
 def test_every_write_rounds(route, layout, data):
     dtype, filters = data.draw(st.sampled_from(["f2", "f4", "f8", "c8"])), layout.get("filters", [])
     layout |= {"dtype": dtype, "filters": data.draw(st.permutations([*filters, BITROUND]))}
-    store = data.draw(st.sampled_from([TemporaryStore, MemoryStore, FarStore]))()
+    store = data.draw(st.sampled_from(STORES))()
     array = blazarr.create_array(store, config={"max_workers": 3}, **layout)
     model = np.full(layout["shape"], layout["fill_value"], dtype)
     for _ in range(3):

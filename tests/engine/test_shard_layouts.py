@@ -8,8 +8,8 @@ from blazarr.codecs import BytesCodec, ShardingCodec
 from blazarr.engine import shard, tuning
 from blazarr.engine.shard_sources import merge_ranges
 from blazarr.storage import MemoryStore
-from tests.engine.test_against_numpy import FarStore
 from tests.guarantees.helpers import recorded
+from tests.support.stores import FarStore
 
 
 def random_entries(dice, count, room, lengths):

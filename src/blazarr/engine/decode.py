@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
 
@@ -87,19 +88,15 @@ class Decoder:
         with Chatter(calls, skipping.length_of(wanted)):
             for place, (chunk, (start, stop)) in enumerate(zip(self._chunks[run], wanted, strict=True)):
                 try:
-                    encoded = source.open(chunk)
+                    with closing(source.open(chunk)) as encoded:
+                        window = open_window(array, encoded, self._settings)
+                        window.read_into(start, out[place * nbytes + start : place * nbytes + stop])
+                        window.finish(stop - start == nbytes)
+                        lengths.append(encoded.size)
                 except Missing:
                     lengths.append(ABSENT)
-                    continue
-                try:
-                    window = open_window(array, encoded, self._settings)
-                    window.read_into(start, out[place * nbytes + start : place * nbytes + stop])
-                    window.finish(stop - start == nbytes)
-                    lengths.append(encoded.size)
                 except DecodeError as cause:
                     raise array.damaged(chunk, cause) from None
-                finally:
-                    encoded.close()
         note_fetched(array, lengths)
         return [place for place, length in enumerate(lengths) if length == ABSENT]
 

@@ -189,7 +189,7 @@ class Store(ABC):
 
     @abstractmethod
     def open(self, key: str, version: Hashable | None = None) -> Reader:
-        """Open the current version, or raise `Missing` (a remote store: at the first read).
+        """Open the current version, or raise `Missing` (a remote store or an adapter: at the first read).
 
         A remote reader given `version` reports it as its own and reads only that, or raises `Conflict`.
         Other stores ignore it, so callers compare `Reader.version`.

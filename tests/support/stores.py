@@ -1,0 +1,60 @@
+"""Stores that lead the engine down each of its routes, with nothing to set up or clear away."""
+
+import tempfile
+
+from blazarr.storage import LocalStore, MemoryStore
+from blazarr.storage.adapter import Adapter
+
+
+class FarStore(MemoryStore):
+    """Makes the engine plan as it does for an object store."""
+
+    remote = True
+    removes_safely = False
+
+
+class TemporaryStore(LocalStore):
+    """Its folder lasts as long as it does."""
+
+    def __init__(self):
+        self.temporary = tempfile.TemporaryDirectory()
+        super().__init__(self.temporary.name)
+
+
+class FarAdapter(Adapter):
+    """As in any other library's store, an object opens whether it is there or not. Only a read tells."""
+
+    def __init__(self):
+        self.inner = MemoryStore(objects := {})
+        self.objects = objects
+
+    def url(self, key=""):
+        return self.inner.url(key)
+
+    _lock_name = url
+
+    def walk(self, prefix):
+        return self.inner.walk(prefix)
+
+    def children(self, prefix):
+        return self.inner.children(prefix)
+
+    def _read(self, key, span):
+        data = self.objects.get(key)
+        return data[slice(*span)] if data and span else data
+
+    def _size(self, key):
+        return None if (data := self.objects.get(key)) is None else len(data)
+
+    def _write(self, key, data):
+        if data is None:
+            self.objects.pop(key, None)
+        else:
+            self.objects[key] = data
+
+
+class NearAdapter(FarAdapter):
+    remote = False
+
+
+STORES = [TemporaryStore, MemoryStore, FarStore, NearAdapter, FarAdapter]
