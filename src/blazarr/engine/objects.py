@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import TypeVar
 
 from blazarr.buffers import Buffer
@@ -19,10 +21,12 @@ R = TypeVar("R")
 _PATIENCE_SECONDS = 600
 _FIRST_PAUSE_SECONDS = 0.01
 _LONGEST_PAUSE_SECONDS = 0.5
+# Few, since a store's answers may never agree.
+_MOST_READS = 8
 
 
 def attempts(store: Store, key: str) -> Iterator[None]:
-    """One item for each try at an update. Random pauses between them spread the rivals out."""
+    """One item for each try at an object. Random pauses between them spread the rivals out."""
     yield
     deadline, pause = time.monotonic() + _PATIENCE_SECONDS, _FIRST_PAUSE_SECONDS
     while time.monotonic() < deadline:
@@ -32,6 +36,14 @@ def attempts(store: Store, key: str) -> Iterator[None]:
         pool.check()
         yield
     raise StorageError(f"{store.url(key)}: other writers came first at every try for {_PATIENCE_SECONDS} s")
+
+
+def read_steadily(store: Store, key: str, read: Callable[[], R]) -> R:
+    """Repeat a read in parts until no writer replaces the object in the middle of it."""
+    for _ in islice(attempts(store, key), _MOST_READS):
+        with suppress(Conflict):
+            return read()
+    raise StorageError(f"{store.url(key)} changed its size or version during each of {_MOST_READS} reads")
 
 
 def update_object(

@@ -122,9 +122,13 @@ class _AdapterReader(RemoteReader):
                 raise Conflict(self.key)
 
     def _probe(self) -> None:
-        size = self._ask(lambda: self._store._size(self.key))
+        def measure() -> tuple[int | None, Buffer | None]:
+            size = self._store._size(self.key)
+            return size, self._store._read(self.key, None) if size is None else None
+
+        size, whole = self._ask(measure)  # As one answer, which no write can come between.
         if size is None:
-            self._fetch(WHOLE, None)
+            self._hold(whole)
         else:
             self._pin(Stamp(size, None, self._store._immutable))
 
@@ -136,11 +140,14 @@ class _AdapterReader(RemoteReader):
         if bounds and bounds[0] == bounds[1]:
             return b""
         data = self._ask(lambda: self._store._read(self.key, bounds))
-        if data is None:
-            raise self._absent()
-        if bounds and len(data) == bounds[1] - bounds[0]:
+        if data is not None and bounds and len(data) == bounds[1] - bounds[0]:
             return data
         # All of it, whether that was asked for or not; any other length is another version's.
-        self._pin(Stamp(len(data), None, self._store._immutable))
-        self._whole = memoryview(data)
-        return self._whole[slice(*span)]
+        return self._hold(data)[slice(*span)]
+
+    def _hold(self, whole: Buffer | None) -> memoryview:
+        if whole is None:
+            raise self._absent()
+        self._pin(Stamp(len(whole), None, self._store._immutable))
+        self._whole = memoryview(whole)
+        return self._whole

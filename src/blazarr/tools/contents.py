@@ -7,17 +7,21 @@ import hashlib
 import math
 import os
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.config import Settings
 from blazarr.engine import Engine
+from blazarr.engine.objects import read_steadily
 from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.stored import StoredArray
+from blazarr.errors import StorageError
 from blazarr.indexing import Edges
 from blazarr.nodes.properties import live_objects
 from blazarr.storage import LocalStore
+from blazarr.storage.base import Missing
 from blazarr.tools.boxes import Box
 from blazarr.tools.hierarchy import listing
 
@@ -35,6 +39,10 @@ def chunks_in_shard(array: StoredArray, shard: ShardChunks, cell: Edges) -> NDAr
     chunks: NDArray[np.int64] = np.argwhere((shard.index[:, 0] >= 0).reshape(counts)).astype(np.int64)
     chunks += np.array(cell, np.int64) * np.array(counts, np.int64)
     return chunks
+
+
+def vanished(array: StoredArray, cell: Edges) -> StorageError:
+    return StorageError(f"{array.object_url(array.key_template % cell)} vanished during the copy")
 
 
 class Contents:
@@ -87,14 +95,21 @@ class Contents:
                 yield box
                 continue
             key = stored.key_template % cell
-            with stored.store.open(key) as reader:
-                present = chunks_in_shard(stored, ShardChunks.load(stored, key, reader, settings), cell)
+            present = read_steadily(stored.store, key, partial(self._chunks_in, cell, settings))
             if 2 * len(present) > box.in_cells(stored.chunk_shape).size:
                 yield box
                 continue
             for chunk in present.tolist():
                 if (part := box.piece(chunk, stored.chunk_shape)).size:
                     yield part
+
+    def _chunks_in(self, cell: Edges, settings: Settings) -> NDArray[np.int64]:
+        stored = self.engine.array
+        try:
+            with stored.store.open(key := stored.key_template % cell) as reader:
+                return chunks_in_shard(stored, ShardChunks.load(stored, key, reader, settings), cell)
+        except Missing:
+            raise vanished(stored, cell) from None
 
     def itemsize(self, settings: Settings) -> int:
         """The memory that a value takes. For strings it is judged by the largest objects."""

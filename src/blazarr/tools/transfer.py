@@ -6,7 +6,8 @@ import contextlib
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,18 @@ from blazarr.config import Settings
 from blazarr.engine import Engine, map_requests, pool, tuning
 from blazarr.engine.effort import Effort
 from blazarr.engine.encode import Encoder
+from blazarr.engine.objects import read_steadily
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard import ShardWriter, head_length
 from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.sources import ChunkSource, Encoded, LooseChunks
-from blazarr.errors import CorruptChunkError, StorageError
+from blazarr.errors import CorruptChunkError
 from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges
 from blazarr.storage.base import Missing
 from blazarr.storage.path import StorePath
 from blazarr.tools.boxes import Box
-from blazarr.tools.contents import chunks_in_shard
+from blazarr.tools.contents import chunks_in_shard, vanished
 from blazarr.tools.staging import Stage, Values
 
 Place = tuple[StorePath, ArrayMetadata]
@@ -56,32 +58,46 @@ class Transfer:
             with self._if_present(cell), old.store.open(old.key_template % cell) as reader:
                 self._store_encoded(cell, Encoded(reader, old.store.remote))
 
-        map_requests(old.store if old.store.remote else new.store, copy_object, cells, self._settings)
+        def copy(cell: Edges) -> None:
+            self._steadily(cell, partial(copy_object, cell))
+
+        map_requests(old.store if old.store.remote else new.store, copy, cells, self._settings)
 
     def pack_shards(self, shards: Sequence[tuple[Edges, Sequence[Edges]]]) -> None:
         """Fill each shard with the chunks, still encoded, that some source objects hold of it."""
-        new = self._target.array
         for cell, sources in shards:
-            with self._shard(cell) as shard:
-                for chunks, encoded in self._encoded(sources, Box.of_cell(cell, new.object_shape)):
-                    if isinstance(encoded, Encoded):
-                        shard.append_pieces(new.grid.slots(chunks)[0], self._pieces(encoded))
-                    else:
-                        shard.append(new.grid.slots(chunks), encoded)
+            self._steadily(sources[0], partial(self._pack_shard, cell, sources))
+
+    def _pack_shard(self, cell: Edges, sources: Sequence[Edges]) -> None:
+        new = self._target.array
+        with self._shard(cell) as shard:
+            for chunks, encoded in self._encoded(sources, Box.of_cell(cell, new.object_shape)):
+                if isinstance(encoded, Encoded):
+                    shard.append_pieces(new.grid.slots(chunks)[0], self._pieces(encoded))
+                else:
+                    shard.append(new.grid.slots(chunks), encoded)
 
     def unpack_shards(self, cells: Sequence[Edges]) -> None:
         """Store each chunk of some shards, still encoded, as an object of its own."""
+        for cell in cells:
+            self._steadily(cell, partial(self._unpack_shard, cell))
+
+    def _unpack_shard(self, cell: Edges) -> None:
         new, settings = self._target.array, self._settings
 
         def put(item: tuple[Edges, Buffer | None]) -> None:
             if item[1] is not None:
                 new.store.put(new.key_template % item[0], [item[1]], settings)
 
-        for chunks, encoded in self._encoded(cells, Box.whole(new.shape)):
+        for chunks, encoded in self._encoded([cell], Box.whole(new.shape)):
             if isinstance(encoded, Encoded):
                 self._store_encoded(chunks[0], encoded)
             else:
                 map_requests(new.store, put, zip(chunks, encoded, strict=True), settings)
+
+    def _steadily(self, cell: Edges, call: Callable[[], None]) -> None:
+        old = self._source.array
+        read_steadily(old.store, old.key_template % cell, call)
 
     def stage_block(self, box: Box) -> None:
         assert self._stage is not None
@@ -146,10 +162,7 @@ class Transfer:
             yield
         except Missing:
             if self._listed:
-                old = self._source.array
-                raise StorageError(
-                    f"{old.object_url(old.key_template % cell)} vanished during the copy"
-                ) from None
+                raise vanished(self._source.array, cell) from None
 
     def _encoded(self, cells: Sequence[Edges], wanted: Box) -> Iterator[Fetched]:
         """The wanted chunks of some source objects."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings, current
 from blazarr.engine import forget_cached, pool, tuning
 from blazarr.engine.decode import Decoder
+from blazarr.engine.objects import read_steadily
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.sources import ChunkSource, LooseChunks, open_window
@@ -155,10 +157,8 @@ class _ArrayCheck:
         try:
             if isinstance(self._array.store, ZipStore) and (self._array.sharding or self._in_slabs):
                 self._read_through(cells)
-            if self._array.sharding:
-                self.counts.append(self._check_shard(cells[0]))
-            else:
-                self.counts.append(self._decode(LooseChunks(self._array), cells))
+            key = self._array.key_template % cells[0]
+            self.counts.append(read_steadily(self._array.store, key, partial(self._count_sound, cells)))
         except (CorruptChunkError, OSError) as error:
             if isinstance(error, OSError) and self._array.store.remote:
                 raise  # a failed request says nothing about the data
@@ -168,6 +168,10 @@ class _ArrayCheck:
                 return
             self.damaged[self._template % cells[0]] = str(error)
             self.counts.append(1)
+
+    def _count_sound(self, cells: list[Edges]) -> int:
+        array = self._array
+        return self._check_shard(cells[0]) if array.sharding else self._decode(LooseChunks(array), cells)
 
     def _read_through(self, cells: list[Edges]) -> None:
         """Only a read of all of a zip entry, in order, checks its CRC-32."""
