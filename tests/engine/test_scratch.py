@@ -47,9 +47,9 @@ def test_large_buffers_are_kept_up_to_a_total(monkeypatch):
     assert len(set(map(id, first)) & set(map(id, again))) == 2
 
 
-def test_a_buffer_over_the_total_is_freed(monkeypatch):
-    monkeypatch.setattr(scratch, "_KEPT_BYTES", 50 * MIB)
-    lent_together(51 * MIB)
+def test_a_huge_buffer_is_freed_however_many_cores_there_are(monkeypatch):
+    monkeypatch.setattr(scratch, "_KEPT_BYTES", 5000 * MIB)
+    lent_together(40 * MIB)
     assert scratch._spare == []
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
@@ -38,11 +37,14 @@ def attempts(store: Store, key: str) -> Iterator[None]:
     raise StorageError(f"{store.url(key)}: other writers came first at every try for {_PATIENCE_SECONDS} s")
 
 
-def read_steadily(store: Store, key: str, read: Callable[[], R]) -> R:
-    """Repeat a read in parts until no writer replaces the object in the middle of it."""
+def read_steadily(store: Store, read: Callable[[], R]) -> R:
+    """Repeat a read in parts until no writer replaces an object in the middle of it."""
+    key = ""
     for _ in islice(attempts(store, key), _MOST_READS):
-        with suppress(Conflict):
+        try:
             return read()
+        except Conflict as conflict:
+            key = str(conflict)
     raise StorageError(f"{store.url(key)} changed its size or version during each of {_MOST_READS} reads")
 
 

@@ -14,7 +14,9 @@ _BUFFER_BYTES = 2 << 20
 _STEP_BYTES = 512 << 10
 _LARGEST_USUAL_BYTES = 9 << 20  # the largest chunk that is taken whole by choice, with room to spare
 _KEPT_COUNT = 3 * (os.cpu_count() or 1) + 2
-# Some codecs take only whole chunks. A larger buffer is kept if all that are come to no more than this.
+# Some codecs take only whole chunks. Their buffers are kept up to the size at which glibc too maps each anew,
+# and only while all together take no more than usual ones might.
+_LARGEST_KEPT_BYTES = 33 << 20
 _KEPT_BYTES = _KEPT_COUNT * _LARGEST_USUAL_BYTES
 
 # By length, the latest of equals first. Were a large one lent for little, its own user would make another.
@@ -42,9 +44,11 @@ def _borrow(nbytes: int) -> NDArray[np.uint8]:
 
 
 def _keep(buffer: NDArray[np.uint8]) -> None:
-    fits = len(buffer) <= _LARGEST_USUAL_BYTES or sum(map(len, _spare), len(buffer)) <= _KEPT_BYTES
-    if fits and len(_spare) < _KEPT_COUNT:
-        _spare.insert(_place_of(len(buffer)), buffer)
+    nbytes = len(buffer)
+    if nbytes > _LARGEST_KEPT_BYTES or len(_spare) >= _KEPT_COUNT:
+        return
+    if nbytes <= _LARGEST_USUAL_BYTES or sum(map(len, _spare), nbytes) <= _KEPT_BYTES:
+        _spare.insert(_place_of(nbytes), buffer)
 
 
 class Scratch:

@@ -94,8 +94,7 @@ class Contents:
             if not large:
                 yield box
                 continue
-            key = stored.key_template % cell
-            present = read_steadily(stored.store, key, partial(self._chunks_in, cell, settings))
+            present = read_steadily(stored.store, partial(self._chunks_in, cell, settings))
             if 2 * len(present) > box.in_cells(stored.chunk_shape).size:
                 yield box
                 continue

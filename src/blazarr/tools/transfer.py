@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -59,14 +59,14 @@ class Transfer:
                 self._store_encoded(cell, Encoded(reader, old.store.remote))
 
         def copy(cell: Edges) -> None:
-            self._steadily(cell, partial(copy_object, cell))
+            read_steadily(old.store, partial(copy_object, cell))
 
         map_requests(old.store if old.store.remote else new.store, copy, cells, self._settings)
 
     def pack_shards(self, shards: Sequence[tuple[Edges, Sequence[Edges]]]) -> None:
         """Fill each shard with the chunks, still encoded, that some source objects hold of it."""
         for cell, sources in shards:
-            self._steadily(sources[0], partial(self._pack_shard, cell, sources))
+            read_steadily(self._source.array.store, partial(self._pack_shard, cell, sources))
 
     def _pack_shard(self, cell: Edges, sources: Sequence[Edges]) -> None:
         new = self._target.array
@@ -80,7 +80,7 @@ class Transfer:
     def unpack_shards(self, cells: Sequence[Edges]) -> None:
         """Store each chunk of some shards, still encoded, as an object of its own."""
         for cell in cells:
-            self._steadily(cell, partial(self._unpack_shard, cell))
+            read_steadily(self._source.array.store, partial(self._unpack_shard, cell))
 
     def _unpack_shard(self, cell: Edges) -> None:
         new, settings = self._target.array, self._settings
@@ -94,10 +94,6 @@ class Transfer:
                 self._store_encoded(chunks[0], encoded)
             else:
                 map_requests(new.store, put, zip(chunks, encoded, strict=True), settings)
-
-    def _steadily(self, cell: Edges, call: Callable[[], None]) -> None:
-        old = self._source.array
-        read_steadily(old.store, old.key_template % cell, call)
 
     def stage_block(self, box: Box) -> None:
         assert self._stage is not None

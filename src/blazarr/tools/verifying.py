@@ -157,8 +157,7 @@ class _ArrayCheck:
         try:
             if isinstance(self._array.store, ZipStore) and (self._array.sharding or self._in_slabs):
                 self._read_through(cells)
-            key = self._array.key_template % cells[0]
-            self.counts.append(read_steadily(self._array.store, key, partial(self._count_sound, cells)))
+            self.counts.append(read_steadily(self._array.store, partial(self._count_sound, cells)))
         except (CorruptChunkError, OSError) as error:
             if isinstance(error, OSError) and self._array.store.remote:
                 raise  # a failed request says nothing about the data
