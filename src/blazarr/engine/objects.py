@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
-from blazarr.engine import pool
+from blazarr.engine import pool, tuning
 from blazarr.errors import StorageError
 from blazarr.storage.base import Conflict, Missing, Store
 
@@ -89,5 +89,5 @@ def map_requests(store: Store, function: Callable[[T], R], items: Iterable[T], s
     def call(numbered: tuple[int, T]) -> None:
         results[numbered[0]] = function(numbered[1])
 
-    pool.run(enumerate(items), call, settings.concurrency if store.remote else 1, abandon=True)
+    pool.run(enumerate(items), call, tuning.requests_at_once(store, settings), abandon=True)
     return [results[number] for number in range(len(results))]

@@ -14,9 +14,9 @@ _BUFFER_BYTES = 2 << 20
 _STEP_BYTES = 512 << 10
 _LARGEST_USUAL_BYTES = 9 << 20  # the largest chunk that is taken whole by choice, with room to spare
 _KEPT_COUNT = 3 * (os.cpu_count() or 1) + 2
-# Some codecs take only whole chunks. Their buffers are kept up to the size at which glibc too maps each anew,
-# and only while all together take no more than usual ones might.
+# Codecs that take only whole chunks need larger buffers. Beyond this size, glibc would not keep one either.
 _LARGEST_KEPT_BYTES = 33 << 20
+# Larger buffers are kept only within what the usual ones might take together.
 _KEPT_BYTES = _KEPT_COUNT * _LARGEST_USUAL_BYTES
 
 # By length, the latest of equals first. Were a large one lent for little, its own user would make another.

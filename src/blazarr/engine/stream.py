@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from blazarr.config import Settings
-from blazarr.engine import caches, pool
+from blazarr.engine import caches, pool, tuning
 from blazarr.engine.effort import Effort
 from blazarr.engine.encode import Encoder
 from blazarr.engine.shard import ShardWriter, head_length
@@ -92,7 +92,7 @@ class ShardStream:
         )
 
     def commit_all(self) -> None:
-        width = self._settings.concurrency if self.array.store.remote else 1
+        width = tuning.requests_at_once(self.array.store, self._settings)
         with self._rivals_refused():
             pool.run(list(self._open), self._commit, width)
 

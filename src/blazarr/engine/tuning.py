@@ -8,6 +8,7 @@ from __future__ import annotations
 from blazarr.config import Settings
 from blazarr.engine.stored import StoredArray
 from blazarr.storage import descriptors
+from blazarr.storage.base import Store
 
 # Decoded bytes in a step: it stays in the processor's cache, yet dwarfs the Python that drives it.
 STEP_BYTES = 2 << 20
@@ -90,6 +91,11 @@ def spare_readers(array: StoredArray, settings: Settings, threads: int, *, thin:
     """
     fixed = threads == 1 or settings.max_workers or array.store.remote
     return 0 if fixed or (array.layout.nbytes > LARGEST_WHOLE_BYTES and not thin) else SPARE_THREADS
+
+
+def requests_at_once(store: Store, settings: Settings) -> int:
+    """For calls that do nothing but wait on the store."""
+    return settings.concurrency if store.remote else 1
 
 
 def open_at_once(array: StoredArray, wanted: int, threads: int) -> int:
