@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import blazarr
-from blazarr.codecs import BytesCodec, GzipCodec, ShardingCodec, TransposeCodec
+from blazarr.codecs import BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
 from blazarr.codecs.chain import Chain
+from blazarr.errors import CorruptChunkError
 from blazarr.tools import copy
 from tests.guarantees.helpers import recorded
 
@@ -15,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:::zarr")
 
 SHAPE, SHARDS, CHUNKS = (7, 11, 20), (4, 9, 16), (2, 3, 4)
 VALUES = np.arange(1, 1 + np.prod(SHAPE), dtype="u2").reshape(SHAPE)
+NUMBERS = np.ravel_multi_index(np.indices(SHAPE) // np.reshape(CHUNKS, (3, 1, 1, 1)), SHAPE)
 ORDERS = list(itertools.permutations(range(3)))
 
 
@@ -40,10 +42,18 @@ LAYOUTS = {
     ],
     "nested and transposed": [ShardingCodec(chunk_shape=(4, 9, 8), codecs=transposed([(2, 0, 1)]))],
 }
+# tensorstore refuses these.
+WRAPPED = {
+    "compressed": [*transposed([(2, 0, 1)]), GzipCodec()],
+    "nested and checked": [ShardingCodec(chunk_shape=(4, 9, 8), codecs=[*transposed([]), Crc32cCodec()])],
+}
+each_layout = pytest.mark.parametrize("codecs", (LAYOUTS | WRAPPED).values(), ids=LAYOUTS | WRAPPED)
 
 
-def create(store, codecs):
-    return blazarr.create(SHAPE, chunks=SHARDS, dtype="u2", fill_value=9, store=store, codecs=codecs)
+def create(store, codecs, **options):
+    return blazarr.create(
+        SHAPE, chunks=SHARDS, dtype="u2", fill_value=9, store=store, codecs=codecs, **options
+    )
 
 
 @pytest.mark.parametrize(
@@ -67,29 +77,60 @@ def chunks_through(calls):
     return sum(len(batch) for chain, batch, *_ in calls if sorted(chain.shape) == sorted(CHUNKS))
 
 
-@pytest.mark.parametrize(
-    "codecs", [*LAYOUTS.values(), [*transposed([(2, 0, 1)]), GzipCodec()]], ids=[*LAYOUTS, "compressed"]
-)
+@each_layout
 def test_a_read_decodes_only_the_chunks_that_it_touches(tmp_path, codecs):
     array = create(tmp_path, codecs)
     array[...] = VALUES
-    numbers = np.ravel_multi_index(np.indices(SHAPE) // np.reshape(CHUNKS, (3, 1, 1, 1)), SHAPE)
     crops = [np.s_[at : at + 2, 2:4, 3 * at : 3 * at + 2] for at in range(4)]
     for keys in [(3, 4, 5)], [np.s_[:, :, 7]], [np.s_[::4, 2:7, ::9]], [([0, 3], [0, 8], [0, 7])], crops:
         with recorded(Chain, "decode_into") as calls:
             found = array.read_many(keys)
-        assert chunks_through(calls) == len({n for key in keys for n in np.ravel(numbers[key])})
+        assert chunks_through(calls) == len({n for key in keys for n in np.ravel(NUMBERS[key])})
         for key, values in zip(keys, found, strict=True):
             np.testing.assert_array_equal(values, VALUES[key])
 
 
-@pytest.mark.parametrize("order", ORDERS)
-def test_a_write_to_a_transposed_shard_encodes_only_the_chunks_that_it_touches(tmp_path, order):
-    array = create(tmp_path, transposed([order]))
+@each_layout
+def test_a_write_encodes_only_the_chunks_that_it_touches(tmp_path, codecs):
+    array, model = create(tmp_path, codecs), np.full(SHAPE, 9, "u2")
+    keys = np.s_[3, 2:4, 5], np.s_[:, :, 7], np.s_[:5, :, 1:], np.s_[::4, 2:7, ::9], ([0, 3], [0, 8], [0, 7])
+    for turn, key in enumerate(keys, 10):
+        with recorded(Chain, "encode") as calls:
+            array[key] = model[key] = VALUES[key] + turn
+        assert chunks_through(calls) == len(np.unique(NUMBERS[key]))
+        np.testing.assert_array_equal(array[...], model)
+
+
+@each_layout
+@pytest.mark.parametrize("keeps_empty", [False, True])
+def test_a_shard_goes_with_its_last_value(tmp_path, codecs, keeps_empty):
+    array = create(tmp_path, codecs, config={"write_empty_chunks": keeps_empty})
+    array[0, 0, 0] = array[3, 8, 7] = 1
+    array[0, 0, 0] = 9
+    assert array[3, 8, 7] == 1
+    array[3, 8, 7] = 9
+    assert (tmp_path / "c/0/0/0").exists() == keeps_empty
+    assert (array[...] == 9).all()
+
+
+@pytest.mark.parametrize("codecs", [LAYOUTS["nested"], *WRAPPED.values()], ids=["nested", *WRAPPED])
+def test_a_write_does_not_build_on_a_damaged_chunk(tmp_path, codecs):
+    array, path = create(tmp_path, codecs), tmp_path / "c/0/0/0"
     array[...] = VALUES
-    with recorded(Chain, "encode") as calls:
-        array[3, 2:4, 5] = 1
-    assert chunks_through(calls) == 2
+    path.write_bytes(damaged := bytes(20) + path.read_bytes()[20:])
+    with pytest.raises(CorruptChunkError, match="c/0/0/0"):
+        array[0, 0, 0] = 1
+    assert path.read_bytes() == damaged
+
+
+def test_zarr_python_reads_nested_strings_that_were_written_in_parts(tmp_path):
+    zarr = pytest.importorskip("zarr")
+    codecs = [ShardingCodec(chunk_shape=(4, 9, 8), codecs=transposed([], codecs=[{"name": "vlen-utf8"}]))]
+    ours = blazarr.create(SHAPE, chunks=SHARDS, dtype=str, fill_value="-", store=tmp_path, codecs=codecs)
+    model = np.full(SHAPE, "-", object)
+    for key in np.s_[1:5, 2], np.s_[:, 1:4, 3:18], np.s_[2, :, 5]:
+        ours[key] = model[key] = VALUES[key].astype(str)
+    assert zarr.open_array(tmp_path)[...].tolist() == model.tolist()
 
 
 @pytest.mark.parametrize("order", ORDERS)

@@ -175,11 +175,10 @@ class Chain:
         slots: Slots | None = None,
     ) -> None:
         """What lies outside each chunk's `wanted` bytes, or the inner chunks at its `slots`, may be left."""
-        encoded = self._undo_later(encoded, verify)
         if self.flat:
-            self._first.decode_batch(encoded, bytes_of(out), verify, wanted)
+            self._first.decode_batch(self._undo_later(encoded, verify), bytes_of(out), verify, wanted)
             return
-        for position, data in enumerate(self._first.decode_each(encoded, verify)):
+        for position, data in enumerate(self.decompress(encoded, verify)):
             try:
                 self._decode_one(data, out[position, ...], verify, slots[position] if slots else None)
             except Exception as error:
@@ -194,6 +193,15 @@ class Chain:
             chunk = stage.decode(chunk)
         out[...] = chunk
 
+    def decompress(self, encoded: Sequence[Buffer], verify: bool) -> Iterable[Buffer]:
+        """Each chunk as the serializer gave it."""
+        return self._first.decode_each(self._undo_later(encoded, verify), verify)
+
+    def compress(self, serialized: Buffer) -> Buffer:
+        for codec in (self._first, *self._later):
+            serialized = codec.encode(serialized)
+        return serialized
+
     def _undo_later(self, encoded: Sequence[Buffer], verify: bool) -> Sequence[Buffer]:
         for codec in reversed(self._later):
             decoded = codec.decode_each(encoded, verify)
@@ -202,10 +210,9 @@ class Chain:
 
     def encode(self, chunks: Array) -> Sequence[Buffer]:
         """The results may be views of `chunks`."""
-        if self.flat:
-            encoded = self._first.encode_batch(self._rounded(bytes_of(chunks)))
-        else:
-            encoded = [self._encode_one(chunks[position, ...]) for position in range(len(chunks))]
+        if not self.flat:
+            return [self._encode_one(chunks[position, ...]) for position in range(len(chunks))]
+        encoded = self._first.encode_batch(self._rounded(bytes_of(chunks)))
         for codec in self._later:
             encoded = list(map(codec.encode, encoded))
         return encoded
@@ -218,7 +225,7 @@ class Chain:
     def _encode_one(self, chunk: Array) -> Buffer:
         for stage in self._filters:
             chunk = stage.encode(chunk)
-        return self._first.encode(self._serializer.encode(chunk))
+        return self.compress(self._serializer.encode(chunk))
 
     def decode_values(self, encoded: Sequence[Buffer], verify: bool) -> Array:
         """Decode to a batch in the chunks' own axis order and type."""

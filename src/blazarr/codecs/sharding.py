@@ -157,13 +157,26 @@ class Sharding(Serializer):
 
     def encode(self, chunk: Array) -> Buffer:
         chunks = np.ascontiguousarray(self._by_chunk(chunk)).reshape(-1, *self.inner.shape)
+        return self.join(self._encode_chunks(chunks))
+
+    def encode_slots(self, shard: Array, slots: Sequence[int]) -> list[Buffer | None]:
+        """The chunks at some places in the index."""
+        cells, counts = self._by_chunk(shard)[np.newaxis], (1, *self.counts)
+        return self._encode_chunks(np.ascontiguousarray(cells[np.unravel_index(slots, counts)]))
+
+    def _encode_chunks(self, chunks: Array) -> list[Buffer | None]:
+        """One that is all fill comes out as None."""
         rows: Array = chunks.reshape(len(chunks), -1)
         fill: Array = self.inner.fill.reshape(1)
         if not rows.dtype.hasobject:  # compare bits: -0.0 is not 0.0
             rows, fill = rows.view(np.uint8).reshape(*rows.shape, -1), fill.view(np.uint8)
         present = (rows != fill).reshape(len(chunks), -1).any(axis=1)
         encoded = iter(self.inner.encode_values(chunks if present.all() else chunks[present]))
-        [pieces] = self.assemble([next(encoded) if is_present else None for is_present in present.tolist()])
+        return [next(encoded) if is_present else None for is_present in present.tolist()]
+
+    def join(self, chunks: Sequence[Buffer | None]) -> Buffer:
+        """The reverse of `take_apart`."""
+        [pieces] = self.assemble(chunks)
         if (size := sum(map(len, pieces))) > self.payload.size:
             raise ValueError(f"a shard of {size} bytes is over the limit of {self.payload.size}")
         return b"".join(pieces)

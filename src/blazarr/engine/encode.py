@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from blazarr.buffers import Buffer
-from blazarr.codecs.base import Crew, bytes_of
+from blazarr.codecs.base import Crew, Slots, bytes_of
 from blazarr.config import Settings
-from blazarr.engine import gaps, pool, slabs, tuning
+from blazarr.engine import gaps, pool, skipping, slabs, tuning
 from blazarr.engine.blocks import Block
 from blazarr.engine.decode import Decoder
 from blazarr.engine.effort import Effort
+from blazarr.engine.nested import InnerShard
 from blazarr.engine.placement import TwoWay, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Fetcher
@@ -32,6 +33,8 @@ class Step(NamedTuple):
     partial: dict[int, Edges]
     # Where in each chunk the write begins, unless it fills them all.
     probes: list[int] | None
+    # The inner chunks that the write touches, if each chunk is a shard itself.
+    slots: Slots | None = None
 
 
 class Encoder:
@@ -79,15 +82,16 @@ class Encoder:
             return [Step(run, placement, {}, None) for run, placement in placed]
         chunks, filled, steps = batch.cells(edges), batch.filled(edges), []
         probes = [first for first, _ in batch.reaches(edges, layout.strides)]
+        slots = skipping.inner_chunks(self.array, chunks, [batch])
         for run, placement in placed:
             pairs = enumerate(zip(chunks[run], filled[run], strict=True))
             partial = {place: chunk for place, (chunk, is_filled) in pairs if not is_filled}
-            steps.append(Step(run, placement, partial, probes[run]))
+            steps.append(Step(run, placement, partial, probes[run], slots and slots[run]))
         return steps
 
     def encode(self, step: Step, old: Fetcher | None, scratch: Scratch) -> Sequence[Buffer | None]:
         """The step's chunks. They may point into `scratch` or the caller's array."""
-        run, placement, partial, probes = step
+        run, placement, partial, probes, slots = step
         count: int = run.stop - run.start
         if self._value is not None and not partial:
             if self._constant is None:
@@ -98,10 +102,23 @@ class Encoder:
         if placement.in_place is not None:
             return self._encode(placement.in_place, probes)
         block = self.layout.new_block(count, scratch)
+        if partial and slots:
+            return self._encode_inner(step, slots, old, block, scratch)
         if partial:
             self._load_old(partial, old, block)
         placement.load(block)
         return self._encode(block, probes)
+
+    def _encode_inner(
+        self, step: Step, slots: Slots, old: Fetcher | None, block: Block, scratch: Scratch
+    ) -> list[Buffer | None]:
+        shards = [InnerShard(self.array, block[place, ...], each) for place, each in enumerate(slots)]
+        stored = old(list(step.partial.values()), scratch) if old else [None] * len(step.partial)
+        for (place, chunk), data in zip(step.partial.items(), stored, strict=True):
+            shards[place].load(chunk, data, self.settings.validate_checksums)
+        step.placement.load(block)
+        with self._computing:
+            return [shard.encode(self.keeps_empty) for shard in shards]
 
     def _load_old(self, chunks: dict[int, Edges], old: Fetcher | None, block: Block) -> None:
         """Put their present values in some places of the block."""

@@ -56,7 +56,7 @@ def _stretches(array: StoredArray, chunks: Sequence[Edges], reaches: Ranges, eno
 
 
 def inner_chunks(array: StoredArray, chunks: Sequence[Edges], regions: Sequence[Region]) -> Slots | None:
-    """Those that are wanted, if each chunk is a shard itself: inside another, or under a compressor."""
+    """Those that are touched, if each chunk is a shard itself: inside another, or under a compressor."""
     sharding = array.chain.unfiltered_sharding
     if sharding is None or all(region.fills(array.chunk_shape) for region in regions):
         return None
