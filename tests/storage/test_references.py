@@ -1,6 +1,7 @@
 """Kerchunk's references: chunks as ranges of other files."""
 
 import base64
+import threading
 
 import numcodecs
 import numpy as np
@@ -74,9 +75,64 @@ def test_ranges_of_local_files_are_read_together(tmp_path, codecs, files, prefix
     assert calls == []
 
 
+@pytest.fixture
+def server(tmp_path):
+    with FileServer(tmp_path) as server:
+        yield server
+
+
+@pytest.mark.parametrize("separator", ["null", '"."'])
+@pytest.mark.parametrize("files", [1, 3])
 @pytest.mark.parametrize("codecs", [{}, HDF5], ids=["raw", "hdf5"])
-def test_a_file_that_was_cut_short_is_not_misread(tmp_path, codecs):
-    array = opened(references_to(tmp_path, VALUES, chunks=(2, 8), **codecs))["v"]
+def test_neighbours_in_a_remote_file_share_a_request(tmp_path, server, codecs, files, separator):
+    refs = references_to(tmp_path, VALUES, url=server.url, files=files, chunks=(1, 1), **codecs)
+    refs["v/.zarray"] = refs["v/.zarray"].replace('separator": null', f'separator": {separator}')
+    refs["v/7.7"], expected = refs["v/1.1"], np.where(VALUES == 63, 9, VALUES)
+    np.testing.assert_array_equal(opened(refs, "http")["v"][1:, ::-2], expected[1:, ::-2])
+    assert len(server.requests) == files
+
+
+def test_long_gaps_are_not_fetched(tmp_path, server):
+    values = np.arange(1 << 16, dtype="<i4").reshape(4, -1)
+    array = opened(references_to(tmp_path, values, url=server.url, chunks=(1, 1024)), "http")["v"]
+    np.testing.assert_array_equal(array[:, :2048], values[:, :2048])
+    spans = [request.headers["range"].removeprefix("bytes=").split("-") for request in server.requests]
+    assert [int(last) + 1 - int(first) for first, last in spans] == [2 * 4096 + len(b"header")] * 4
+
+
+def test_chunks_of_different_remote_files_are_fetched_side_by_side(tmp_path, server):
+    array = opened(references_to(tmp_path, VALUES, url=server.url, files=99, chunks=(1, 8)), "http")["v"]
+    together = threading.Barrier(4, timeout=30)
+
+    def meet(request):
+        together.wait()
+
+    server.fault = meet
+    with blazarr.config.set({"async.concurrency": 4}):
+        np.testing.assert_array_equal(array[...], VALUES)
+    assert len(server.requests) == 8
+
+
+@pytest.mark.parametrize("fault", [500, "short"])
+def test_after_a_shared_request_fails_each_chunk_is_asked_for(tmp_path, server, fault):
+    array = opened(references_to(tmp_path, VALUES, url=server.url, chunks=(2, 8)), "http")["v"]
+    server.fail(fault)
+    np.testing.assert_array_equal(array[...], VALUES)
+    assert len(server.requests) == 1 + 4
+
+
+def test_a_server_that_ignores_ranges_is_not_misread(tmp_path, server):
+    array = opened(references_to(tmp_path, VALUES, url=server.url, chunks=(2, 8)), "http")["v"]
+    server.ranges = False
+    with pytest.raises((CorruptChunkError, StorageError), match=r"v/\d\.0"):
+        array[...]
+
+
+@pytest.mark.parametrize("target", ["file", "http"])
+@pytest.mark.parametrize("codecs", [{}, HDF5], ids=["raw", "hdf5"])
+def test_a_file_that_was_cut_short_is_not_misread(tmp_path, server, codecs, target):
+    url = server.url if target == "http" else tmp_path
+    array = opened(references_to(tmp_path, VALUES, url=url, chunks=(2, 8), **codecs), target)["v"]
     (tmp_path / "0.bin").write_bytes((tmp_path / "0.bin").read_bytes()[:-5])
     for key in (slice(None), (1, 7)):
         with pytest.raises(CorruptChunkError, match=r"v/0\.0"):

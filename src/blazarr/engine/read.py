@@ -21,7 +21,7 @@ from blazarr.engine.placement import Placement, places_of, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory
 from blazarr.engine.sharing import Cropped, Overlapping
-from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks
+from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, PackedChunks
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region, cropped, split
 from blazarr.storage import descriptors
@@ -86,7 +86,9 @@ class Read:
 
     def _read_objects(self) -> None:
         if self.array.sharding is None:
-            self._read_chunks(LooseChunks(self.array), self.regions, abandon=True)
+            packed = self.array.store.remote and self.array.store.packs_objects
+            source = PackedChunks(self.array, self.settings) if packed else LooseChunks(self.array)
+            self._read_chunks(source, self.regions, abandon=True)
             return
         most = 1 if self.array.store.remote else self._shards_together()
         task = self._read_shard if most == 1 else self._read_shards
@@ -160,8 +162,7 @@ class Read:
     def _read_chunks(self, source: ChunkSource, regions: Sequence[Region], *, abandon: bool = False) -> None:
         effort, sharded = self.effort, self.array.sharding is not None
         if source.remote:
-            most = max(tuning.REQUEST_BYTES // self.layout.nbytes, 1) if sharded else 1
-            requests = split(regions, self.edges, most, compact=sharded)
+            requests = split(regions, self.edges, tuning.chunks_in_request(self.array), compact=sharded)
             pool.run(requests, partial(self._read_request, source), effort.width, abandon=abandon)
             return
         most = sparse.width(self.array, self._sparse, effort) if self._sparse else self._band_width(regions)

@@ -98,6 +98,17 @@ def requests_at_once(store: Store, settings: Settings) -> int:
     return settings.concurrency if store.remote else 1
 
 
+def chunks_in_request(array: StoredArray) -> int:
+    """How many are fetched together from a remote store."""
+    nbytes = array.layout.nbytes
+    if array.sharding:
+        return max(REQUEST_BYTES // nbytes, 1)
+    # Alone, a long raw chunk may be fetched in part.
+    if not array.store.packs_objects or (array.chain.raw and nbytes > WORTH_SKIPPING_BYTES):
+        return 1
+    return min(max(STEP_BYTES // nbytes, 1), MOST_CHUNKS_IN_STEP)
+
+
 def open_at_once(array: StoredArray, wanted: int, threads: int) -> int:
     """How many of the wanted chunks each thread may hold open: without shards, each takes a descriptor."""
     return max(wanted if array.sharding else min(wanted, descriptors.unclaimed() // threads), 1)

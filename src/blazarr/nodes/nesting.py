@@ -16,7 +16,7 @@ from blazarr.config import Settings
 from blazarr.engine import Engine
 from blazarr.errors import MetadataValidationError, StorageError
 from blazarr.format import METADATA_LIMIT, ArrayMetadata, KeyEncoding, NodeMetadata, load_json
-from blazarr.storage.base import Missing, Reader, Store, Writer
+from blazarr.storage.base import JointRequest, Missing, Reader, Store, Writer
 from blazarr.storage.locks import KeyLock
 from blazarr.storage.path import StorePath
 
@@ -88,6 +88,7 @@ class _FlatView(Store):
     def __init__(self, at: StorePath, ndim: int) -> None:
         self._at, self._store, self._ndim = at, at.store, ndim
         self.read_only, self.removes_safely = at.store.read_only, at.store.removes_safely
+        self.packs_objects = at.store.packs_objects
         self._separator: str | None = None
         self._has_asked = False
 
@@ -137,6 +138,9 @@ class _FlatView(Store):
         with suppress(Missing):
             return self._find(key, fetch)
         return None
+
+    def joint_requests(self, keys: Sequence[str], limit: int) -> list[JointRequest]:
+        return [] if self._separator == "/" else self._store.joint_requests(keys, limit)
 
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
         self._settle(by_listing=True)

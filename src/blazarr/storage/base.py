@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from blazarr.buffers import NO_ROOM, Buffer, Pieces, same_bytes
 from blazarr.config import Settings
@@ -165,6 +165,13 @@ def _read_ranges(readers: Sequence[Reader], starts: list[int], lengths: list[int
     return True
 
 
+class JointRequest(NamedTuple):
+    """One request for several whole objects. `fetch` gives them all, or for any reason none."""
+
+    keys: list[str]
+    fetch: Callable[[], Sequence[Buffer]]
+
+
 class Store(ABC):
     """Where the objects of a hierarchy are kept. Callers check `read_only` before they change anything."""
 
@@ -173,6 +180,8 @@ class Store(ABC):
     remote: bool = False
     # An open object holds no memory, and reading it in parts is as cheap and as safe as reading it whole.
     reads_freely: bool = False
+    # Its objects may be ranges of larger files, so it has `joint_requests`.
+    packs_objects: bool = False
     # `Writer.remove` is as safe against other writers as `Writer.commit`.
     removes_safely: bool = True
     # How many keys `delete_many` needs to be at its fastest.
@@ -223,6 +232,10 @@ class Store(ABC):
         A store may put objects in `room`, in the order of the keys, none later than at its equal share.
         """
         return [self.get(key, limit) for key in keys]
+
+    def joint_requests(self, keys: Sequence[str], limit: int) -> list[JointRequest]:
+        """A shortcut for those of the objects, none longer than `limit`, that lie close together."""
+        return []
 
     def known_absent(self, keys: Sequence[str]) -> set[str]:
         """Keys that hold no object, where that can be told more quickly than by reading or deleting them."""

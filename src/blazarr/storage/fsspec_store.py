@@ -13,7 +13,7 @@ from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import forks, references, remote
 from blazarr.storage.adapter import Adapter
-from blazarr.storage.base import Store
+from blazarr.storage.base import JointRequest, Store
 from blazarr.storage.filesystems import (
     ONE_AT_A_TIME,
     for_this_process,
@@ -82,6 +82,7 @@ class FsspecStore(Adapter):
         layers = protocols_in(self._fs)
         is_nearby = protocol in ("memory", "file") or layers == {"reference", "file"}
         self.remote = not is_nearby and ONE_AT_A_TIME.isdisjoint(layers)
+        self.packs_objects = protocol == "reference"
         self._isolated = protocol in ("memory", "reference", "tar", "zip")
         self._secrets = tuple(remote.secrets_in(self._fs.storage_options))
         self._name = remote.scrub(self.path if "://" in self.path else f"{protocol}://{self.path}")
@@ -177,12 +178,15 @@ class FsspecStore(Adapter):
     def get_many(
         self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM
     ) -> Sequence[Buffer | None]:
-        if self._protocol != "reference" or self.remote or limit is None:
+        if not self.packs_objects or self.remote or limit is None:
             return super().get_many(keys, limit, room)
-        files = list(map(self._file, keys))
         with turn_at(self.fs):
-            found = references.read_local(self.fs, files, limit)
-        return [found.get(file) or self.get(key, limit) for key, file in zip(keys, files, strict=True)]
+            found = references.read_local(self.fs, {key: self._file(key) for key in keys}, limit)
+        return [found.get(key) or self.get(key, limit) for key in keys]
+
+    def joint_requests(self, keys: Sequence[str], limit: int) -> list[JointRequest]:
+        with turn_at(self.fs):
+            return references.joint_requests(self.fs, {key: self._file(key) for key in keys}, limit)
 
     def _size(self, key: str) -> int | None:
         if self._protocol == "reference":
