@@ -7,11 +7,22 @@ import pytest
 
 import blazarr
 from blazarr.errors import CorruptChunkError, MetadataValidationError, ReadOnlyError, StorageError
+from blazarr.storage import http_direct
 from blazarr.storage.resolve import resolve
 from tests.support.http import FileServer
 from tests.support.processes import fork
 
 DATA = bytes(range(256))
+
+
+@pytest.fixture(autouse=True, params=["direct", "urllib3"])
+def asked(request, monkeypatch):
+    """Runs each test on both routes, and gives how often the first unusual answer is asked for."""
+    http_direct._server.cache_clear()
+    if request.param == "direct":
+        return 2
+    monkeypatch.setattr(http_direct, "route_to", lambda *arguments: None)
+    return 1
 
 
 @pytest.fixture
@@ -44,9 +55,9 @@ def test_faults_are_retried_then_raised(server, fault, read):
         READS[read](store.open("k"))
 
 
-def test_only_not_found_means_absent(server):
+def test_only_not_found_means_absent(server, asked):
     store = store_at(server.url)
-    server.fail(404, 410, 403, 401, 400, 204, 403, 403)
+    server.fail(404, 410, 403, 401, 400, *[204] * asked, 403, 403)
     assert store.get_many(["k", "k"]) == [None, None]
     with pytest.raises(PermissionError, match="403.*forbidden_as_missing"):
         store.get("k")
@@ -70,9 +81,9 @@ def test_a_wrong_range_is_not_believed(server):
     assert store_at(server.url).open("k").read(8, 12) == DATA[8:12]
 
 
-def test_content_encodings(server):
+def test_content_encodings(server, asked):
     store = store_at(server.url)
-    server.fail((200, {"content-encoding": "gzip"}, gzip.compress(bytes(20 << 20), 1)))
+    server.fail(*[(200, {"content-encoding": "gzip"}, gzip.compress(bytes(20 << 20), 1))] * asked)
     assert store.get("k", 10) == bytes(11)
     server.fail((200, {"content-encoding": "compress"}, b"?"))
     with pytest.raises(StorageError, match="Content-Encoding 'compress'"):
@@ -89,11 +100,11 @@ def test_an_old_date_serves_as_a_version(server, tmp_path):
         assert (reader.version is not None) == trusted
 
 
-def test_keys_are_quoted_and_redirects_drop_headers(server, tmp_path):
+def test_keys_are_quoted_and_redirects_drop_headers(server, tmp_path, asked):
     (tmp_path / "a b#?%é").write_bytes(b"1")
     assert store_at(server.url).get("a b#?%é") == b"1"
     with FileServer(tmp_path / "nothing") as front:
-        front.fail((302, {"location": f"{server.url}/k"}, b""))
+        front.fail(*[(302, {"location": f"{server.url}/k"}, b"")] * asked)
         assert store_at(front.url, headers={"X-Token": "t"}).open("k").read(1, 3) == DATA[1:3]
     assert front.requests[0].headers["x-token"] == "t"
     assert "x-token" not in server.requests[-1].headers

@@ -114,8 +114,7 @@ class Effort:
             self.per_step = min(self.per_step, -(-chunk_count // steps))
         self.per_batch = min(self.per_step * tuning.STEPS_IN_BATCH, tuning.MOST_CHUNKS_IN_BATCH)
         if array.store.remote:
-            objects = tuning.chunks_in_request(array) if reading and not array.sharding else 1
-            held = min(objects * array.object_nbytes, tuning.WHOLE_SHARD_BYTES, chunk_count * nbytes)
+            held = min(array.object_nbytes, tuning.WHOLE_SHARD_BYTES, chunk_count * nbytes)
             self.width = min(settings.concurrency, max(tuning.IN_FLIGHT_BYTES // held, 1))
 
     def _fitting_a_step(self, array: StoredArray, region: Region, *, reading: bool) -> int:

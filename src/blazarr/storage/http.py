@@ -13,7 +13,7 @@ from collections.abc import Hashable, Mapping
 from contextlib import nullcontext
 from email.utils import mktime_tz, parsedate_tz
 from numbers import Real
-from typing import IO, Any, NoReturn, Self
+from typing import IO, Any, NoReturn, Self, TypeAlias
 from urllib.parse import quote, unquote, urlsplit
 
 import urllib3
@@ -24,30 +24,32 @@ from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError, StorageError
 from blazarr.format.documents import WEB_PAGE_HINT
 from blazarr.locking import Lock
-from blazarr.storage import remote
+from blazarr.storage import http_direct, remote
 from blazarr.storage.base import Reader, Store
 from blazarr.storage.listing import join
 from blazarr.storage.remote import PIECE, WHOLE, Forbidden, RemoteReader, Span, Stamp
 
 _OPTIONS = ("headers", "timeout", "attempts", "forbidden_as_missing")
 _CREDENTIALS = ("authorization", "cookie")
+_UNENCODED = {"Accept-Encoding": "identity"}
 # What servers give as the Content-Encoding of bytes that they have not encoded.
 _NO_ENCODING = ("", "identity", "aws-chunked", "binary", "none", "utf-8", "utf8")
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)")
 _KEPT_IN_MEMORY = 16 << 20
 _LARGEST_DECODED = 2 << 30
 _LONGEST_RETRY_AFTER = 30
-_CONNECTIONS = 256
+
+Response: TypeAlias = BaseHTTPResponse | http_direct.Response
 
 
 @functools.cache
 def _pool(process: int, proxy: str | None) -> urllib3.PoolManager:
     """One for each process, since a forked child must not speak on its parent's connections."""
     if proxy is None:
-        return urllib3.PoolManager(maxsize=_CONNECTIONS)
+        return urllib3.PoolManager(maxsize=http_direct.CONNECTIONS)
     login = urllib3.util.parse_url(proxy).auth
     headers = urllib3.make_headers(proxy_basic_auth=unquote(login)) if login else None
-    return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=_CONNECTIONS)
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=http_direct.CONNECTIONS)
 
 
 def _proxy_for(scheme: str, host: str) -> str | None:
@@ -100,20 +102,22 @@ class HTTPStore(Store):
             total=None, connect=False, read=False, other=0, redirect=10, respect_retry_after_header=False,
             remove_headers_on_redirect=list(self._headers),
         )  # fmt: skip
+        route = http_direct.route_to(self._base + self._query, self._headers | _UNENCODED, self._timeout)
+        self._route = None if self._proxy else route
         # Learnt from the server's answers.
         self._serves_ranges = self._serves_suffixes = True
 
     def url(self, key: str = "") -> str:
         return join(self._name, key)
 
-    def _request(self, key: str, span: Span) -> BaseHTTPResponse:
-        headers = self._headers | {"Accept-Encoding": "identity"}
-        if span != WHOLE:
-            headers["Range"] = remote.range_header(span)
+    def _request(self, key: str, span: Span) -> Response:
+        byte_range = None if span == WHOLE else remote.range_header(span)
+        if self._route and (response := self._route.get(quote(key), byte_range)):
+            return response
         return _pool(os.getpid(), self._proxy).urlopen(
             "GET",
             f"{self._base}/{quote(key)}{self._query}",
-            headers=headers,
+            headers=self._headers | _UNENCODED | ({"Range": byte_range} if byte_range else {}),
             retries=self._redirects,
             timeout=self._timeout,  # Of silence: a slow body may take as long as it needs.
             preload_content=False,
@@ -158,22 +162,22 @@ def _seconds(date: str | None) -> float:
     return mktime_tz(parsed) if parsed else float("nan")
 
 
-def _stamp(response: BaseHTTPResponse, size: int) -> Stamp:
-    etag, modified = response.headers.get("ETag"), response.headers.get("Last-Modified")
+def _stamp(response: Response, size: int) -> Stamp:
+    etag, modified = response.headers.get("etag"), response.headers.get("last-modified")
     if etag and not etag.startswith("W/"):
         return Stamp(size, etag, True)
     # A date names one version only once its second has passed.
-    return Stamp(size, (etag, modified), _seconds(response.headers.get("Date")) - _seconds(modified) >= 2)
+    return Stamp(size, (etag, modified), _seconds(response.headers.get("date")) - _seconds(modified) >= 2)
 
 
-def _is_part(response: BaseHTTPResponse) -> bool:
+def _is_part(response: Response) -> bool:
     """Some servers send a range with the status 200."""
-    found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+    found = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
     return found is not None and int(found[2]) + 1 - int(found[1]) < int(found[3])
 
 
-def _encoding(response: BaseHTTPResponse) -> str:
-    names = (name.strip() for name in response.headers.get("Content-Encoding", "").lower().split(","))
+def _encoding(response: Response) -> str:
+    names = (name.strip() for name in response.headers.get("content-encoding", "").lower().split(","))
     return ",".join(name for name in names if name not in _NO_ENCODING)
 
 
@@ -228,9 +232,7 @@ class _HTTPReader(RemoteReader):
         # Out here, so that the error does not carry the URL with its query as its context.
         raise self._error(cause)
 
-    def _receive(
-        self, response: BaseHTTPResponse, asked: Span, wanted: Span, out: memoryview | None
-    ) -> Buffer:
+    def _receive(self, response: Response, asked: Span, wanted: Span, out: memoryview | None) -> Buffer:
         status = response.status
         if status == 200 and not _is_part(response):
             return self._receive_whole(response, wanted)
@@ -245,14 +247,14 @@ class _HTTPReader(RemoteReader):
             raise _OtherWay
         answer = remote.scrub(f"the server answered {status} {response.reason}")
         if status in (408, 429) or status >= 500:
-            if (pause := response.headers.get("Retry-After", "")).isdecimal():
+            if (pause := response.headers.get("retry-after", "")).isdecimal():
                 time.sleep(min(int(pause), _LONGEST_RETRY_AFTER))
             raise _Again(answer)
         hint = f". {remote.FORBIDDEN_HINT}" if status == 403 else ""
         raise self._error(answer + hint, Forbidden if status in (401, 403) else StorageError)
 
-    def _receive_range(self, response: BaseHTTPResponse, span: Span, out: memoryview | None) -> Buffer:
-        found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+    def _receive_range(self, response: Response, span: Span, out: memoryview | None) -> Buffer:
+        found = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
         # A range of an encoded object is a range of the encoding.
         if not found or _encoding(response):
             raise self._wrong_part(span)
@@ -271,12 +273,12 @@ class _HTTPReader(RemoteReader):
     def _error(self, cause: str, kind: type[StorageError] = StorageError) -> StorageError:
         return kind(f"cannot read {self._store.url(self.key)}: {cause}")
 
-    def _receive_whole(self, response: BaseHTTPResponse, span: Span) -> Buffer:
+    def _receive_whole(self, response: Response, span: Span) -> Buffer:
         encoding, length = _encoding(response), getattr(response, "length_remaining", None)
-        if encoding and not set(encoding.split(",")) <= set(response.CONTENT_DECODERS):
+        if encoding and not set(encoding.split(",")) <= set(BaseHTTPResponse.CONTENT_DECODERS):
             raise self._error(f"its Content-Encoding {encoding!r} is not supported")
         # Not refused, since some servers mark every file so.
-        if response.headers.get("Content-Type", "").lower().startswith("text/html"):
+        if response.headers.get("content-type", "").lower().startswith("text/html"):
             self._store.suspicion = f". The server has marked answers as web pages. {WEB_PAGE_HINT}"
         most = math.inf if self._limit is None else self._limit
         if span == WHOLE and not encoding and length is not None and length <= most:
@@ -313,8 +315,11 @@ class _HTTPReader(RemoteReader):
             self._copy.close()
 
 
-def _finish(response: BaseHTTPResponse) -> None:
+def _finish(response: Response) -> None:
     """Keep the connection for the next request, unless much of the body is still to come."""
+    if isinstance(response, http_direct.Response):
+        response.finish()
+        return
     left = getattr(response, "length_remaining", None)
     if left is not None and left <= PIECE and not _encoding(response):
         response.drain_conn()
