@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import blazarr
+from blazarr.codecs.chain import Chain
 from blazarr.engine import caches
+from blazarr.errors import CorruptChunkError, StorageError
+from tests.guarantees.helpers import recorded
 from tests.support.http import FileServer
 from tests.support.processes import output_of, python
 
@@ -78,6 +81,31 @@ def test_many_requests_are_in_flight(site):
 
     server.fault = meet
     assert cost(server, z, np.s_[:]) == 32
+
+
+def test_small_objects_take_a_request_each_and_are_decoded_together(site):
+    server, through, behind = site
+    blazarr.create_array(**behind, data=VALUES, chunks=(8, 8))
+    z = blazarr.open_array(**through, mode="r")
+    with recorded(Chain, "decode_into") as calls, blazarr.config.set({"threading.max_workers": 1}):
+        assert cost(server, z, np.s_[3:, 9:]) == 8 * 7
+    assert len(calls) == 1
+
+
+def test_among_small_objects_the_one_at_fault_is_named(tmp_path):
+    blazarr.create_array(tmp_path, data=VALUES, chunks=(8, 8))
+    (tmp_path / "c/0/1").unlink()
+    (tmp_path / "c/5/2").write_bytes(b"damaged")
+    expected = VALUES[:40].copy()
+    expected[:8, 8:16] = 0
+    with FileServer(tmp_path) as server:
+        z = blazarr.open_array(server.url)
+        np.testing.assert_array_equal(z[:40], expected)
+        with pytest.raises(CorruptChunkError, match="c/5/2"):
+            z[...]
+        server.fault = lambda request: 400 if request.path == "/c/3/4" else None
+        with pytest.raises(StorageError, match="c/3/4"):
+            z[:40]
 
 
 def test_a_cached_index_is_not_used_for_a_new_version(site):

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from blazarr.codecs.base import Ranges
 from blazarr.config import Settings
-from blazarr.engine import bands, indexes, paging, pool, skipping, slabs, sparse, tuning
+from blazarr.engine import bands, gathering, indexes, paging, pool, skipping, slabs, sparse, tuning
 from blazarr.engine.blocks import Block
 from blazarr.engine.decode import Decoder
 from blazarr.engine.effort import Effort
@@ -21,7 +21,7 @@ from blazarr.engine.placement import Placement, places_of, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory
 from blazarr.engine.sharing import Cropped, Overlapping
-from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks, PackedChunks
+from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges, Region, cropped, split
 from blazarr.storage import descriptors
@@ -86,9 +86,7 @@ class Read:
 
     def _read_objects(self) -> None:
         if self.array.sharding is None:
-            packed = self.array.store.remote and self.array.store.packs_objects
-            source = PackedChunks(self.array, self.settings) if packed else LooseChunks(self.array)
-            self._read_chunks(source, self.regions, abandon=True)
+            self._read_chunks(LooseChunks(self.array), self.regions, abandon=True)
             return
         most = 1 if self.array.store.remote else self._shards_together()
         task = self._read_shard if most == 1 else self._read_shards
@@ -160,10 +158,9 @@ class Read:
         return any(shard.any_present(self._chunks(batch)) for batch in batches)
 
     def _read_chunks(self, source: ChunkSource, regions: Sequence[Region], *, abandon: bool = False) -> None:
-        effort, sharded = self.effort, self.array.sharding is not None
+        effort = self.effort
         if source.remote:
-            requests = split(regions, self.edges, tuning.chunks_in_request(self.array), compact=sharded)
-            pool.run(requests, partial(self._read_request, source), effort.width, abandon=abandon)
+            pool.run(self._requests(source, regions), operator.call, effort.width, abandon=abandon)
             return
         most = sparse.width(self.array, self._sparse, effort) if self._sparse else self._band_width(regions)
         if self._sparse or most > 1:
@@ -194,6 +191,19 @@ class Read:
             return step()
         with self._computing:
             return step()
+
+    def _requests(self, source: ChunkSource, regions: Sequence[Region]) -> Iterator[Callable[[], None]]:
+        array = self.array
+        if array.sharding:
+            most = max(tuning.REQUEST_BYTES // self.layout.nbytes, 1)
+        else:
+            most = gathering.width(array, self.effort)
+        for batch in split(regions, self.edges, most, compact=array.sharding is not None):
+            if array.sharding or most == 1:
+                yield partial(self._read_request, source, batch)
+            else:
+                decode = partial(self._read_chunks, regions=batch)
+                yield from gathering.requests(array, self._chunks(batch), decode)
 
     def _read_request(self, source: ChunkSource, regions: list[Region]) -> None:
         chunks = self._chunks(regions)

@@ -15,7 +15,7 @@ from blazarr.engine import pool, tuning
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
-from blazarr.storage.base import BufferReader, JointRequest, Missing, Reader
+from blazarr.storage.base import BufferReader, Missing, Reader
 from blazarr.storage.chatter import Chatter
 
 # Compression seldom makes a chunk larger by more.
@@ -200,29 +200,6 @@ class LooseChunks(ChunkSource):
             with Chatter(len(readers), 0):
                 for reader in filter(None, readers):
                     reader.close()
-
-
-class PackedChunks(LooseChunks):
-    """The same in a remote store that `packs_objects`, where neighbours come by one request."""
-
-    def __init__(self, array: StoredArray, settings: Settings) -> None:
-        super().__init__(array)
-        self._settings = settings
-
-    def fetch(self, chunks: Sequence[Edges], scratch: Scratch) -> Sequence[Buffer | None]:
-        store, limit = self._array.store, self._array.chain.limit
-        keys = list(map(self._array.key_template.__mod__, chunks))
-        requests = store.joint_requests(keys, limit)
-        joined = {key for request in requests for key in request.keys}
-        requests += [JointRequest([key], list) for key in keys if key not in joined]
-        found: dict[str, Buffer | None] = {}
-
-        def make(request: JointRequest) -> None:
-            objects = request.fetch() or store.get_many(request.keys, limit)
-            found.update(zip(request.keys, objects, strict=True))
-
-        pool.run(requests, make, self._settings.concurrency, abandon=True)
-        return list(map(found.__getitem__, keys))
 
 
 class OneChunk(ChunkSource):

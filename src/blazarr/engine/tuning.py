@@ -72,6 +72,8 @@ REQUEST_BYTES = 16 << 20
 # A shard up to this size, most of which is wanted, is fetched by one request.
 WHOLE_SHARD_BYTES = 64 << 20
 IN_FLIGHT_BYTES = 512 << 20
+# Small objects that all the threads together may hold between their requests and the codec.
+GATHERED_BYTES = 64 << 20
 
 
 def slab_bytes(array: StoredArray) -> int:
@@ -96,17 +98,6 @@ def spare_readers(array: StoredArray, settings: Settings, threads: int, *, thin:
 def requests_at_once(store: Store, settings: Settings) -> int:
     """For calls that do nothing but wait on the store."""
     return settings.concurrency if store.remote else 1
-
-
-def chunks_in_request(array: StoredArray) -> int:
-    """How many are fetched together from a remote store."""
-    nbytes = array.layout.nbytes
-    if array.sharding:
-        return max(REQUEST_BYTES // nbytes, 1)
-    # Alone, a long raw chunk may be fetched in part.
-    if not array.store.packs_objects or (array.chain.raw and nbytes > WORTH_SKIPPING_BYTES):
-        return 1
-    return min(max(STEP_BYTES // nbytes, 1), MOST_CHUNKS_IN_STEP)
 
 
 def open_at_once(array: StoredArray, wanted: int, threads: int) -> int:

@@ -88,7 +88,6 @@ class _FlatView(Store):
     def __init__(self, at: StorePath, ndim: int) -> None:
         self._at, self._store, self._ndim = at, at.store, ndim
         self.read_only, self.removes_safely = at.store.read_only, at.store.removes_safely
-        self.packs_objects = at.store.packs_objects
         self._separator: str | None = None
         self._has_asked = False
 

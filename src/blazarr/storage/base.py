@@ -180,8 +180,6 @@ class Store(ABC):
     remote: bool = False
     # An open object holds no memory, and reading it in parts is as cheap and as safe as reading it whole.
     reads_freely: bool = False
-    # Its objects may be ranges of larger files, so it has `joint_requests`.
-    packs_objects: bool = False
     # `Writer.remove` is as safe against other writers as `Writer.commit`.
     removes_safely: bool = True
     # How many keys `delete_many` needs to be at its fastest.
@@ -234,7 +232,7 @@ class Store(ABC):
         return [self.get(key, limit) for key in keys]
 
     def joint_requests(self, keys: Sequence[str], limit: int) -> list[JointRequest]:
-        """A shortcut for those of the objects, none longer than `limit`, that lie close together."""
+        """A shortcut for objects, of at most `limit` bytes, that lie close together in one file."""
         return []
 
     def known_absent(self, keys: Sequence[str]) -> set[str]:

@@ -82,7 +82,6 @@ class FsspecStore(Adapter):
         layers = protocols_in(self._fs)
         is_nearby = protocol in ("memory", "file") or layers == {"reference", "file"}
         self.remote = not is_nearby and ONE_AT_A_TIME.isdisjoint(layers)
-        self.packs_objects = protocol == "reference"
         self._isolated = protocol in ("memory", "reference", "tar", "zip")
         self._secrets = tuple(remote.secrets_in(self._fs.storage_options))
         self._name = remote.scrub(self.path if "://" in self.path else f"{protocol}://{self.path}")
@@ -178,13 +177,15 @@ class FsspecStore(Adapter):
     def get_many(
         self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM
     ) -> Sequence[Buffer | None]:
-        if not self.packs_objects or self.remote or limit is None:
+        if self._protocol != "reference" or self.remote or limit is None:
             return super().get_many(keys, limit, room)
         with turn_at(self.fs):
             found = references.read_local(self.fs, {key: self._file(key) for key in keys}, limit)
         return [found.get(key) or self.get(key, limit) for key in keys]
 
     def joint_requests(self, keys: Sequence[str], limit: int) -> list[JointRequest]:
+        if self._protocol != "reference":
+            return []
         with turn_at(self.fs):
             return references.joint_requests(self.fs, {key: self._file(key) for key in keys}, limit)
 

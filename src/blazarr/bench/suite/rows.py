@@ -140,6 +140,7 @@ CLOUD = (
     Workload("s3-read", _INNER64, "read", group="cloud"),
     Workload("s3-write", _INNER64, "write", group="cloud"),
     Workload("s3-patches", _INNER32, "patches", group="cloud"),
+    Workload("s3-files-read", _FILES16, "read", group="cloud"),
 )
 
 
