@@ -14,6 +14,7 @@ from blazarr.errors import StorageError
 from blazarr.storage import ObjectStore
 from blazarr.storage.base import Conflict, Missing
 from blazarr.storage.cloud_options import store_arguments
+from tests.guarantees.helpers import recorded
 from tests.support.http import FileServer
 from tests.support.processes import fork, output_of, python
 
@@ -234,6 +235,17 @@ def test_an_azure_connection_string():
     assert config == {"container_name": "box", "account_name": "me", "account_key": "a2V5=="}
 
 
+def test_the_folders_of_a_bucket_share_their_connections(tmp_path):
+    for number in range(20):
+        blazarr.create_array(tmp_path / f"data/é {number}", data=np.arange(4) + number)
+    with FileServer(tmp_path) as server, recorded(server, "process_request") as connections:
+        options = {"endpoint_url": server.url, "key": "testing", "secret": "testing"}
+        for number in range(20):
+            z = blazarr.open_array(f"s3://data/é {number}", mode="r", zarr_format=3, storage_options=options)
+            assert (z[0], z.store.store.prefix) == (number, f"é {number}")
+    assert 0 < len(connections) < 10
+
+
 @pytest.mark.parametrize("source", ["keys", "process"])
 def test_profiles(s3, tmp_path, monkeypatch, source):
     key, secret = s3.options["key"], s3.options["secret"]
@@ -252,6 +264,11 @@ def test_profiles(s3, tmp_path, monkeypatch, source):
     assert store.store.config["endpoint"] == s3.endpoint and store.store.credential_provider
     store.put("k", [b"1"], SETTINGS)
     assert secret.encode() not in pickle.dumps(store)
+    other = ObjectStore.from_url(f"{s3.url}/other", {"profile": "lab"})
+    assert other._bucket is store._bucket
+    assert len({id(pickle.loads(pickle.dumps(each))._bucket) for each in (store, other)}) == 1
+    (tmp_path / "config").write_text((tmp_path / "config").read_text() + "aws_session_token = renewed\n")
+    assert ObjectStore.from_url(s3.url, {"profile": "lab"})._bucket is not store._bucket
     monkeypatch.setenv("AWS_PROFILE", "lab")
     assert store_arguments(s3.url, {})[1]["credential_provider"].name == "lab"
     with pytest.raises(ValueError, match="no AWS profile 'other'"):

@@ -91,10 +91,13 @@ def test_thread_locks_are_free_in_a_forked_child():
         fork(lambda: store.with_read_only(False).put("k", [b"2"], SETTINGS))()
 
 
-def test_a_doubled_slash_in_a_bucket_is_named():
+@pytest.mark.parametrize(
+    ("path", "cause"), [("a//b", "two slashes"), ("a/../b", "'..'"), ("a\tb", "control")]
+)
+def test_a_path_that_a_bucket_cannot_have_is_named(path, cause):
     options = {"key": "testing", "secret": "testing123", "endpoint_url": "http://127.0.0.1:9"}
-    with pytest.raises(ValueError, match="'a//b' in the bucket 'data' has two slashes"):
-        resolve("s3://data/a//b", mode="r", storage_options=options)
+    with pytest.raises(ValueError, match=f"'a.*b' in the bucket 'data' has .*{cause}"):
+        resolve(f"s3://data/{path}", mode="r", storage_options=options)
 
 
 @pytest.mark.parametrize(

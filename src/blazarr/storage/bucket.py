@@ -1,4 +1,4 @@
-"""A folder of a bucket: the client that works in this process, and its failures as blazarr's errors."""
+"""A bucket: the client that works in this process, and its failures as blazarr's errors."""
 
 from __future__ import annotations
 
@@ -61,6 +61,12 @@ class Bucket:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (Bucket.shared, (self.kind, self._arguments)) if self._ours else (Bucket, (self.store,))
+
+    def store_at(self, folder: str) -> Any:
+        """An obstore store for users' own requests."""
+        if not folder:
+            return self.store
+        return Bucket.shared(self.kind, self._arguments | {"prefix": folder}).store
 
     def _describe(self, config: dict[str, Any]) -> str:
         if self.kind == "MemoryStore":

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
+import re
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from blazarr.storage.remote import is_on
+from blazarr.storage.remote import fingerprint, is_on
 
 KINDS = {
     "s3": "S3Store", "s3a": "S3Store", "gs": "GCSStore", "gcs": "GCSStore",
@@ -72,6 +74,8 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
         raise ValueError(f"a URL must be {scheme}://BUCKET/PATH, with any keys in storage_options")
     if "//" in prefix.strip("/"):
         raise ValueError(f"the path {prefix!r} in the bucket {bucket!r} has two slashes in a row")
+    if not {".", ".."}.isdisjoint(prefix.split("/")) or re.search(r"[\0-\x1f\x7f]", prefix):
+        raise ValueError(f"the path {prefix!r} in the bucket {bucket!r} has '.', '..' or a control character")
     given = dict(options)
     for group in ("config", "client_kwargs", "config_kwargs", "s3"):
         given |= given.pop(group, None) or {}
@@ -164,7 +168,7 @@ def _complete_s3(config: dict[str, Any], arguments: dict[str, Any]) -> None:
         if not profile and name != "default":
             raise ValueError(f"there is no AWS profile {name!r} in the AWS config and credentials files")
         if profile.keys() & ProfileCredentials.SOURCES:
-            arguments["credential_provider"] = ProfileCredentials(name)
+            arguments["credential_provider"] = _credentials_of(name)
         if "region" in profile and not os.environ.keys() & {"AWS_REGION", "AWS_DEFAULT_REGION"}:
             config.setdefault("region", profile["region"])
         if "endpoint_url" in profile and not endpoint_of("S3Store", config):
@@ -173,6 +177,16 @@ def _complete_s3(config: dict[str, Any], arguments: dict[str, Any]) -> None:
         config["endpoint"] = endpoint.rstrip("/")  # So that a pickle names the same server.
         if config.pop("endpoint_url_s3", None) or "AWS_ENDPOINT_URL_S3" in os.environ:  # It would win.
             config["aws_endpoint_url_s3"] = config["endpoint"]
+
+
+def _credentials_of(name: str) -> ProfileCredentials:
+    """The same object while the profile is unchanged, so that stores can share a client."""
+    return _credentials_at(name, fingerprint(read_profile(name)))
+
+
+@functools.lru_cache
+def _credentials_at(name: str, version: str) -> ProfileCredentials:
+    return ProfileCredentials(name)
 
 
 def read_profile(name: str) -> dict[str, str]:
@@ -208,7 +222,7 @@ class ProfileCredentials:
         self._renewing: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ProfileCredentials, (self.name,)
+        return _credentials_of, (self.name,)
 
     def __call__(self) -> dict[str, Any]:
         from datetime import UTC, datetime, timedelta

@@ -45,6 +45,8 @@ class ObjectStore(Store):
     """
 
     remote = True
+    # Below the bucket's own prefix.
+    _folder = ""
 
     def __init__(self, store: Any, *, read_only: bool = False, forbidden_as_missing: bool = False) -> None:
         if not (isinstance(store, Bucket) or hasattr(store, "list_with_delimiter")):
@@ -62,16 +64,26 @@ class ObjectStore(Store):
         """The store at an `s3://`, `gs://` or `az://` URL."""
         options = dict(storage_options or {})
         forbidden_as_missing = remote.is_on(options.pop("forbidden_as_missing", False))
-        bucket = Bucket.shared(*store_arguments(url, options))
-        return cls(bucket, read_only=read_only, forbidden_as_missing=forbidden_as_missing)
+        kind, arguments = store_arguments(url, options)
+        # The folders of a bucket share a client, or each would keep its own connections open. Without a
+        # prefix, obstore would take that of the credentials.
+        folder = None if hasattr(arguments.get("credential_provider"), "prefix") else arguments.pop("prefix")
+        store = cls(
+            Bucket.shared(kind, arguments), read_only=read_only, forbidden_as_missing=forbidden_as_missing
+        )
+        store._folder = folder or ""
+        return store
 
     @property
     def store(self) -> Any:
         """The obstore store."""
-        return self._bucket.store
+        return self._bucket.store_at(self._folder)
+
+    def _path(self, key: str) -> str:
+        return join(self._folder, key)
 
     def url(self, key: str = "") -> str:
-        return join(self._bucket.name, key)
+        return join(self._bucket.name, self._path(key))
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return _ObjectReader(self, key, version)
@@ -86,15 +98,17 @@ class ObjectStore(Store):
         if sum(map(len, buffers)) > _ONE_PUT_BYTES:
             super().put(key, buffers, settings)
             return
+        path = self._path(key)
         with ObjectLock(self.url(key)):
-            self._bucket.run("write", key, lambda client: client.put(key, buffers))
+            self._bucket.run("write", path, lambda client: client.put(path, buffers))
 
     def _delete(self, keys: Sequence[str]) -> None:
+        paths = list(map(self._path, keys))
         try:
-            self._bucket.call(lambda client: client.delete(keys))
+            self._bucket.call(lambda client: client.delete(paths))
         except Failed as failed:
             if not failed.failure.is_absence:
-                raise self._bucket.error("delete", keys[0], failed.failure) from None
+                raise self._bucket.error("delete", paths[0], failed.failure) from None
             # It may have stopped at the absent one.
             for key in keys if len(keys) > 1 else ():
                 self._delete([key])
@@ -108,15 +122,17 @@ class ObjectStore(Store):
                 self._delete([join(prefix, name) for name in group])
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
-        sizes = self._bucket.run("list", prefix, lambda client: dict(client.walk(prefix)))
+        path = self._path(prefix)
+        sizes = self._bucket.run("list", path, lambda client: dict(client.walk(path)))
         # Consoles mark a folder with an empty object.
         folders = {key.rpartition("/")[0] for key in sizes}
         objects = (key for key, size in sizes.items() if size or key not in folders)
-        return ((name, sizes[join(prefix, name)]) for name in below(objects, prefix))
+        return ((name, sizes[join(path, name)]) for name in below(objects, path))
 
     def children(self, prefix: str) -> Iterator[str]:
-        keys = self._bucket.run("list", prefix, lambda client: client.children(prefix))
-        return below(dict.fromkeys(keys), prefix)
+        path = self._path(prefix)
+        keys = self._bucket.run("list", path, lambda client: client.children(path))
+        return below(dict.fromkeys(keys), path)
 
 
 class _ObjectReader(RemoteReader):
@@ -124,7 +140,7 @@ class _ObjectReader(RemoteReader):
         self, store: ObjectStore, key: str, version: Hashable | None, limit: int | None = None
     ) -> None:
         super().__init__(key, version, limit)
-        self._store = store
+        self._store, self._path = store, store._path(key)
         self.history: str | None = None
         self.absent = False
 
@@ -139,7 +155,7 @@ class _ObjectReader(RemoteReader):
     def _request(self, span: Span | None, out: memoryview | None) -> Buffer:
         def receive(client: Client) -> Buffer:
             answer = client.get(
-                self.key, span, self.stamp.tag[0] if self.stamp and self.stamp.trusted else None
+                self._path, span, self.stamp.tag[0] if self.stamp and self.stamp.trusted else None
             )
             self._pin(answer.stamp)
             self.history = answer.history
@@ -165,12 +181,13 @@ class _ObjectReader(RemoteReader):
             self._probe()
             if span and len(range(*self._bounds(span))) == 0:
                 return b""
-        raise self._store._bucket.error("read", self.key, failure)
+        raise self._store._bucket.error("read", self._path, failure)
 
 
 class _ObjectWriter(Writer):
     def __init__(self, store: ObjectStore, key: str, head: int) -> None:
         self._store, self._bucket, self._key, self._head = store, store._bucket, key, head
+        self._path = store._path(key)
         self._held: list[Buffer] = []
         self._size, self._most_held = head, _HELD_BYTES
         self._old: _ObjectReader | None = None
@@ -224,11 +241,11 @@ class _ObjectWriter(Writer):
 
     def _send(self, data: Buffer) -> None:
         def send(client: Client) -> None:
-            self._upload = self._upload or client.upload(self._key)
+            self._upload = self._upload or client.upload(self._path)
             for start in range(0, len(data), _FEED_BYTES):
                 self._upload.write(bytes(memoryview(data)[start : start + _FEED_BYTES]))
 
-        self._bucket.run("write", self._key, send)
+        self._bucket.run("write", self._path, send)
 
     def commit(self, head: Buffer = b"") -> None:
         if self._spool is not None:
@@ -239,12 +256,12 @@ class _ObjectWriter(Writer):
         self._take_lock()
         buffers = [head, *self._held] if len(head) else self._held
         if (upload := self._upload) is not None:
-            self._bucket.run("write", self._key, lambda client: upload.close())
+            self._bucket.run("write", self._path, lambda client: upload.close())
             self._upload = None
         elif self._old is not None and self._is_conditional:
             self._put_over(self._old, buffers)
         else:
-            self._bucket.run("write", self._key, lambda client: client.put(self._key, buffers))
+            self._bucket.run("write", self._path, lambda client: client.put(self._path, buffers))
         self.abort()
 
     def _look(self, reader: _ObjectReader) -> tuple[Stamp | None, list[str]]:
@@ -262,7 +279,7 @@ class _ObjectWriter(Writer):
         history = ".".join([*earlier, mark][-_HISTORY_LENGTH:])
         for attempt in remote.attempts():
             try:
-                self._bucket.call(lambda client: client.put(key, buffers, base, history))  # Step 3.
+                self._bucket.call(lambda client: client.put(self._path, buffers, base, history))  # Step 3.
                 return
             except Failed as failed:
                 failure = failed.failure
@@ -276,7 +293,7 @@ class _ObjectWriter(Writer):
                 return
             if now != base:
                 raise Conflict(key, uncertain=earlier[-1] not in marks[:-1])  # Step 6.
-        raise self._bucket.error("update", key, failure)
+        raise self._bucket.error("update", self._path, failure)
 
     def remove(self) -> None:
         self._take_lock()
