@@ -20,7 +20,8 @@ T = TypeVar("T")
 
 _SCHEMES = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}
 _WRONG_REGION = ("AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "PermanentRedirect")
-_KEPT = 32
+# Each may hold 64 idle connections, and a process often has only 1,024 descriptors.
+_KEPT = 8
 _recent: dict[object, Bucket] = {}
 
 
