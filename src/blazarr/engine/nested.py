@@ -32,9 +32,8 @@ class InnerShard:
             raise self._array.damaged(chunk, as_decode_error(error)) from None
 
     def encode(self, keeps_empty: bool) -> Buffer | None:
-        for slot, data in zip(
-            self._slots, self._sharding.encode_slots(self._values, self._slots), strict=True
-        ):
+        encoded = self._sharding.encode_slots(self._values, self._slots)
+        for slot, data in zip(self._slots, encoded, strict=True):
             self._held[slot] = data
         if not keeps_empty and all(data is None for data in self._held):
             return None

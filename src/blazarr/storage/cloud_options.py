@@ -180,8 +180,9 @@ def _complete_s3(config: dict[str, Any], arguments: dict[str, Any]) -> None:
 
 
 def _credentials_of(name: str) -> ProfileCredentials:
-    """The same object while the profile is unchanged, so that stores can share a client."""
-    return _credentials_at(name, fingerprint(read_profile(name)))
+    """The same object while the profile and its source are unchanged, so that stores can share a client."""
+    profile = read_profile(name)
+    return _credentials_at(name, fingerprint((profile, read_profile(profile.get("source_profile", name)))))
 
 
 @functools.lru_cache

@@ -9,11 +9,12 @@ import functools
 import os
 import re
 import socket
+import ssl
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import urllib3
 from urllib3.exceptions import ProtocolError
@@ -43,10 +44,10 @@ def _as_urllib3(error: Exception) -> ProtocolError:
 
 
 @functools.cache
-def _tls(trusted: tuple[str | None, ...]) -> Any:
+def _tls(trusted: tuple[str | None, ...]) -> ssl.SSLContext:
     """Shared, since loading the certificates that are `trusted` takes longer than a handshake."""
-    context = urllib3.util.create_urllib3_context()
-    context.load_default_certs()
+    context = ssl.create_default_context()
+    context.hostname_checks_common_name = False  # as in urllib3
     return context
 
 

@@ -68,9 +68,8 @@ class ObjectStore(Store):
         # The folders of a bucket share a client, or each would keep its own connections open. Without a
         # prefix, obstore would take that of the credentials.
         folder = None if hasattr(arguments.get("credential_provider"), "prefix") else arguments.pop("prefix")
-        store = cls(
-            Bucket.shared(kind, arguments), read_only=read_only, forbidden_as_missing=forbidden_as_missing
-        )
+        bucket = Bucket.shared(kind, arguments)
+        store = cls(bucket, read_only=read_only, forbidden_as_missing=forbidden_as_missing)
         store._folder = folder or ""
         return store
 
