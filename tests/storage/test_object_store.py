@@ -311,6 +311,22 @@ def test_a_forked_child_carries_on_through_botocore(s3):
     assert z[:3].tolist() == [0, 10, 2]
 
 
+def test_both_clients_cut_an_object_just_past_its_limit(s3):
+    store, data = store_at(s3), np.random.default_rng(0).bytes(600_000)
+    store.put("k", [data], SETTINGS)
+    store.put("empty", [b""], SETTINGS)
+
+    def check():
+        for limit in (0, 10, 300_000, len(data) - 1, len(data)):
+            assert store.get("k", limit) == data[: limit + 1]
+        assert store.get("k") == data
+        assert store.get("empty", 0) == b""
+        assert store.get("absent", 10) is None
+
+    check()
+    fork(check)()
+
+
 def test_a_forked_child_without_another_client_raises_at_once(s3):
     stores = [store_at(s3), ObjectStore(obstore.store.MemoryStore())]
     stores[0].get("k")

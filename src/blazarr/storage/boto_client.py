@@ -70,6 +70,12 @@ class BotoClient:
         stamp = Stamp(size, (answer["ETag"], None), True)
         return Answer(stamp, history, lambda: body.read(), lambda: body.iter_chunks(PIECE))
 
+    def get_whole(self, key: str, limit: int | None) -> Buffer:
+        answer = self.get(key, WHOLE, None)
+        if limit is not None and answer.stamp.size > limit:
+            return remote.fill(memoryview(bytearray(limit + 1)), answer.pieces())
+        return answer.read()
+
     def put(self, key: str, buffers: Sequence[Buffer], over: Stamp | None = None, history: str = "") -> None:
         request = self._at(key)
         if history:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from blazarr.buffers import Buffer
 from blazarr.storage.cloud_options import arguments_of
-from blazarr.storage.remote import PIECE, WHOLE, Span, Stamp
+from blazarr.storage.remote import PIECE, WHOLE, Span, Stamp, fill
 
 PART_BYTES = 8 << 20
 _PARTS_IN_FLIGHT = 3
@@ -70,6 +70,9 @@ class Client(Protocol):
     def get(self, key: str, span: Span | None, etag: str | None) -> Answer:
         """Without a span, only the stamp and the history."""
 
+    def get_whole(self, key: str, limit: int | None) -> Buffer:
+        """As `Store.get`. One request sees one version, so it needs no stamp, which is slow to make."""
+
     def put(self, key: str, buffers: Sequence[Buffer], over: Stamp | None = None, history: str = "") -> None:
         """With a history, only if the object is still `over`, or still absent."""
 
@@ -119,6 +122,12 @@ class ObstoreClient:
         stamp = Stamp(meta["size"], tag, bool(tag[0]) and not tag[0].startswith("W/"))
         history = result.attributes.get(HISTORY, "")
         return Answer(stamp, history, lambda: memoryview(result.bytes()), lambda: result.stream(PIECE))
+
+    def get_whole(self, key: str, limit: int | None) -> Buffer:
+        result = self.store.get(key)
+        if limit is not None and result.range[1] > limit:
+            return fill(memoryview(bytearray(limit + 1)), result.stream(PIECE))
+        return memoryview(result.bytes())
 
     def put(self, key: str, buffers: Sequence[Buffer], over: Stamp | None = None, history: str = "") -> None:
         size = sum(map(len, buffers))

@@ -25,7 +25,7 @@ from blazarr.errors import ReadOnlyError, StorageError
 from blazarr.format.documents import WEB_PAGE_HINT
 from blazarr.locking import Lock
 from blazarr.storage import http_direct, remote
-from blazarr.storage.base import Reader, Store
+from blazarr.storage.base import Missing, Reader, Store
 from blazarr.storage.listing import join
 from blazarr.storage.remote import PIECE, WHOLE, Forbidden, RemoteReader, Span, Stamp
 
@@ -127,7 +127,11 @@ class HTTPStore(Store):
         return _HTTPReader(self, key, version)
 
     def get(self, key: str, limit: int | None = None) -> Buffer | None:
-        return _HTTPReader(self, key, None, limit).get()
+        try:
+            with _HTTPReader(self, key, None, limit) as reader:
+                return reader.read_all()
+        except Missing:
+            return None
 
     def with_read_only(self, read_only: bool = False) -> Self:
         if not read_only:
@@ -185,8 +189,8 @@ class _HTTPReader(RemoteReader):
     def __init__(
         self, store: HTTPStore, key: str, version: Hashable | None, limit: int | None = None
     ) -> None:
-        super().__init__(key, version, limit)
-        self._store = store
+        super().__init__(key, version)
+        self._store, self._limit = store, limit
         # All of the object, where the server sent that for a range.
         self._copy: IO[bytes] | None = None
         self._copying = Lock()

@@ -23,7 +23,7 @@ from blazarr.errors import StorageError
 from blazarr.storage import remote
 from blazarr.storage.base import Conflict, Missing, Reader, Store, Writer
 from blazarr.storage.bucket import Bucket, Failed
-from blazarr.storage.cloud_client import Client, Upload
+from blazarr.storage.cloud_client import Client, Failure, Upload
 from blazarr.storage.cloud_options import store_arguments
 from blazarr.storage.listing import METADATA_NAMES, below, join
 from blazarr.storage.locks import ObjectLock
@@ -88,7 +88,17 @@ class ObjectStore(Store):
         return _ObjectReader(self, key, version)
 
     def get(self, key: str, limit: int | None = None) -> Buffer | None:
-        return _ObjectReader(self, key, None, limit).get()
+        path = self._path(key)
+        try:
+            return self._bucket.call(lambda client: client.get_whole(path, limit))
+        except Failed as failed:
+            failure = failed.failure
+        if self._means_absent(failure):
+            return None
+        raise self._bucket.error("read", path, failure)
+
+    def _means_absent(self, failure: Failure) -> bool:
+        return failure.is_absence or (failure.may_hide_absence and self._forbidden_as_missing)
 
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
         return _ObjectWriter(self, key, head)
@@ -135,10 +145,8 @@ class ObjectStore(Store):
 
 
 class _ObjectReader(RemoteReader):
-    def __init__(
-        self, store: ObjectStore, key: str, version: Hashable | None, limit: int | None = None
-    ) -> None:
-        super().__init__(key, version, limit)
+    def __init__(self, store: ObjectStore, key: str, version: Hashable | None) -> None:
+        super().__init__(key, version)
         self._store, self._path = store, store._path(key)
         self.history: str | None = None
         self.absent = False
@@ -160,8 +168,6 @@ class _ObjectReader(RemoteReader):
             self.history = answer.history
             if span is None:
                 return b""
-            if self._limit is not None and answer.stamp.size > self._limit:
-                return remote.fill(memoryview(bytearray(self._limit + 1)), answer.pieces())
             return answer.read() if out is None else remote.fill(out, answer.pieces())
 
         if self.absent:
@@ -170,7 +176,7 @@ class _ObjectReader(RemoteReader):
             return self._store._bucket.call(receive)
         except Failed as failed:
             failure = failed.failure
-        if failure.is_absence or (failure.may_hide_absence and self._store._forbidden_as_missing):
+        if self._store._means_absent(failure):
             self.absent = self.stamp is None
             raise self._absent()
         if failure.status == 412:

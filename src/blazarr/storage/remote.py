@@ -103,10 +103,9 @@ class RemoteReader(Reader):
     and must be the same.
     """
 
-    def __init__(self, key: str, version: Hashable | None = None, limit: int | None = None) -> None:
+    def __init__(self, key: str, version: Hashable | None = None) -> None:
         self.key = key
         self.stamp = version if isinstance(version, Stamp) else None
-        self._limit = limit
         self._witness: tuple[Span, Buffer] | None = None
         self._pinning = Lock()
 
@@ -175,14 +174,6 @@ class RemoteReader(Reader):
 
     def read_all(self) -> Buffer:
         return self._get(WHOLE)
-
-    def get(self) -> Buffer | None:
-        """All of it, as `Store.get` gives it."""
-        try:
-            with self:
-                return self.read_all()
-        except Missing:
-            return None
 
 
 def range_header(span: Span) -> str:
