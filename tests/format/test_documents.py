@@ -1,6 +1,7 @@
 import enum
 import json
 import math
+import random
 
 import numpy as np
 import pytest
@@ -67,6 +68,30 @@ def test_the_nesting_limit_is_the_same_for_reading_and_writing():
         dump_json(nested(NESTING_LIMIT + 1))
     with pytest.raises(MetadataValidationError, match="nested"):
         load_json(json.dumps(nested(NESTING_LIMIT + 1)).encode(), "x")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32-be"])
+@pytest.mark.parametrize("levels", [NESTING_LIMIT, NESTING_LIMIT + 1, 128, 256, 300])
+def test_only_brackets_outside_strings_count_as_nesting(encoding, levels):
+    dice = random.Random(levels)
+
+    def text():
+        # In UTF-16 the last three hold the bytes of a bracket, a quote and a backslash.
+        return "".join(dice.choices('[[{{]}"\\ \u5b5b\u2222\u5c5c', k=dice.choice([0, 1, 2, 150])))
+
+    for _ in range(10):
+        value = text()
+        for _ in range(levels - 1):
+            value = dice.choice([[text(), value, text()], {text(): value}])
+        document = {"wide": [[], {}] * 100, "deep": value}
+        data = json.dumps(document, ensure_ascii=False).encode(encoding)
+        if levels <= NESTING_LIMIT:
+            assert load_json(data, "x") == document == load_json(dump_json(document), "x")
+        else:
+            with pytest.raises(MetadataValidationError, match="nested"):
+                load_json(data, "x")
+            with pytest.raises(MetadataValidationError, match="nested"):
+                dump_json(document)
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])

@@ -18,7 +18,6 @@ from blazarr.format.documents import (
     check_understood,
     naming,
     same_json,
-    to_attributes,
     to_json,
 )
 from blazarr.format.fill import Fill, boxed, cast_fill, parse_fill
@@ -199,10 +198,11 @@ class ArrayMetadata:
             raise ValueError(f"the new shape {tuple(lengths)} must have {self.ndim} dimensions")
         return ArrayMetadata(self.documents() | {self.marker: self._document | {"shape": lengths}})
 
-    def with_attributes(self, attributes: Mapping[str, Any] | None) -> ArrayMetadata:
+    def with_attributes(self, attributes: Document) -> ArrayMetadata:
+        """They are kept as they are given, so a user's must pass through `to_attributes` first."""
         if self.zarr_format == 3:
-            return ArrayMetadata({"zarr.json": self._document | {"attributes": to_attributes(attributes)}})
-        return ArrayMetadata({".zarray": self._document, ".zattrs": to_attributes(attributes)})
+            return ArrayMetadata({"zarr.json": self._document | {"attributes": attributes}})
+        return ArrayMetadata({".zarray": self._document, ".zattrs": attributes})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrayMetadata, (self.documents(),)

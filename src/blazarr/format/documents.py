@@ -25,6 +25,10 @@ _NOT_JSON = (
 )
 WEB_PAGE_HINT = "A server may send one to ask for a login, or in place of the status 404"
 
+_SCALARS = frozenset({type(None), str, int, float, bool})
+_ALL_BUT_STRUCTURE = bytes(set(range(256)).difference(b'[]{}"'))
+_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
 _brief.maxlevel = 3
@@ -45,29 +49,30 @@ def load_json(data: bytes | bytearray | memoryview, where: str) -> Document:
     with naming(where):
         _check_size(memoryview(data).nbytes)
         raw = bytes(data)
+        encoding = json.detect_encoding(raw)
         try:
+            text = raw.decode(encoding)
             # Writers in C sometimes store the terminating NUL.
-            value = json.loads(raw.decode(json.detect_encoding(raw)).rstrip("\0"), strict=False)
+            value = json.loads(text.rstrip("\0"), strict=False)
         except RecursionError:
             raise ValueError(f"it {_TOO_DEEP}") from None
         except ValueError as cause:
             hint = f". It begins like a web page. {WEB_PAGE_HINT}" if raw.lstrip().startswith(b"<") else ""
             raise ValueError(f"it is not valid JSON ({cause}){hint}") from None
-        if raw.count(b"[") + raw.count(b"{") > NESTING_LIMIT:
-            _check_nesting(value)
+        _check_nesting(raw if encoding == "utf-8" else text.encode())
         return as_object(value, "the document")
 
 
 def dump_json(document: Mapping[str, Any]) -> bytes:
     """Serialise a document, refusing one that `load_json` would not take back."""
     with naming("this node"):
-        _check_nesting(document)
         try:
             data = json.dumps(document, indent=2, allow_nan=document.get("node_type") != "array").encode()
         except ValueError:
             data = json.dumps(document, indent=2).encode()
             warnings.warn(_NOT_JSON, ZarrUserWarning, stacklevel=1)
         _check_size(len(data))
+        _check_nesting(data)
     return data
 
 
@@ -76,23 +81,22 @@ def _check_size(size: int) -> None:
         raise ValueError(f"it is larger than the limit of {METADATA_LIMIT >> 20} MiB")
 
 
-def _check_nesting(value: object) -> None:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(NESTING_LIMIT):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
-        if not level:
-            return
-    raise ValueError(f"it {_TOO_DEEP}")
+def _check_nesting(valid_json: bytes) -> None:
+    """Count the brackets outside strings, in UTF-8: walking the values takes longer than parsing them."""
+    if b"\\" in valid_json:
+        valid_json = valid_json.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Dropping two quotes in a row moves no bracket into a string or out of one.
+    marks = valid_json.translate(_AS_STEPS, _ALL_BUT_STRUCTURE).replace(b'""', b"")
+    if len(marks) > NESTING_LIMIT:
+        steps = np.frombuffer(b"".join(marks.split(b'"')[::2]), np.int8)
+        # One step at a time, the sum passes the limit before it can overflow.
+        if steps.cumsum(dtype=np.int8).max(initial=0) > NESTING_LIMIT:
+            raise ValueError(f"it {_TOO_DEEP}")
 
 
 def to_json(value: Any, name: str, depth: int = 0) -> Any:
     """A deep copy made of plain JSON types. NumPy values are converted; anything else is a TypeError."""
-    if value is None or type(value) in (str, int, float, bool):
+    if type(value) in _SCALARS:
         return value
     if isinstance(value, np.generic | np.ndarray):
         if value.dtype.kind in "mM":
@@ -103,16 +107,22 @@ def to_json(value: Any, name: str, depth: int = 0) -> Any:
             return to_json(value, name, depth + 1)
     if depth >= NESTING_LIMIT:
         raise ValueError(f"{name} {_TOO_DEEP}, or contains itself")
-    if isinstance(value, Mapping):
-        return {_to_key(key, name): to_json(item, name, depth + 1) for key, item in value.items()}
+    # Scalars are most of a large value, so they take no call of their own.
     if isinstance(value, list | tuple):
-        return [to_json(item, name, depth + 1) for item in value]
+        return [item if type(item) in _SCALARS else to_json(item, name, depth + 1) for item in value]
+    if isinstance(value, dict | Mapping):
+        return {
+            _to_key(key, name): item if type(item) in _SCALARS else to_json(item, name, depth + 1)
+            for key, item in value.items()
+        }
     if isinstance(value, str | int | float):  # enums and other subclasses
         return json.loads(json.dumps(value))
     raise TypeError(f"{name} holds {brief(value)}, of type {type(value).__name__}, which JSON cannot store")
 
 
 def _to_key(key: object, name: str) -> str:
+    if type(key) is str:
+        return key
     plain = to_json(key, f"a key in {name}")
     if isinstance(plain, list | dict):
         raise TypeError(f"{name} has the key {brief(key)}, but JSON keys are strings")

@@ -68,9 +68,10 @@ class GroupMetadata:
     def new(cls, zarr_format: int, attributes: Mapping[str, Any] | None = None) -> GroupMetadata:
         if zarr_format not in (2, 3):
             raise ValueError(f"zarr_format must be 2 or 3, not {brief(zarr_format)}")
+        plain = to_attributes(attributes)
         if zarr_format == 2:
-            return cls({".zgroup": {"zarr_format": 2}}).with_attributes(attributes)
-        return cls({"zarr.json": {"zarr_format": 3, "node_type": "group"}}).with_attributes(attributes)
+            return cls({".zgroup": {"zarr_format": 2}, ".zattrs": plain})
+        return cls({"zarr.json": {"zarr_format": 3, "node_type": "group", "attributes": plain}})
 
     @property
     def consolidated(self) -> Consolidated | None:
@@ -113,10 +114,11 @@ class GroupMetadata:
             )
         return dict(to_json(document, "the metadata", depth=-4))
 
-    def with_attributes(self, attributes: Mapping[str, Any] | None) -> GroupMetadata:
+    def with_attributes(self, attributes: Document) -> GroupMetadata:
+        """They are kept as they are given, so a user's must pass through `to_attributes` first."""
         if self.zarr_format == 3:
-            return self._with({"zarr.json": self._document | {"attributes": to_attributes(attributes)}})
-        return self._with(self.documents() | {".zattrs": to_attributes(attributes)})
+            return self._with({"zarr.json": self._document | {"attributes": attributes}})
+        return self._with(self.documents() | {".zattrs": attributes})
 
     def with_consolidated(self, members: Mapping[str, NodeMetadata | Documents] | None) -> GroupMetadata:
         """Replace the consolidated copy. A member may be given as its files, which need not be parsable."""
@@ -194,7 +196,9 @@ def _inline(copies: Document) -> Document:
 
 
 def _without_copy(document: Document) -> Document:
-    return {name: value for name, value in document.items() if name != _INLINE}
+    bare = dict(document)
+    bare.pop(_INLINE, None)
+    return bare
 
 
 def _v3_copy(document: Document) -> Document:
@@ -211,6 +215,10 @@ def _member_path(key: str) -> str:
     raise ValueError(f"the consolidated key {brief(key)} is not a path inside the group")
 
 
+def _entry(key: str, value: Any) -> Document:
+    return value if isinstance(value, dict) else as_object(value, f"the consolidated entry {brief(key)}")
+
+
 def _inline_members(document: Document) -> dict[str, Documents] | None:
     if document.get(_INLINE) is None:
         return None
@@ -221,7 +229,7 @@ def _inline_members(document: Document) -> dict[str, Documents] | None:
         return None
     members: dict[str, Documents] = {}
     for key, value in as_object(copy["metadata"], f"metadata in {_INLINE}").items():
-        path, child = _member_path(key), as_object(value, f"the consolidated entry {brief(key)}")
+        path, child = _member_path(key), _entry(key, value)
         members[path] = {"zarr.json": _without_copy(child)}
         # Early zarr-python 3 nested the copies rather than flattening them.
         for inner, files in (_inline_members(child) or {}).items():
@@ -239,6 +247,6 @@ def _v2_members(zmetadata: Document) -> dict[str, Documents]:
     for key, value in as_object(zmetadata["metadata"], "metadata in .zmetadata").items():
         path, _, name = _member_path(key).rpartition("/")
         if name in V2_FILES:
-            copy = as_object(value, f"the consolidated entry {brief(key)}")
+            copy = _entry(key, value)
             members.setdefault(path, {})[name] = _without_copy(copy) if name == ".zgroup" else copy
     return {path: files for path, files in members.items() if not path or files.keys() != {".zattrs"}}

@@ -16,7 +16,7 @@ from blazarr.codecs.registry import Kind, kind_of
 from blazarr.config import Settings, current
 from blazarr.format import ArrayMetadata, CodecSpec, KeyEncoding, dtypes, dump_json, to_json
 from blazarr.format.array import SHARDING, default_serializer, parse_numcodec
-from blazarr.format.documents import Document, brief
+from blazarr.format.documents import Document, brief, to_attributes
 from blazarr.format.dtypes import DType
 from blazarr.format.fill import cast_fill, default_fill, spell_fill
 from blazarr.nodes.layout import Shape, guess_chunks, guess_shards, is_auto, parse_block_shape, parse_shape
@@ -310,7 +310,7 @@ class _Draft:
 
 
 def _checked(documents: dict[str, Document], attributes: Any) -> ArrayMetadata:
-    metadata = ArrayMetadata(documents, _WHERE).with_attributes(attributes)
+    metadata = ArrayMetadata(documents, _WHERE).with_attributes(to_attributes(attributes))
     build_chain(metadata.codecs, metadata.chunk_shape, metadata.dtype, metadata.fill, _WHERE)
     for document in metadata.documents().values():
         dump_json(document)  # refuses what is past the limits
