@@ -138,6 +138,52 @@ def test_resizing_10_to_the_18_chunks_costs_what_is_stored(tmp_path, shards):
     assert len(files(tmp_path)) == 3
 
 
+NESTED = {
+    "v3": {},
+    "v2": {"zarr_format": 2, "chunk_key_encoding": {"name": "v2", "separator": "/"}},
+    "named": {"name": "group/100%d"},
+}
+
+
+@pytest.mark.parametrize("probes", [0, 4096])
+@pytest.mark.parametrize("layout", NESTED)
+@pytest.mark.parametrize("remote", [False, True])
+def test_moving_the_end_of_the_first_axis_lists_only_that_end(
+    tmp_path, request, monkeypatch, remote, layout, probes
+):
+    bucket = request.getfixturevalue("s3") if remote else None
+    store, options = (bucket.url, bucket.options) if remote else (tmp_path, None)
+    array = blazarr.create_array(
+        store, data=np.ones((24, 4), "u1"), chunks=(2, 2), storage_options=options, **NESTED[layout]
+    )
+    kind, listed = type(array.store), []
+    walk = kind.walk
+
+    def counted(self, prefix):
+        listed.extend(found := list(walk(self, prefix)))
+        return iter(found)
+
+    monkeypatch.setattr(edges, "_MOST_PROBES", probes)
+    monkeypatch.setattr(kind, "walk", counted)
+    array.resize((19, 4))
+    assert len(listed) == 6
+    array.resize((24, 4))
+    assert len(listed) == (6 if probes else 8)
+    assert array[...].tolist() == [[1] * 4] * 19 + [[0] * 4] * 5
+    assert array.nchunks_initialized == 20
+
+
+@pytest.mark.parametrize("separator", ["/", "."])
+def test_shrinking_removes_what_a_stale_handle_left_beyond_the_shape(tmp_path, separator):
+    encoding = {"name": "default", "separator": separator}
+    stale = blazarr.create_array(
+        tmp_path, shape=(40, 2), dtype="u1", chunks=(2, 2), chunk_key_encoding=encoding
+    )
+    array = blazarr.open_array(tmp_path).resize((10, 2))
+    stale[...] = 1
+    assert array.resize((5, 2)).resize((40, 2))[:, 0].tolist() == [1] * 5 + [0] * 35
+
+
 def test_growing_an_empty_array_with_a_vast_axis():
     array = blazarr.create_array({}, shape=(0, 10**15, 3), chunks=(1, 1, 2), dtype="u1")
     assert array.resize((1, 10**15, 4))[0, -1].tolist() == [0] * 4

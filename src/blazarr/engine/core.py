@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.config import Settings
-from blazarr.engine import edges, small_write, tuning, values
+from blazarr.engine import edges, inventory, small_write, tuning, values
 from blazarr.engine.cached_read import read
 from blazarr.engine.fields import FieldWrite
 from blazarr.engine.small_read import SmallReader
@@ -124,19 +124,12 @@ class Engine:
 
     def stored_objects(self) -> Iterator[tuple[Edges, str, int]]:
         """The grid coordinates, key and size of each chunk or shard in the store, inside the shape or not."""
-        encoding, ndim = self.metadata.key_encoding, len(self.array.shape)
-        for key, size in self.array.store.walk(self.store_path.path):
-            if (cell := encoding.parse(key, ndim)) is not None:
-                yield cell, key, size
+        return inventory.objects(self.array)
 
     def clear_outside(self, shape: Edges, settings: Settings) -> None:
         refuse_own_stream(self.array)
-        edges.clear_outside(self.array, self._stored_cells(), shape, settings)
+        edges.clear_outside(self.array, shape, settings)
 
     def clear_overhang(self, shape: Edges, settings: Settings) -> None:
         refuse_own_stream(self.array)
-        edges.clear_overhang(self.array, self._stored_cells(), shape, settings)
-
-    def _stored_cells(self) -> Iterator[Edges]:
-        for cell, _, _ in self.stored_objects():
-            yield cell
+        edges.clear_overhang(self.array, shape, settings)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
 from blazarr.config import Settings
-from blazarr.engine import caches, pool, tuning
+from blazarr.engine import caches, inventory, pool, tuning
 from blazarr.engine.objects import map_requests
 from blazarr.engine.padding import has_shape
 from blazarr.engine.read import Read
@@ -22,17 +21,17 @@ from blazarr.storage.base import Conflict, Missing
 _MOST_PROBES = 4096
 
 
-def clear_outside(array: StoredArray, stored: Iterable[Edges], shape: Edges, settings: Settings) -> None:
+def clear_outside(array: StoredArray, shape: Edges, settings: Settings) -> None:
     """Delete the objects outside `shape`, and blank the parts of the others that the array loses."""
     shrinking = [axis for axis, length in enumerate(shape) if length < array.shape[axis]]
     if not shrinking:
         return
-    outside, inside = [], []
-    for cell in stored:
-        if any(cell[axis] * array.object_shape[axis] >= shape[axis] for axis in shrinking):
+    edges, outside, cut = array.object_shape, [], []
+    for cell in inventory.cells_from(array, shape[0] // edges[0] if shrinking == [0] else 0, settings):
+        if any(cell[axis] * edges[axis] >= shape[axis] for axis in shrinking):
             outside.append(array.key_template % cell)
-        else:
-            inside.append(cell)
+        elif any((cell[axis] + 1) * edges[axis] > shape[axis] for axis in shrinking):
+            cut.append(cell)
 
     def delete(start: int) -> None:
         with caches.changing(array, keys := outside[start : start + together]):
@@ -45,10 +44,10 @@ def clear_outside(array: StoredArray, stored: Iterable[Edges], shape: Edges, set
 
     together = array.store.deleted_together
     map_requests(array.store, delete, range(0, len(outside), together), settings)
-    map_requests(array.store, clear, inside, settings)
+    map_requests(array.store, clear, cut, settings)
 
 
-def clear_overhang(array: StoredArray, stored: Iterable[Edges], shape: Edges, settings: Settings) -> None:
+def clear_overhang(array: StoredArray, shape: Edges, settings: Settings) -> None:
     """Blank what growing to `shape` would uncover in the edge objects; other writers leave anything there."""
     edges, old = array.object_shape, array.shape
     grid = [range(-(-min(a, b) // edge)) for a, b, edge in zip(old, shape, edges, strict=True)]
@@ -59,6 +58,7 @@ def clear_overhang(array: StoredArray, stored: Iterable[Edges], shape: Edges, se
     if sum(math.prod(along.stop - along.start for along in face) for face in faces) <= _MOST_PROBES:
         cells = {cell for face in faces for cell in itertools.product(*face)}
     else:
+        stored = inventory.cells_from(array, min(face[0].start for face in faces), settings)
         cells = {cell for cell in stored if any(all(map(range.__contains__, face, cell)) for face in faces)}
 
     def clear(cell: Edges) -> None:

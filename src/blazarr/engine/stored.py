@@ -22,7 +22,7 @@ class StoredArray:
     """
 
     def __init__(self, store_path: StorePath, metadata: ArrayMetadata) -> None:
-        self.store = store_path.store
+        self.store, self.path = store_path.store, store_path.path
         self.shape = metadata.shape
         self.dtype = metadata.dtype
         self.url = str(store_path)
@@ -41,7 +41,8 @@ class StoredArray:
         self.metadata_key = self._prefix + metadata.marker
         # No object has this key; its lock is held while a stream is open.
         self.stream_key = self._prefix + "writer"
-        self.key_template = self._prefix.replace("%", "%%") + metadata.key_encoding.template(len(self.shape))
+        self.key_encoding = metadata.key_encoding
+        self.key_template = self._prefix.replace("%", "%%") + self.key_encoding.template(len(self.shape))
         # See `effort.note_fetched`. It is only a guess, so threads may race on it.
         self.density = 1.0
 

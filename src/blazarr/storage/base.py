@@ -182,6 +182,8 @@ class Store(ABC):
     reads_freely: bool = False
     # `Writer.remove` is as safe against other writers as `Writer.commit`.
     removes_safely: bool = True
+    # Listing a folder passes over nothing that lies outside it.
+    lists_by_folder: bool = False
     # How many keys `delete_many` needs to be at its fastest.
     deleted_together: int = 1
     # It shows nothing before a commit of its own, and takes only metadata and chunks inside the stored shape.

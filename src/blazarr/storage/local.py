@@ -42,6 +42,7 @@ class LocalStore(Store):
     """Keeps each object as a file below the directory `root`, which is made at the first write."""
 
     reads_freely = True
+    lists_by_folder = True
     deleted_together = 64
 
     def __init__(self, root: str | os.PathLike[str], *, read_only: bool = False) -> None:

@@ -45,6 +45,7 @@ class ObjectStore(Store):
     """
 
     remote = True
+    lists_by_folder = True
     # Below the bucket's own prefix.
     _folder = ""
 
