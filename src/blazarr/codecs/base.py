@@ -251,6 +251,7 @@ class Serializer:
         raise NotImplementedError
 
     def decode(self, data: Buffer, verify: bool) -> Array:
+        """Strings may come as objects, which the caller then casts straight into their place."""
         raise NotImplementedError
 
 

@@ -32,6 +32,7 @@ from blazarr.codecs.stages import BitRound
 _OVERHEADS = {"adler32": 4, "crc32": 4, "crc32c": 4, "fletcher32": 4, "jenkins_lookup3": 4}
 _VLEN = ("vlen-array", "vlen-bytes", "vlen-utf8")
 _LISTS = ("json2", "msgpack2")
+_OBJECT = np.dtype(object)
 
 
 def _as_bytes(value: Any) -> Buffer:
@@ -189,7 +190,8 @@ class Filter(ArrayCodec):
             raise ValueError(f"filter {self._codec!r} must always give the same number of bytes") from None
 
     def decode(self, chunk: Array) -> Array:
-        return _as_array(self._codec.decode(np.ascontiguousarray(chunk)), *self._decoded)
+        encoded = np.ascontiguousarray(chunk, self.dtype if chunk.dtype.hasobject else None)
+        return _as_array(self._codec.decode(encoded), *self._decoded)
 
 
 class Pipeline(Serializer):
@@ -204,7 +206,7 @@ class Pipeline(Serializer):
     ) -> None:
         self._shape, self._dtype = shape, dtype
         self._steps: list[tuple[str, Any, Payload]] = []
-        given = np.dtype(object) if dtype.hasobject else dtype
+        given = _OBJECT if dtype.hasobject else dtype
         payload = Payload(math.prod(shape) * given.itemsize, True, given, shape)
         for config in configs:
             if not (isinstance(config, Mapping) and isinstance(name := config.get("id"), str)):
@@ -258,7 +260,7 @@ class Pipeline(Serializer):
             elif name != "bitround":  # which has nothing to undo
                 known = PREFIX + name in KINDS or isinstance(value, np.ndarray)
                 value = codec.decode(value if known else bytes(value))
-        return _as_array(value, self._shape, self._dtype)
+        return _as_array(value, self._shape, _OBJECT if self._dtype.kind == "T" else self._dtype)
 
 
 def _check_input(name: str, given: np.dtype[Any], declared: np.dtype[Any]) -> None:

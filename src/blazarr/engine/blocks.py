@@ -89,7 +89,9 @@ class Layout:
         As a rule each differs in its first item, or in the one at its offset in `probes`.
         """
         if self.dtype.hasobject:
-            return cast(list[bool], (block == self.fill).reshape(len(block), -1).all(axis=1).tolist())
+            cells = block.reshape(len(block), -1)
+            telling = cells if (cells[:, :1] == self.fill).any() else cells[:, :1]
+            return cast(list[bool], (telling == self.fill).all(axis=1).tolist())
         data, fill = bytes_of(block), self._fill_bytes
         nbytes = len(data) // len(block)
         if probes is None and len(block) > _FEW_CELLS:
