@@ -9,6 +9,7 @@ import numpy as np
 
 from blazarr.array import Array
 from blazarr.config import current
+from blazarr.engine import map_changes, map_requests
 from blazarr.errors import ContainsArrayError, ContainsGroupError
 from blazarr.format import ArrayMetadata
 from blazarr.group import Group
@@ -186,8 +187,7 @@ def save_group(
     if not values:
         raise ValueError("give at least one array to save")
     root = open_group(store, mode="w", path=path, zarr_format=zarr_format, storage_options=storage_options)
-    for name, data in values.items():
-        root[name] = data
+    map_changes(root.store_path.store, lambda item: root.__setitem__(*item), values.items(), current())
 
 
 def save(
@@ -208,7 +208,9 @@ def load(store: Any, path: str | None = None, zarr_format: int | None = None) ->
     node = open(store, mode="r", path=path, zarr_format=zarr_format)
     if isinstance(node, Array):
         return node[...]
-    return {name: member[...] for name, member in node.members(None) if isinstance(member, Array)}
+    arrays = {name: member for name, member in node.members(None) if isinstance(member, Array)}
+    values = map_requests(node.store_path.store, Array.read, arrays.values(), current())
+    return dict(zip(arrays, values, strict=True))
 
 
 def _checked(name: str, data: Any) -> Any:

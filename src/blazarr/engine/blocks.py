@@ -89,8 +89,8 @@ class Layout:
         As a rule each differs in its first item, or in the one at its offset in `probes`.
         """
         if self.dtype.hasobject:
-            cells = block.reshape(len(block), -1)
-            telling = cells if (cells[:, :1] == self.fill).any() else cells[:, :1]
+            rows = block.reshape(len(block), -1)
+            telling = rows if (rows[:, :1] == self.fill).any() else rows[:, :1]
             return cast(list[bool], (telling == self.fill).all(axis=1).tolist())
         data, fill = bytes_of(block), self._fill_bytes
         nbytes = len(data) // len(block)

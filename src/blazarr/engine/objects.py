@@ -82,6 +82,12 @@ def update_object(
                 ) from None
 
 
+def map_changes(store: Store, change: Callable[[T], object], items: Iterable[T], settings: Settings) -> None:
+    """`map_requests` for changes to nodes, which a transactional store must get in order."""
+    width = 1 if store.transactional else tuning.requests_at_once(store, settings)
+    pool.run(items, change, width, abandon=True)
+
+
 def map_requests(store: Store, function: Callable[[T], R], items: Iterable[T], settings: Settings) -> list[R]:
     """`function` of each item: all at once on a remote store, otherwise in turn."""
     results: dict[int, R] = {}

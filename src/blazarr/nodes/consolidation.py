@@ -5,6 +5,7 @@ Members are copied as documents, so those that blazarr cannot parse are carried 
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -12,10 +13,11 @@ from typing import Any, TypeAlias
 
 from blazarr.buffers import Buffer
 from blazarr.config import Settings, current
-from blazarr.engine import update_object
+from blazarr.engine import map_requests, update_object
 from blazarr.errors import GroupNotFoundError, MetadataValidationError, ZarrUserWarning
 from blazarr.format import METADATA_LIMIT, Document, GroupMetadata, NodeMetadata, dump_json, parse_node
-from blazarr.nodes.documents import V2_CONSOLIDATED, V3, clock, decode, find, find_children, lineage
+from blazarr.nodes.documents import V2_CONSOLIDATED, V3, Stored, clock, decode, find, lineage, names_below
+from blazarr.nodes.walking import Stretch, unfold
 from blazarr.storage.path import StorePath
 
 # Each member's documents by file name, by the member's path.
@@ -113,9 +115,9 @@ def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool =
     roots = lineage(at)
     if zarr_format != 2 or deep:
         roots.pop()  # The node's own copy matters only in v2, when its documents were edited in place.
-    for root in roots:
-        if _may_hold_copy(root, zarr_format):
-            _update(root, zarr_format, settings, partial(change, root))
+    likely = map_requests(at.store, partial(_may_hold_copy, zarr_format=zarr_format), roots, settings)
+    for root in itertools.compress(roots, likely):
+        _update(root, zarr_format, settings, partial(change, root))
 
 
 def forget_copy(at: StorePath) -> None:
@@ -150,10 +152,14 @@ def _read_entries(
     at: StorePath, root: StorePath, zarr_format: int, settings: Settings, *, deep: bool
 ) -> Iterator[tuple[str, dict[str, Document]]]:
     """What a copy at `root` should say of the node at `at`."""
-    top = find(at, settings, zarr_format)
-    pending = [top] if top else []
-    while pending:
-        stored = pending.pop()
+
+    def visit(node: StorePath) -> list[Stretch[Stored]]:
+        if (stored := find(node, settings, zarr_format)) is None:
+            return []
+        return [[stored], partial(members, node)] if deep and stored.kind == "group" else [[stored]]
+
+    def members(group: StorePath) -> list[Stretch[Stored]]:
+        return [partial(visit, group / name) for name in names_below(group)]
+
+    for stored in unfold(at.store, partial(visit, at), settings):
         yield relative_path(stored.at, root), stored.documents()
-        if deep and stored.kind == "group":
-            pending.extend(child for _, child in find_children(stored.at, settings, zarr_format))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from blazarr.buffers import Buffer
@@ -135,13 +135,9 @@ def _choose(
     return contents
 
 
-def find_children(
-    at: StorePath, settings: Settings, zarr_format: int, *, consolidated: bool = False
-) -> Iterator[tuple[str, Stored]]:
-    """The nodes directly below a group, by name."""
-    names = sorted(name for name in set(at.store.children(at.path)) - DOCUMENT_NAMES if _is_plain(at, name))
-    found = find_all([at / name for name in names], settings, zarr_format, consolidated=consolidated)
-    return ((name, stored) for name, stored in zip(names, found, strict=True) if stored is not None)
+def names_below(at: StorePath) -> list[str]:
+    """What may be a node directly below a group, sorted."""
+    return sorted(name for name in set(at.store.children(at.path)) - DOCUMENT_NAMES if _is_plain(at, name))
 
 
 def _is_plain(at: StorePath, name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
-from blazarr.engine import forget_cached, update_object
+from blazarr.engine import forget_cached, map_changes, update_object
 from blazarr.errors import ContainsArrayError, ContainsGroupError, ReadOnlyError, ZarrUserWarning
 from blazarr.format import GroupMetadata, NodeMetadata, check_node_name, dump_json
 from blazarr.nodes.consolidation import forget_copy, refresh
@@ -79,17 +79,30 @@ class Creation:
             return self.existing
         if self.existing:
             delete(self.existing, settings)
-        for parent in self._absent_parents:
-            _store_if_absent(parent, GroupMetadata.new(zarr_format), settings, repeatable=True)
+        self._store_parents()
         if self._policy == "w":
             store_documents(at, self._metadata, settings)
-            _announce(at, self._metadata, settings)
+            _announce(at, zarr_format, settings)
             return None
-        while not _store_if_absent(at, self._metadata, settings, repeatable=self._policy == "a"):
+        while True:
+            stored = _store_if_absent(at, self._metadata, settings, repeatable=self._policy == "a")
+            _announce(at, zarr_format, settings)
+            if stored:
+                return None
             if winner := find(at, settings):
                 self._refuse_unless_allowed(winner)
                 return winner
-        return None
+
+    def _store_parents(self) -> None:
+        settings, zarr_format = self._settings, self._metadata.zarr_format
+
+        def store(parent: StorePath) -> None:
+            _store_if_absent(parent, GroupMetadata.new(zarr_format), settings, repeatable=True)
+
+        map_changes(self._at.store, store, self._absent_parents, settings)
+        # From the top down, so that no consolidated copy ever skips a level.
+        for parent in self._absent_parents:
+            _announce(parent, zarr_format, settings)
 
     def _refuse_unless_allowed(self, existing: Stored) -> None:
         if self._policy == "w-":
@@ -136,11 +149,10 @@ def _store_if_absent(at: StorePath, metadata: NodeMetadata, settings: Settings, 
         return dump_json(documents[marker]) if stored else None
 
     update_object(at.store, at.key(marker), settings, change, repeatable=repeatable)
-    _announce(at, metadata, settings)
     return stored
 
 
-def _announce(at: StorePath, metadata: NodeMetadata, settings: Settings) -> None:
+def _announce(at: StorePath, zarr_format: int, settings: Settings) -> None:
     forget_cached()
     # A new group may stand above nodes that had no parent.
-    refresh(at, metadata.zarr_format, settings, deep=True)
+    refresh(at, zarr_format, settings, deep=True)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from blazarr.config import current
 from blazarr.errors import BaseZarrError
 from blazarr.format import ArrayMetadata, GroupMetadata, NodeMetadata
-from blazarr.nodes.consolidation import Catalogue, relative_path
-from blazarr.nodes.documents import Stored, find, find_children
+from blazarr.nodes.consolidation import Catalogue, Copy, relative_path
+from blazarr.nodes.documents import Stored, find, names_below
 from blazarr.nodes.nesting import as_laid_out
+from blazarr.nodes.walking import Stretch, unfold
 from blazarr.storage.path import StorePath
 
 
@@ -57,11 +59,8 @@ class Members(NamedTuple):
         """Each member before its own, with siblings sorted by name."""
         if max_depth is not None and max_depth < 0:
             raise ValueError(f"max_depth must be None or at least 0, not {max_depth}")
-        for name, member in self._children(self.use_consolidated and trust_children):
-            yield name, member
-            if member.below is not None and max_depth != 0:
-                for path, deeper in member.below.walk(max_depth and max_depth - 1):
-                    yield f"{name}/{path}", deeper
+        top = self._replace(use_consolidated=self.use_consolidated and trust_children)
+        return unfold(self.at.store, partial(top._list, "", max_depth), current())
 
     def from_stored(self, stored: Stored) -> Member:
         try:
@@ -79,14 +78,23 @@ class Members(NamedTuple):
             return Member(at, error)
         return Member(at, metadata, self._replace(at=at) if isinstance(metadata, GroupMetadata) else None)
 
-    def _children(self, use_consolidated: bool) -> Iterator[tuple[str, Member]]:
+    def _list(self, above: str, depth: int | None) -> list[Stretch[tuple[str, Member]]]:
         if self.catalogue and (copy := self.catalogue.latest()):
-            for key in copy.children.get(relative_path(self.at, self.catalogue.at), ()):
-                name = key.rpartition("/")[2]
-                yield name, self._from_entry(self.at / name, copy.entries, key)
-            return
-        parent = self._replace(use_consolidated=use_consolidated)
-        for name, stored in find_children(
-            self.at, current(), self.zarr_format, consolidated=use_consolidated
-        ):
-            yield name, parent.from_stored(stored)
+            return [self._walk_copy(copy, relative_path(self.at, self.catalogue.at), above, depth)]
+        return [partial(self._visit, above, name, depth) for name in names_below(self.at)]
+
+    def _visit(self, above: str, name: str, depth: int | None) -> list[Stretch[tuple[str, Member]]]:
+        stored = find(self.at / name, current(), self.zarr_format, consolidated=self.use_consolidated)
+        if stored is None:
+            return []
+        member = self.from_stored(stored)
+        if member.below is None or depth == 0:
+            return [[(above + name, member)]]
+        return [[(above + name, member)], partial(member.below._list, f"{above}{name}/", depth and depth - 1)]
+
+    def _walk_copy(self, copy: Copy, own: str, above: str, depth: int | None) -> Iterator[tuple[str, Member]]:
+        for key in copy.children.get(own, ()):
+            name = key.rpartition("/")[2]
+            yield above + name, (member := self._from_entry(self.at / name, copy.entries, key))
+            if member.below is not None and depth != 0:
+                yield from member.below._walk_copy(copy, key, f"{above}{name}/", depth and depth - 1)

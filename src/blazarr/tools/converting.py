@@ -92,9 +92,11 @@ def _convert_group(
     consolidated = group.consolidated is not None
     if changes.zarr_format and changes.zarr_format != group.zarr_format:
         group = GroupMetadata.new(changes.zarr_format, group.attributes)
+    if not consolidated:
+        return group.with_consolidated(None)
     prefix = f"{path}/" if path else ""
     below = {key.removeprefix(prefix): node for key, node in done.items() if key.startswith(prefix)}
-    return group.with_consolidated(below if consolidated else None)
+    return group.with_consolidated(below)
 
 
 def convert_array(node: Found, changes: Changes, *, in_dataset: bool = False) -> ArrayMetadata:

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from blazarr.config import Settings
@@ -18,6 +19,7 @@ from blazarr.format import ArrayMetadata, NodeMetadata
 from blazarr.nodes.nesting import engine_for
 from blazarr.storage.path import StorePath
 from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
+from blazarr.tools.crowds import Job, footprint, run_jobs
 from blazarr.tools.destination import Destination, Marks, from_outermost_group, lies_in, refuse_overlap
 from blazarr.tools.hierarchy import (
     WORK_FOLDER,
@@ -39,7 +41,8 @@ from blazarr.tools.options import (
     plain_settings,
 )
 from blazarr.tools.passes import ArrayCopy, Pass
-from blazarr.tools.runners import Tasks, Threads, runner_for
+from blazarr.tools.planning import usable
+from blazarr.tools.runners import Inline, Tasks, Threads, runner_for
 
 Lengths = Sequence[int] | Mapping[str, int] | str
 
@@ -88,16 +91,12 @@ def copy(
             raise ValueError(
                 f"the temporary folder {temp_dir} must be outside the source and the destination"
             )
-    skipped = non_members(nodes)
+    skipped = non_members(nodes, settings)
     changes = Changes(chunks, shards, compressor, zarr_format, default_keys=target.store.transactional)
     converted = convert_all(nodes, changes)
 
     with runner_for(scheduler, target, settings) as runner:
-        copies: dict[str, ArrayCopy] = {}
-        for path, at, old in nodes:
-            if isinstance(old, ArrayMetadata) and isinstance(new := converted[path], ArrayMetadata):
-                engines = engine_for(at, old), Engine(target / path, new)
-                copies[path] = ArrayCopy(*engines, settings, limit, runner.threads)
+        copies = _plan(nodes, converted, target, settings, limit, runner.threads)
         digest = _digest(nodes, converted, copies.values())
         place = Destination(
             target, converted[""].zarr_format, digest, settings, overwrite=overwrite, resume=resume
@@ -108,11 +107,14 @@ def copy(
         if temp_dir is not None:
             runner.require_common(stage / "probe", settings)
         place.begin(nodes, converted, stage)
-        tally = _Tally(runner, settings, progress or no_progress)
+        runs = [
+            _ArrayRun(path, each, runner, settings, place.marks(number), stage / f"{digest[:16]}-{number}")
+            for number, (path, each) in enumerate(copies.items())
+        ]
+        waits = scheduler is None and (nodes[0].at.store.remote or target.store.remote)
+        jobs = [Job(each.run, each.array.footprint) for each in runs]
         try:
-            for number, (path, each) in enumerate(copies.items()):
-                marks = None if place.transactional else target / f"{WORK_FOLDER}/done/{number}"
-                tally.copy_array(path, each, stage / f"{digest[:16]}-{number}", marks)
+            run_jobs(jobs, usable(limit) if waits else 0, settings, "copying", progress or no_progress)
         except BaseException:
             if place.transactional:  # nothing could resume from it
                 stage.store.delete_below(stage.path, settings)
@@ -123,9 +125,9 @@ def copy(
         "arrays": len(copies),
         "groups": len(nodes) - len(copies),
         "skipped": skipped,
-        "staged_arrays": tally.staged,
-        "tasks": tally.tasks,
-        "resumed_tasks": tally.resumed,
+        "staged_arrays": sum(each.staged for each in runs),
+        "tasks": sum(each.tasks for each in runs),
+        "resumed_tasks": sum(each.resumed for each in runs),
         "seconds": time.perf_counter() - started,
     }
 
@@ -139,6 +141,26 @@ def _readable_nodes(source: Any, settings: Settings, options: Mapping[str, Any] 
             raise FileNotFoundError(f"cannot copy {node.at}: {min(broken.values())}")
         nodes.append(node)
     return nodes
+
+
+def _plan(
+    nodes: Sequence[Found],
+    converted: Mapping[str, NodeMetadata],
+    target: StorePath,
+    settings: Settings,
+    limit: int,
+    threads: int,
+) -> dict[str, ArrayCopy]:
+    def plan(source: Engine, new: Engine, _: Progress | None) -> ArrayCopy:
+        return ArrayCopy(source, new, settings, limit, threads)
+
+    jobs = {
+        path: Job(partial(plan, engine_for(at, old), Engine(target / path, new)), footprint(old))
+        for path, at, old in nodes
+        if isinstance(old, ArrayMetadata) and isinstance(new := converted[path], ArrayMetadata)
+    }
+    room = usable(limit) if nodes[0].at.store.remote else 0
+    return dict(zip(jobs, run_jobs(list(jobs.values()), room, settings), strict=True))
 
 
 def _witness(root: Found) -> StorePath:
@@ -164,32 +186,35 @@ def _digest(
     return digest.hexdigest()
 
 
-class _Tally:
-    """Runs the tasks that no earlier run has finished."""
+class _ArrayRun:
+    """Runs, and counts, those tasks of one array that no earlier run has finished."""
 
-    def __init__(self, runner: Threads, settings: Settings, progress: Progress) -> None:
-        self._runner, self._settings, self._progress = runner, settings, progress
-        self.tasks = self.resumed = self.staged = 0
+    def __init__(
+        self, path: str, array: ArrayCopy, runner: Threads, settings: Settings, marks: Marks, stage: StorePath
+    ) -> None:
+        self._path, self.array, self._runner, self._settings = path, array, runner, settings
+        self._marks, self._stage = marks, stage
+        self.tasks = self.resumed = 0
+        self.staged = False
 
-    def copy_array(self, path: str, array: ArrayCopy, stage: StorePath, marks_at: StorePath | None) -> None:
-        marks = Marks(marks_at, self._settings)
-        if marks_at and "array" in (done := set(marks.done())):
-            self.tasks, self.resumed = self.tasks + len(done) - 1, self.resumed + len(done) - 1
+    def run(self, progress: Progress | None) -> None:
+        if "array" in (earlier := self._marks.earlier()):
+            self.tasks = self.resumed = len(earlier) - 1
             return
-        staged = False
-        for each in array.passes(stage):
-            if each.staged_at is None:
-                self._run(f"{each.verb} /{path}", each, marks)
-            else:
-                staged, self.staged = True, self.staged + 1
-                self._run(f"{each.verb} /{path}", each, Marks(each.staged_at / "done", self._settings))
+        runner = Inline(self._settings) if progress is None else self._runner
+        for each in self.array.passes(self._stage):
+            self.staged |= each.staged_at is not None
+            marks = (
+                self._marks if each.staged_at is None else self._marks._replace(at=each.staged_at / "done")
+            )
+            self._run(each, marks, runner, progress or no_progress)
             del each  # and with it the memory of its blocks
-        marks.add("array")  # Even an earlier run's stage may now go.
-        if staged:
-            stage.store.delete_below(stage.path, self._settings)
+        self._marks.add("array")  # Even an earlier run's stage may now go.
+        if self.staged:
+            self._stage.store.delete_below(self._stage.path, self._settings)
 
-    def _run(self, what: str, each: Pass, marks: Marks) -> None:
-        earlier, done = set(marks.done()), 0
+    def _run(self, each: Pass, marks: Marks, runner: Threads, progress: Progress) -> None:
+        what, earlier, done = f"{each.verb} /{self._path}", marks.earlier(), 0
         readers = Counter(each.reads.values())
 
         def count(name: str) -> None:
@@ -210,15 +235,15 @@ class _Tally:
                     yield name, task
 
         self.tasks += each.total
-        self._progress(what, 0, each.total)
+        progress(what, 0, each.total)
         with (
             ThreadPoolExecutor(1, "blazarr-clean") as cleaner,
-            contextlib.closing(self._runner.run(remaining(), each.lanes)) as finished,
+            contextlib.closing(runner.run(remaining(), each.lanes)) as finished,
         ):
             for name in finished:
                 marks.add(_mark_of(name))
                 count(name)
-                self._progress(what, done, each.total)
+                progress(what, done, each.total)
 
 
 def _mark_of(task_name: str) -> str:

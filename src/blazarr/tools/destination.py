@@ -11,15 +11,17 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import secrets
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePath
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePath, PurePosixPath
+from typing import Any, NamedTuple
 
 from blazarr.config import Settings
-from blazarr.engine import forget_cached, map_requests
+from blazarr.engine import forget_cached, map_changes, map_requests
 from blazarr.format import GroupMetadata, NodeMetadata, dump_json
 from blazarr.nodes.consolidation import forget_copy, refresh
 from blazarr.nodes.documents import V2_CONSOLIDATED, find
@@ -129,6 +131,11 @@ class Destination:
             return self.at / f"{WORK_FOLDER}/stage"
         return temp_dir / f"blazarr-copy-{self._token}"
 
+    def marks(self, number: int) -> Marks:
+        """Of the array with that number."""
+        at = None if self.transactional else self.at / f"{WORK_FOLDER}/done/{number}"
+        return Marks(at, self._settings, self.resumed)
+
     def begin(self, source: Sequence[Found], nodes: Mapping[str, NodeMetadata], stage: StorePath) -> None:
         at, store, settings = self.at, self.at.store, self._settings
         if self.resumed:
@@ -139,23 +146,22 @@ class Destination:
         documents = [key for key in documents if not self._is_behind_link(key)]
         self._refuse_alias(source, {key.rpartition("/")[0] for key in documents})
         self._store_plan(None)
-        for key in sorted(documents, key=lambda key: (key.count("/"), not key.endswith(V2_CONSOLIDATED))):
-            store.delete(at.key(key), settings)
+        for level in _levels(documents, lambda key: (key.count("/"), not key.endswith(V2_CONSOLIDATED))):
+            self._delete(level)
         self._announce()
         if self.transactional:
             store.delete_below(at.path, settings)
-            self._write_documents(dict(reversed(list(nodes.items()))))
+            self._write_documents(nodes)
             return
         names = [*set(store.children(at.path)) - {WORK_FOLDER}, f"{WORK_FOLDER}/done"]
-        for name in names:
-            if not (isinstance(store, LocalStore) and os.path.isfile(f"{local_path(at)}/{name}")):
-                store.delete_below(at.key(name), settings)
-        store.delete_many(list(map(at.key, names)), settings)
+        is_local = isinstance(store, LocalStore)
+        folders = [name for name in names if not (is_local and os.path.isfile(f"{local_path(at)}/{name}"))]
+        map_changes(store, lambda name: store.delete_below(at.key(name), settings), folders, settings)
+        self._delete(names)
         stage.store.delete_below(stage.path, settings)
         self._store_plan(self._digest)
 
     def finish(self, nodes: Mapping[str, NodeMetadata]) -> None:
-        """`nodes` has each member before its group."""
         at, settings = self.at, self._settings
         if self.transactional:  # `begin` wrote its documents.
             self._announce()
@@ -212,17 +218,27 @@ class Destination:
         def write(path: str) -> None:
             store_documents(self.at / path, nodes[path], self._settings)
 
-        # A group's document must wait for its members', and a transactional store needs parents first.
-        in_turn = [path for path in nodes if self.transactional or isinstance(nodes[path], GroupMetadata)]
-        map_requests(self.at.store, write, nodes.keys() - in_turn, self._settings)
-        for path in in_turn:
-            write(path)
+        # A group's document must wait for its members', but a transactional store needs parents first.
+        direction = 1 if self.transactional else -1
+        for level in _levels(nodes, lambda path: direction * len(PurePosixPath(path).parts)):
+            map_changes(self.at.store, write, level, self._settings)
+
+    def _delete(self, names: Iterable[str]) -> None:
+        store, keys = self.at.store, list(map(self.at.key, names))
+        batches = (
+            keys[at : at + store.deleted_together] for at in range(0, len(keys), store.deleted_together)
+        )
+        map_changes(store, lambda some: store.delete_many(some, self._settings), batches, self._settings)
 
     def _announce(self) -> None:
         forget_cached()
         forget_copy(self.at)
         for zarr_format in (3,) if self.transactional else (2, 3):
             refresh(self.at, zarr_format, self._settings, deep=True)
+
+
+def _levels(names: Iterable[str], rank: Callable[[str], Any]) -> Iterator[Iterable[str]]:
+    return (level for _, level in itertools.groupby(sorted(names, key=rank), rank))
 
 
 def _parse_plan(data: bytes) -> dict[str, str]:
@@ -234,15 +250,16 @@ def _parse_plan(data: bytes) -> dict[str, str]:
     return {}
 
 
-class Marks:
+class Marks(NamedTuple):
     """The names of finished tasks, kept in a folder."""
 
-    def __init__(self, at: StorePath | None, settings: Settings) -> None:
-        self._at, self._settings = at, settings
+    at: StorePath | None
+    settings: Settings
+    resumed: bool
 
-    def done(self) -> Iterable[str]:
-        return () if self._at is None else self._at.store.children(self._at.path)
+    def earlier(self) -> set[str]:
+        return set(self.at.store.children(self.at.path)) if self.at and self.resumed else set()
 
     def add(self, name: str) -> None:
-        if self._at is not None:
-            self._at.store.put(self._at.key(name), [b""], self._settings)
+        if self.at is not None:
+            self.at.store.put(self.at.key(name), [b""], self.settings)

@@ -8,15 +8,17 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from blazarr.config import Settings
+from blazarr.engine import map_requests
 from blazarr.errors import BaseZarrError, MetadataValidationError, StorageError
 from blazarr.format import ArrayMetadata, GroupMetadata, NodeMetadata
 from blazarr.nodes.consolidation import name_of_copy
-from blazarr.nodes.documents import DOCUMENT_NAMES, Stored, decode, find, find_children
+from blazarr.nodes.documents import DOCUMENT_NAMES, Stored, decode, find, names_below
 from blazarr.nodes.opening import not_found
+from blazarr.nodes.walking import Stretch, unfold
 from blazarr.storage.listing import join
 from blazarr.storage.local import LocalStore
 from blazarr.storage.path import StorePath
@@ -48,6 +50,9 @@ class Unreadable(NamedTuple):
     path: str
     key: str
     error: BaseZarrError
+
+
+_Stretches: TypeAlias = list[Stretch[Found | Unreadable]]
 
 
 def locate(place: Any, mode: str, storage_options: Mapping[str, Any] | None) -> StorePath:
@@ -109,49 +114,57 @@ def walk(
                 return iter([Found("", *opened)])
     at = locate(place, "r", storage_options)
     if stored := find(at, settings, consolidated=True):
-        return _walk("", stored, settings)
+        return unfold(at.store, partial(_node, "", stored, settings), settings)
     with contextlib.suppress(OSError):
         if at.store.get(at.key(PLAN_KEY)) is not None:
             raise BaseZarrError(f"{at} holds an unfinished copy; run that copy again with --resume")
     raise not_found(at, "array or group", None)
 
 
-def non_members(nodes: Sequence[Found | Unreadable]) -> list[str]:
+def non_members(nodes: Sequence[Found | Unreadable], settings: Settings) -> list[str]:
     """What lies in the groups and was not walked: plain files and folders, and nodes of the other format."""
-    paths: set[str] = set()
-    for node in nodes:
-        if isinstance(node, Found) and isinstance(node.metadata, GroupMetadata):
-            names = set(listing(node.at, partial(node.at.store.children, node.at.path)) or ())
-            paths.update(join(node.path, name) for name in names - DOCUMENT_NAMES - {WORK_FOLDER})
-    return sorted(paths - {node.path for node in nodes})
+
+    def inside(group: Found) -> list[str]:
+        names = set(listing(group.at, partial(group.at.store.children, group.at.path)) or ())
+        return [join(group.path, name) for name in names - DOCUMENT_NAMES - {WORK_FOLDER}]
+
+    groups = [node for node in nodes if isinstance(node, Found) and isinstance(node.metadata, GroupMetadata)]
+    listed = map_requests(groups[0].at.store, inside, groups, settings) if groups else []
+    return sorted(set(itertools.chain(*listed)) - {node.path for node in nodes})
 
 
 def is_npy(node: Found) -> bool:
     return isinstance(node.at.store, NpyStore)
 
 
-def _walk(path: str, stored: Stored, settings: Settings) -> Iterator[Found | Unreadable]:
-    metadata: NodeMetadata | None = None
+def _node(path: str, stored: Stored, settings: Settings) -> _Stretches:
     try:
         metadata = stored.parse()
-        yield Found(path, stored.at, metadata)
     except BaseZarrError as error:
-        yield Unreadable(path, join(path, _document_at_fault(stored)), error)
-    if metadata is not None and not isinstance(metadata, GroupMetadata):
-        return
-    # The members' own documents are the truth: a consolidated copy may be out of date.
+        unreadable = Unreadable(path, join(path, _document_at_fault(stored)), error)
+        return [[unreadable], partial(_members, path, stored, None, settings)]
+    found = Found(path, stored.at, metadata)
+    if isinstance(metadata, GroupMetadata):
+        return [[found], partial(_members, path, stored, metadata, settings)]
+    return [[found]]
+
+
+def _members(path: str, stored: Stored, group: GroupMetadata | None, settings: Settings) -> _Stretches:
+    """Their own documents are the truth: a consolidated copy may be out of date."""
+
+    def visit(name: str) -> _Stretches:
+        member = find(stored.at / name, settings, stored.zarr_format, consolidated=True)
+        return [] if member is None else _node(join(path, name), member, settings)
+
     try:
-        members = list(find_children(stored.at, settings, stored.zarr_format, consolidated=True))
+        names = names_below(stored.at)
     except (StorageError, PermissionError):
-        if metadata is None:
-            return
-        if metadata.consolidated is None:
+        if group is not None and (group.consolidated is None or can_list(stored.at)):
             raise
-        members = []
-    for name, member in members:
-        yield from _walk(join(path, name), member, settings)
-    if not members and metadata is not None and metadata.consolidated and not can_list(stored.at):
-        yield from _consolidated_members(Found(path, stored.at, metadata))
+        names = []
+    if not names and group is not None and group.consolidated and not can_list(stored.at):
+        return [_consolidated_members(Found(path, stored.at, group))]
+    return [partial(visit, name) for name in names]
 
 
 def can_list(at: StorePath) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from blazarr.config import current
@@ -13,21 +14,19 @@ from blazarr.format.dimensions import dimension_names
 from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.properties import unsharded_codecs
 from blazarr.tools.boxes import Box
+from blazarr.tools.crowds import ROOM_BYTES, Job, footprint, run_jobs
 from blazarr.tools.hierarchy import Found, Unreadable, listing, walk
+from blazarr.tools.options import Progress
 
 
 def info(path: Any, *, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Describe an array, or a group and all below it, as a dict that can be stored as JSON."""
+    settings = current()
+    nodes = list(walk(path, settings, storage_options))
+    jobs = [Job(partial(_describe, node), _footprint(node)) for node in nodes]
+    room = ROOM_BYTES if any(isinstance(node, Found) and node.at.store.remote for node in nodes) else 0
     described: dict[str, dict[str, Any]] = {}
-    for node in walk(path, current(), storage_options):
-        try:
-            if isinstance(node, Unreadable):
-                raise node.error
-            entry = _group(node) if isinstance(node.metadata, GroupMetadata) else _array(node)
-        except BaseZarrError as error:
-            if not node.path:
-                raise
-            entry = {"node_type": "unreadable", "error": str(error)}
+    for node, entry in zip(nodes, run_jobs(jobs, room, settings), strict=True):
         described[node.path] = entry
         if node.path:
             parent, _, name = node.path.rpartition("/")
@@ -36,6 +35,25 @@ def info(path: Any, *, storage_options: Mapping[str, Any] | None = None) -> dict
                 name = f"{above}/{name}"
             described[parent].setdefault("members", {})[name] = entry
     return described[""]
+
+
+def _footprint(node: Found | Unreadable) -> float:
+    return (
+        footprint(node.metadata)
+        if isinstance(node, Found) and isinstance(node.metadata, ArrayMetadata)
+        else 0
+    )
+
+
+def _describe(node: Found | Unreadable, _: Progress | None) -> dict[str, Any]:
+    try:
+        if isinstance(node, Unreadable):
+            raise node.error
+        return _group(node) if isinstance(node.metadata, GroupMetadata) else _array(node)
+    except BaseZarrError as error:
+        if not node.path:
+            raise
+        return {"node_type": "unreadable", "error": str(error)}
 
 
 def _group(node: Found) -> dict[str, Any]:

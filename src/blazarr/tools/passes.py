@@ -17,6 +17,7 @@ from blazarr.storage.path import StorePath
 from blazarr.tools.boxes import Box
 from blazarr.tools.contents import Contents
 from blazarr.tools.converting import same_chunks, same_fill
+from blazarr.tools.crowds import footprint
 from blazarr.tools.planning import Plan, make_plan, request_bytes
 from blazarr.tools.staging import Stage, band_of
 from blazarr.tools.transfer import Transfer
@@ -62,6 +63,14 @@ class ArrayCopy:
                 itemsize=self.contents.itemsize(settings),
                 dense=2 * stored > self.contents.whole.size,
             )
+
+    @property
+    def footprint(self) -> float:
+        """The memory that it would take with all of the array in flight."""
+        if self._plan and self._plan.read_block:
+            return math.inf
+        held = footprint(self._source.metadata, copies=3) + footprint(self._target.metadata, copies=3)
+        return held + (self._plan.coding_bytes if self._plan else 0)
 
     def passes(self, stage_at: StorePath) -> Iterator[Pass]:
         plan = self._plan

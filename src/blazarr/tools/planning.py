@@ -39,6 +39,8 @@ class Plan(NamedTuple):
     # How many blocks are in memory at once, and the settings for each.
     lanes: int
     settings: Settings
+    # What all its threads need for their codecs.
+    coding_bytes: int
 
 
 def times_read(shape: Edges, unit: Edges, block: Edges) -> float:
@@ -132,6 +134,10 @@ def request_bytes(source: Engine, target: Engine) -> int:
     return 2 * max(fetched * old.store.remote, sent * new.store.remote)
 
 
+def usable(limit: int) -> int:
+    return int(0.95 * limit) - _RESERVED_BYTES
+
+
 def make_plan(
     source: Engine,
     target: Engine,
@@ -151,7 +157,7 @@ def make_plan(
             f"{source.array.chunk_shape} to chunks of {chunks} needs {size_text(least + coding)} bytes at "
             "the least. Raise the limit (--max-memory), or choose smaller chunks"
         )
-    room = int(0.95 * limit) - _RESERVED_BYTES
+    room = usable(limit)
     in_flight = max(room // 3, request) if request else 0
     room -= in_flight
     threads = max(min(threads, (room - least) // 2 // (coding + _THREAD_BYTES)), 1)
@@ -175,11 +181,11 @@ def make_plan(
         items = min(items, max(ample // itemsize, 1))
         block = grow(shape, unit, read_unit, items, within) if within else aligned_block(shape, unit, items)
         read_block = aligned_block(shape, read_unit, items) if dense else grow(shape, read_unit, block, items)
-        return Plan(block, read_block, lanes, settings)
+        return Plan(block, read_block, lanes, settings, threads * coding)
     wanted = min(items, max(_DIRECT_BLOCK_BYTES * workers // itemsize, 1))
     if within:
         if _items(shape, block) < wanted and dense:
             block = grow(shape, block, within, wanted, within)
     elif dense:
         block = aligned_block(shape, block, items if request else wanted)
-    return Plan(block, None, lanes, settings)
+    return Plan(block, None, lanes, settings, threads * coding)

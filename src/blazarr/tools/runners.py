@@ -53,6 +53,16 @@ class Threads:
                 token.cancel()
 
 
+class Inline(Threads):
+    """For a caller that is itself one of many tasks."""
+
+    def run(self, tasks: Tasks, lanes: int) -> Generator[str, None, None]:
+        for name, task in tasks:
+            pool.check()
+            task()
+            yield name
+
+
 class Cluster(Threads):
     """The memory limit holds for each worker process."""
 

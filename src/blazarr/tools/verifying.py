@@ -27,6 +27,7 @@ from blazarr.storage.base import Missing
 from blazarr.storage.listing import join
 from blazarr.tools.boxes import Box
 from blazarr.tools.contents import chunks_in_shard
+from blazarr.tools.crowds import ROOM_BYTES, Job, footprint, run_jobs
 from blazarr.tools.hierarchy import (
     WORK_FOLDER,
     Found,
@@ -52,7 +53,7 @@ def verify(
     forget_cached()  # shard indexes too must come from the store
     damaged: dict[str, str] = {}
     leftovers: list[str] = []
-    arrays = objects = 0
+    checks: list[_ArrayCheck] = []
     nodes = list(walk(path, settings, storage_options))
     for node in nodes:
         if isinstance(node, Unreadable):
@@ -64,23 +65,24 @@ def verify(
         try:
             if isinstance(node.metadata, GroupMetadata):
                 damaged |= _check_consolidated(node, node.metadata, settings)
-                continue
-            check = _ArrayCheck(node, settings, progress or no_progress)
+            else:
+                checks.append(_ArrayCheck(node, settings))
         except BaseZarrError as error:
             is_group = isinstance(node.metadata, GroupMetadata)
             name = name_of_copy(node.metadata.zarr_format) if is_group else node.metadata.marker
             damaged[join(node.path, name)] = str(error)
-            continue
-        check.run()
-        arrays, objects = arrays + 1, objects + sum(check.counts)
-        damaged |= {join(node.path, key): cause for key, cause in check.damaged.items()}
+    jobs = [Job(check.run, check.footprint) for check in checks]
+    room = ROOM_BYTES if any(check.is_remote for check in checks) else 0
+    run_jobs(jobs, room, settings, "verifying", progress or no_progress)
+    for check in checks:
+        damaged |= check.damaged
     return {
         "ok": not damaged,
-        "arrays": arrays,
-        "objects": objects,
+        "arrays": len(checks),
+        "objects": sum(sum(check.counts) for check in checks),
         "damaged": [{"key": key, "cause": damaged[key]} for key in sorted(damaged)],
         "leftovers": leftovers,
-        "skipped": [path for path in non_members(nodes) if path not in leftovers],
+        "skipped": [path for path in non_members(nodes, settings) if path not in leftovers],
     }
 
 
@@ -116,10 +118,11 @@ def _check_consolidated(node: Found, group: GroupMetadata, settings: Settings) -
 
 
 class _ArrayCheck:
-    def __init__(self, node: Found, settings: Settings, progress: Progress) -> None:
+    def __init__(self, node: Found, settings: Settings) -> None:
         assert isinstance(node.metadata, ArrayMetadata)
         self._engine = engine_for(node.at, node.metadata)
-        self._node, self._array, self._settings, self._progress = node, self._engine.array, settings, progress
+        self._node, self._array, self._settings = node, self._engine.array, settings
+        self.footprint, self.is_remote = footprint(node.metadata, copies=3), node.at.store.remote
         self._template = node.metadata.key_encoding.template(node.metadata.ndim)
         self._in_slabs = is_read_in_slabs(self._engine)
         fitting = tuning.STEP_BYTES // max(self._array.chain.nbytes, 1)
@@ -129,7 +132,7 @@ class _ArrayCheck:
         # How many objects each task found: appending is safe between threads, and adding is not.
         self.counts: list[int] = []
 
-    def run(self) -> None:
+    def run(self, progress: Progress | None) -> None:
         array = self._array
         cells: Iterator[Edges]
         if (objects := listing(self._node.at, self._engine.stored_objects)) is not None:
@@ -146,7 +149,7 @@ class _ArrayCheck:
         def batches() -> Iterator[list[Edges]]:
             done = 0
             while batch := list(itertools.islice(cells, most)):
-                self._progress(f"verifying /{self._node.path}", done, total)
+                (progress or no_progress)(f"verifying /{self._node.path}", done, total)
                 done += len(batch)
                 yield batch
 
@@ -165,7 +168,7 @@ class _ArrayCheck:
                 for cell in cells:
                     self._check([cell])
                 return
-            self.damaged[self._template % cells[0]] = str(error)
+            self.damaged[join(self._node.path, self._template % cells[0])] = str(error)
             self.counts.append(1)
 
     def _count_sound(self, cells: list[Edges]) -> int:
