@@ -303,3 +303,17 @@ def test_each_entry_keeps_the_compression_of_the_store_that_wrote_it(path):
     with zipfile.ZipFile(path) as saved:
         methods = {info.filename: info.compress_type for info in saved.infolist()}
     assert methods == {"c/0": zipfile.ZIP_DEFLATED, "zarr.json": zipfile.ZIP_STORED}
+
+
+def test_listing_a_folder_looks_only_at_its_own_entries_and_follows_changes(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name in ["a0/x", "a/b/y", "a.1/x", "a/x", "a", "b/x", "a/\u00e9", "a b/x"]:
+            archive.writestr(name, name)
+    store = ZipStore(tmp_path / "a.zip", mode="a")
+    assert store._archive.keys_near("a") == ["a/b/y", "a/x", "a/\u00e9"]
+    assert dict(store.walk("a")) == {"b/y": 5, "x": 3, "\u00e9": 4}
+    store.put("a/new", [b"1"], SETTINGS)
+    store.delete("a/x", SETTINGS)
+    assert sorted(store.children("a")) == ["b", "new", "\u00e9"]
+    store.flush()
+    assert sorted(store.children("a")) == ["b", "new", "\u00e9"]

@@ -167,11 +167,14 @@ class ZipStore(WholeObjectStore):
             self._set(key, None)
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
-        entries = self._entries.copy()
-        return ((name, entries[join(prefix, name)].size) for name in below(entries, prefix))
+        entries, names = self._entries, self._below(prefix)
+        return ((name, entry.size) for name in names if (entry := entries.get(join(prefix, name))))
 
     def children(self, prefix: str) -> Iterator[str]:
-        return first_names(below(list(self._entries), prefix))
+        return first_names(self._below(prefix))
+
+    def _below(self, prefix: str) -> Iterator[str]:
+        return below([] if self._to_be_emptied else self._archive.keys_near(prefix), prefix)
 
     def _is_node(self, folder: str) -> bool:
         return any(join(folder, name) in self._entries for name in METADATA_NAMES)

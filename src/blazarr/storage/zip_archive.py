@@ -12,6 +12,7 @@ import tempfile
 import time
 import weakref
 import zipfile
+from bisect import bisect_left
 from contextlib import ExitStack, suppress
 from typing import IO
 
@@ -30,6 +31,7 @@ class Archive:
         self.path = path
         self.allow_zip64 = True
         self._entries = None if file is None else read_directory(BorrowedSource(file), path)[0]
+        self._sorted: tuple[dict[str, Entry], list[str]] | None = None
         self._comment = b""
         self._identity: tuple[int, ...] | None = None
         self._writer: local_writer.FileWriter | None = None
@@ -55,6 +57,16 @@ class Archive:
             return entries
         with self._exclusive():
             return self._load()
+
+    def keys_near(self, prefix: str) -> list[str]:
+        """Those below `prefix`, and perhaps others. Bisecting spares a walk a scan for each folder."""
+        entries, known = self.entries, self._sorted
+        if not prefix or self._writer is not None:
+            return list(entries)
+        if known is None or known[0] is not entries:
+            known = self._sorted = entries, sorted(entries)
+        keys = known[1]
+        return keys[bisect_left(keys, f"{prefix}/") : bisect_left(keys, f"{prefix}0")]  # "0" follows "/"
 
     def _load(self) -> dict[str, Entry]:
         if self._entries is None:
@@ -89,7 +101,7 @@ class Archive:
     def _forget(self) -> None:
         if self._writer is not None:
             self._writer.abort()
-        self._entries = self._writer = self._staging = self._original = None
+        self._entries = self._sorted = self._writer = self._staging = self._original = None
         self._staged_bytes = self._wasted_bytes = 0
 
     def _start_changes(self, settings: Settings) -> None:
