@@ -216,3 +216,37 @@ def test_a_damaged_consolidated_copy_does_not_fail_a_change_that_was_stored(tmp_
 
 def test_no_format_means_the_groups():
     assert blazarr.group(zarr_format=2).zeros(name="a", shape=3, zarr_format=None).metadata.zarr_format == 2
+
+
+@formats
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda store: blazarr.open_array(store, path="new/deep/y").append([1]),
+        lambda store: blazarr.open_group(store, path="new").attrs.put({"a": 1}),
+        lambda store: blazarr.open_group(store, path="new/deep").create_group("more/still"),
+        lambda store: blazarr.open_group(store, path="new/deep").__delitem__("y"),
+    ],
+)
+def test_a_change_below_a_group_that_the_consolidated_copy_lacks_brings_it_in_whole(
+    tmp_path, zarr_format, change
+):
+    zarr = pytest.importorskip("zarr")
+    build(tmp_path, zarr_format)
+    blazarr.consolidate_metadata(tmp_path)
+    for path in ("new/deep/y", "new/z"):
+        zarr.open_group(tmp_path, use_consolidated=False).create_array(path, shape=(1,), dtype="u1")
+    change(tmp_path)
+    truth = snapshot(blazarr.open_group(tmp_path, use_consolidated=False))
+    assert snapshot(blazarr.open_consolidated(tmp_path)) == truth
+    assert {"", *dict(zarr.open_consolidated(tmp_path, mode="r").members(None))} == set(truth)
+
+
+@formats
+def test_an_array_below_a_plain_folder_stays_out_of_the_consolidated_copy(tmp_path, zarr_format):
+    build(tmp_path, zarr_format)
+    before = snapshot(blazarr.consolidate_metadata(tmp_path))
+    blazarr.zeros(1, store=tmp_path / "folder/x", zarr_format=zarr_format)
+    blazarr.open_array(tmp_path, path="folder/x").append([1])
+    root = blazarr.open_consolidated(tmp_path)
+    assert snapshot(root) == before and "folder/x" not in root

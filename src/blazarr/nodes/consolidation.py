@@ -100,16 +100,12 @@ def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool =
             group = parse_node((own.documents() if own else {}) | {name: decode(root, name, data)}, str(root))
             if not isinstance(group, GroupMetadata) or group.consolidated is None:
                 return None
+            entries = _refreshed(group.consolidated.members, at, root, zarr_format, settings, deep=deep)
         except MetadataValidationError as error:
             # The change itself is stored by now, and an error would invite a second `append`.
             message = f"the consolidated copy was not updated after {at} changed: {error}"
             warnings.warn(message, ZarrUserWarning, stacklevel=1)
             return None
-        entries = dict(group.consolidated.members)
-        if path := relative_path(at, root):
-            for key in [key for key in entries if key == path or (deep and key.startswith(f"{path}/"))]:
-                del entries[key]
-            entries.update(_read_entries(at, root, zarr_format, settings, deep=deep))
         return _encode(group, entries)
 
     roots = lineage(at)
@@ -146,6 +142,25 @@ def _may_hold_copy(root: StorePath, zarr_format: int) -> bool:
     except PermissionError:  # Rights to a node need not reach the folders above it.
         return False
     return data is not None and (zarr_format == 2 or b"consolidated_metadata" in bytes(data))
+
+
+def _refreshed(
+    old: Entries, at: StorePath, root: StorePath, zarr_format: int, settings: Settings, *, deep: bool
+) -> Entries:
+    """No entry is added without its parent's: zarr-python cannot open a copy that skips a level."""
+    if not (path := relative_path(at, root)):
+        return old
+    entries, parents = dict(old), lineage(at)[len(lineage(root)) : -1]
+    # A group that the copy lacks, as other libraries leave it, comes in with all its members.
+    deep = deep or path not in old
+    if unlisted := [parent for parent in parents if relative_path(parent, root) not in old]:
+        entries.update(_read_entries(unlisted[0], root, zarr_format, settings, deep=True))
+    is_member = not parents or path in entries or path.rpartition("/")[0] in entries
+    for key in [key for key in entries if key == path or (deep and key.startswith(f"{path}/"))]:
+        del entries[key]
+    if is_member:
+        entries.update(_read_entries(at, root, zarr_format, settings, deep=deep))
+    return entries
 
 
 def _read_entries(
