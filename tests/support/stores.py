@@ -13,6 +13,30 @@ class FarStore(MemoryStore):
     removes_safely = False
 
 
+class Watched(FarStore):
+    """Calls `on_request` with a line such as "list A/1" before each request."""
+
+    def __init__(self, objects=None, on_request=lambda line: None):
+        super().__init__(objects)
+        self.on_request = on_request
+
+    def open(self, key, version=None):
+        self.on_request(f"read {key}")
+        return super().open(key, version)
+
+    def begin(self, key, settings, head=0):
+        self.on_request(f"write {key}")
+        return super().begin(key, settings, head)
+
+    def walk(self, prefix):
+        self.on_request(f"list {prefix}")
+        return super().walk(prefix)
+
+    def children(self, prefix):
+        self.on_request(f"list {prefix}")
+        return super().children(prefix)
+
+
 class TemporaryStore(LocalStore):
     """Its folder lasts as long as it does."""
 

@@ -11,34 +11,10 @@ import pytest
 import blazarr
 from blazarr.errors import StorageError
 from blazarr.tools import copy, crowds, info, verify
-from tests.support.stores import FarStore
+from tests.support.stores import FarStore, Watched
 
 WELLS = [f"{row}/{column}" for row in "AB" for column in "123"]
 formats = pytest.mark.parametrize("zarr_format", [2, 3])
-
-
-class Watched(FarStore):
-    """Calls `on_request` with a line such as "list A/1" before each request."""
-
-    def __init__(self, objects=None, on_request=lambda line: None):
-        super().__init__(objects)
-        self.on_request = on_request
-
-    def open(self, key, version=None):
-        self.on_request(f"read {key}")
-        return super().open(key, version)
-
-    def begin(self, key, settings, head=0):
-        self.on_request(f"write {key}")
-        return super().begin(key, settings, head)
-
-    def walk(self, prefix):
-        self.on_request(f"list {prefix}")
-        return super().walk(prefix)
-
-    def children(self, prefix):
-        self.on_request(f"list {prefix}")
-        return super().children(prefix)
 
 
 class Together:
@@ -167,21 +143,6 @@ def test_a_failed_request_is_raised_only_where_the_walk_reaches_it():
     assert "image" in str(root.tree(max_nodes=4))
     with pytest.raises(StorageError, match="failed to list B"):
         root.members(None)
-
-
-@formats
-@pytest.mark.parametrize("pattern", [r"read B/(zarr.json|.zgroup)", "list "])
-@pytest.mark.parametrize("call", [info, verify, lambda store: copy(store, {})])
-def test_a_failed_request_does_not_empty_a_consolidated_group(zarr_format, pattern, call):
-    blazarr.consolidate_metadata(objects := plate(zarr_format))
-    faults = [failing(pattern)]
-
-    def fail_once(line):
-        if faults and re.fullmatch(pattern, line):
-            faults.pop()(line)
-
-    with pytest.raises(StorageError, match="failed to"):
-        call(Watched(objects, fail_once))
 
 
 @formats

@@ -16,7 +16,7 @@ from blazarr.config import Settings
 from blazarr.engine import Engine
 from blazarr.errors import MetadataValidationError, StorageError
 from blazarr.format import METADATA_LIMIT, ArrayMetadata, KeyEncoding, NodeMetadata, load_json
-from blazarr.storage.base import JointRequest, Missing, Reader, Store, Writer
+from blazarr.storage.base import JointRequest, Missing, Reader, Store, Unlistable, Writer
 from blazarr.storage.locks import KeyLock
 from blazarr.storage.path import StorePath
 
@@ -62,16 +62,20 @@ def _stated_separator(at: StorePath) -> str | None:
 def _listed_separator(at: StorePath, ndim: int) -> str:
     """One flat key settles it, so an ordinary array is not listed."""
     folders = []
+    # If the first chunk is bad, the listing decides, and a read reports it.
+    with (
+        suppress(Missing, PermissionError, StorageError),
+        at.store.open(at.key(".".join("0" * ndim))) as first,
+    ):
+        if first.size:  # Some stores would give all of it to a `get`.
+            return "."
     try:
-        with suppress(Missing), at.store.open(at.key(".".join("0" * ndim))) as first:
-            if first.size:  # Some stores would give all of it to a `get`.
-                return "."
         for name in at.store.children(at.path):
             if _FLAT.parse(name, ndim):
                 return "."
             if name.isdecimal():
                 folders.append(name)
-    except (PermissionError, StorageError):  # Using an array needs no listing; a read reports a bad chunk.
+    except (PermissionError, Unlistable):  # Using an array needs no listing.
         return "."
     keys = (f"{name}/{key}" for name in folders for key, _ in at.store.walk(at.key(name)))
     return "/" if any(_NESTED.parse(key, ndim) for key in keys) else "."

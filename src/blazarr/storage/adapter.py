@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from blazarr.buffers import Buffer
 from blazarr.errors import StorageError
 from blazarr.storage import remote
-from blazarr.storage.base import Conflict, Reader
+from blazarr.storage.base import Conflict, Reader, Unlistable
 from blazarr.storage.locks import KeyLock, ObjectLock, WholeObjectStore
 from blazarr.storage.remote import WHOLE, RemoteReader, Span, Stamp
 
@@ -25,6 +25,14 @@ class _Changes:
 
 
 _changes: WeakValueDictionary[Hashable, _Changes] = WeakValueDictionary()
+
+
+def _kind_of(error: Exception, action: str) -> type[StorageError]:
+    status = getattr(error, "status", None)
+    if isinstance(error, PermissionError) or status in (401, 403):
+        return remote.Forbidden
+    unsupported = isinstance(error, NotImplementedError) or status in (400, 404, 405, 501)
+    return Unlistable if unsupported and action == "list" else StorageError
 
 
 class Adapter(WholeObjectStore):
@@ -59,9 +67,7 @@ class Adapter(WholeObjectStore):
             raise
         except Exception as error:
             cause = remote.scrub(f"{type(error).__name__}: {error}", self._secrets)
-            forbidden = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
-            kind = remote.Forbidden if forbidden else StorageError
-            failure = kind(f"cannot {action} {self.url(key)}: {cause}")
+            failure = _kind_of(error, action)(f"cannot {action} {self.url(key)}: {cause}")
             if not self._secrets and "://" not in repr(error):
                 raise failure from error
         raise failure

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 from blazarr.buffers import NO_ROOM, Buffer, Pieces, same_bytes
 from blazarr.config import Settings
+from blazarr.errors import StorageError
 from blazarr.storage.listing import METADATA_NAMES
 
 _COPIED_AT_ONCE = 4 << 20
@@ -23,6 +24,10 @@ Contents: TypeAlias = Mapping[str, Buffer | None]
 
 class Missing(Exception):
     """No object has the key."""
+
+
+class Unlistable(StorageError):
+    """The store has no listing. A listing that merely failed must not be taken for this."""
 
 
 class Conflict(Exception):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from blazarr.errors import StorageError
 from blazarr.storage import forks, remote
-from blazarr.storage.base import Conflict
+from blazarr.storage.base import Conflict, Unlistable
 from blazarr.storage.cloud_client import Client, Failure, ObstoreClient, cloud_environment
 from blazarr.storage.cloud_options import arguments_of, endpoint_of
 from blazarr.storage.listing import join
@@ -149,8 +149,14 @@ class Bucket:
             provider = {"S3Store": "AWS", "GCSStore": "GOOGLE"}.get(self.kind, "AZURE")
             cause += ". No credentials were found: for public data pass storage_options={'anon': True}"
             cause += f" or set {provider}_SKIP_SIGNATURE=true"
-        kind = remote.Forbidden if failure.status in (401, 403) else StorageError
+        kind = Unlistable if action == "list" and self._lacks_listing(failure) else StorageError
+        kind = remote.Forbidden if failure.status in (401, 403) else kind
         return kind(f"cannot {action} {join(self.name, key)}: {cause}")
+
+    def _lacks_listing(self, failure: Failure) -> bool:
+        if self.kind == "HTTPStore":  # A plain web server may give any answer to WebDAV's request.
+            return failure.status is None or not failure.may_pass
+        return failure.status in (405, 501)
 
     def run(self, action: str, key: str, request: Callable[[Client], T]) -> T:
         """`call`, for a request whose every failure is an error."""

@@ -13,7 +13,7 @@ from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import forks, references, remote
 from blazarr.storage.adapter import Adapter
-from blazarr.storage.base import JointRequest, Store
+from blazarr.storage.base import JointRequest, Store, Unlistable
 from blazarr.storage.filesystems import (
     ONE_AT_A_TIME,
     for_this_process,
@@ -222,7 +222,7 @@ class FsspecStore(Adapter):
     def _list(self, prefix: str, call: Callable[[Any, str], list[dict[str, Any]]]) -> dict[str, int]:
         folder = self._file(prefix)
         if self._protocol in ("http", "https"):
-            raise StorageError(f"cannot list {self.url(prefix)}: HTTP has no listing")
+            raise Unlistable(f"cannot list {self.url(prefix)}: HTTP has no listing")
         self.fs.invalidate_cache()
         infos = self._attempt("list", prefix, lambda: self._unless_absent(lambda fs: call(fs, folder)))
         sizes = {info["name"].strip("/"): info.get("size") or 0 for info in infos or ()}

@@ -25,7 +25,7 @@ from blazarr.errors import ReadOnlyError, StorageError
 from blazarr.format.documents import WEB_PAGE_HINT
 from blazarr.locking import Lock
 from blazarr.storage import http_direct, remote
-from blazarr.storage.base import Missing, Reader, Store
+from blazarr.storage.base import Missing, Reader, Store, Unlistable
 from blazarr.storage.listing import join
 from blazarr.storage.remote import PIECE, WHOLE, Forbidden, RemoteReader, Span, Stamp
 
@@ -145,7 +145,7 @@ class HTTPStore(Store):
         raise ReadOnlyError(f"{self.url()} is read-only, as every HTTP store is")
 
     def walk(self, prefix: str) -> NoReturn:
-        raise StorageError(
+        raise Unlistable(
             f"cannot list {self.url(prefix)}: HTTP has no listing. Open members by name, or consolidate the "
             "group's metadata"
         )

@@ -21,7 +21,7 @@ from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import forks
 from blazarr.storage.adapter import Adapter
-from blazarr.storage.base import Store
+from blazarr.storage.base import Store, Unlistable
 from blazarr.storage.filesystems import ARCHIVES, protocols_in, turn_at
 from blazarr.storage.fsspec_store import FsspecStore
 from blazarr.storage.listing import below, join
@@ -195,7 +195,7 @@ class ZarrStoreAdapter(Adapter):
 
     def _list(self, prefix: str, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
         if not self._store.supports_listing:
-            raise StorageError(f"cannot list {self.url(prefix)}: the store does not support listing")
+            raise Unlistable(f"cannot list {self.url(prefix)}: the store does not support listing")
         return self._attempt("list", prefix, lambda: self._run(call))
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:

@@ -190,7 +190,7 @@ class Destination:
         keys = [at.key(join(folder, name)) for folder in folders]
 
         def shows(node: Found) -> bool:
-            with contextlib.suppress(OSError):  # a server may forbid what is absent
+            with contextlib.suppress(PermissionError):  # a server may forbid what is absent
                 return bytes(node.at.store.get(node.at.key(name), len(token)) or b"") == token
             return False
 

@@ -13,12 +13,13 @@ from urllib.parse import unquote
 
 from blazarr.config import Settings
 from blazarr.engine import map_requests
-from blazarr.errors import BaseZarrError, MetadataValidationError, StorageError
+from blazarr.errors import BaseZarrError, MetadataValidationError
 from blazarr.format import ArrayMetadata, GroupMetadata, NodeMetadata
 from blazarr.nodes.consolidation import name_of_copy
 from blazarr.nodes.documents import DOCUMENT_NAMES, Stored, decode, find, names_below
 from blazarr.nodes.opening import not_found
 from blazarr.nodes.walking import Stretch, unfold
+from blazarr.storage.base import Unlistable
 from blazarr.storage.listing import join
 from blazarr.storage.local import LocalStore
 from blazarr.storage.path import StorePath
@@ -158,8 +159,8 @@ def _members(path: str, stored: Stored, group: GroupMetadata | None, settings: S
 
     try:
         names = names_below(stored.at)
-    except (StorageError, PermissionError):
-        if group is not None and (group.consolidated is None or can_list(stored.at)):
+    except (Unlistable, PermissionError):
+        if group is not None and (group.consolidated is None or not stored.at.store.remote):
             raise
         names = []
     if not names and group is not None and group.consolidated and not can_list(stored.at):
@@ -197,7 +198,7 @@ def listing(at: StorePath, items: Callable[[], Iterable[T]]) -> Iterator[T] | No
     try:
         rest = iter(items())
         return itertools.chain(list(itertools.islice(rest, 1)), rest)
-    except (StorageError, PermissionError):
+    except (Unlistable, PermissionError):
         if at.store.remote:
             return None
         raise
