@@ -5,7 +5,6 @@ It needs no zarr-python. xarray does the CF decoding, on variables made as its o
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -23,6 +22,7 @@ from blazarr.errors import BaseZarrError, GroupNotFoundError
 from blazarr.format import normalize_path
 from blazarr.format.dimensions import DIMENSIONS, dimension_names
 from blazarr.group import Group
+from blazarr.nodes.members import Member
 from blazarr.nodes.offloading import off_loop
 from blazarr.nodes.opening import warn_unused
 from blazarr.nodes.properties import chunk_codecs, has_codecs_around_shards
@@ -51,12 +51,12 @@ class Backend(BackendEntrypoint):  # type: ignore[misc]
         return False
 
     def open_dataset(self, filename_or_obj: Any, **keywords: Any) -> Any:
-        return next(_datasets(filename_or_obj, **keywords))[1]
+        return next(_datasets(filename_or_obj, 0, **keywords))[1]
 
     def open_groups_as_dict(self, filename_or_obj: Any, **keywords: Any) -> dict[str, Any]:
         # As in xarray's own backends, paths are relative only if a group was named.
         root = "" if keywords.get("group") else "/"
-        return {root + path or ".": dataset for path, dataset in _datasets(filename_or_obj, **keywords)}
+        return {root + path or ".": dataset for path, dataset in _datasets(filename_or_obj, None, **keywords)}
 
     def open_datatree(self, filename_or_obj: Any, **keywords: Any) -> Any:
         return DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **keywords))
@@ -64,6 +64,8 @@ class Backend(BackendEntrypoint):  # type: ignore[misc]
 
 def _datasets(
     store: Any,
+    max_depth: int | None,
+    /,
     *,
     group: str | None = None,
     mode: str = "r",
@@ -85,12 +87,17 @@ def _datasets(
     if not getattr(store, "supports_consolidated_metadata", True):
         consolidated = False
     root = resolve(store, mode="r", storage_options=storage_options)
-    pending = [("", _find_group(root, normalize_path(group), consolidated, zarr_format))]
-    while pending:
-        path, found = pending.pop()
-        source = _GroupSource(found, use_zarr_fill_value_as_mask, dropped)
+    top = _find_group(root, normalize_path(group), consolidated, zarr_format)
+    sources = {"": _GroupSource(top, use_zarr_fill_value_as_mask, dropped)}
+    # Not `members()`, which fails for an unreadable array even if that is to be dropped.
+    for path, member in top._members.walk(max_depth):
+        if member.is_group:
+            sources[path] = _GroupSource(top._handle(member), use_zarr_fill_value_as_mask, dropped)
+        else:
+            parent, _, name = path.rpartition("/")
+            sources[parent].arrays[name] = member
+    for path, source in sources.items():
         yield path, StoreBackendEntrypoint().open_dataset(source, drop_variables=dropped, **decoders)
-        pending += reversed([(posixpath.join(path, name), child) for name, child in source.groups()])
 
 
 def _find_group(root: Any, path: str, consolidated: bool | None, zarr_format: int | None) -> Group:
@@ -108,24 +115,19 @@ class _GroupSource(AbstractDataStore):  # type: ignore[misc]
     def __init__(self, group: Group, fill_masks: bool | None, dropped: set[str]) -> None:
         self._group, self._dropped = group, dropped
         self._fill_masks = group.metadata.zarr_format == 2 if fill_masks is None else fill_masks
-        # Not `members()`, which fails for an unreadable array even if that is to be dropped.
-        self._members = list(group._members.walk(0))
-
-    def groups(self) -> list[tuple[str, Group]]:
-        return [(name, self._group._handle(m)) for name, m in self._members if m.is_group]
+        self.arrays: dict[str, Member] = {}
 
     def get_attrs(self) -> dict[str, Any]:
         return _without_netcdf(self._group.attrs.asdict())
 
     def get_variables(self) -> dict[str, Any]:
         variables = {}
-        for name, member in self._members:
-            if not member.is_group:
-                try:
-                    variables[name] = _variable(self._group._handle(member), self._fill_masks)
-                except (BaseZarrError, KeyError):
-                    if name not in self._dropped:
-                        raise
+        for name, member in self.arrays.items():
+            try:
+                variables[name] = _variable(self._group._handle(member), self._fill_masks)
+            except (BaseZarrError, KeyError):
+                if name not in self._dropped:
+                    raise
         return variables
 
 

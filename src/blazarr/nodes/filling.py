@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from blazarr.config import Settings
-from blazarr.engine import Engine
+from blazarr.engine import Engine, map_requests, tuning
 from blazarr.engine.values import refuse_group
 from blazarr.indexing import select_basic
 from blazarr.nodes.lifecycle import Creation, Policy
+from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
 
 # A lazy source is copied in blocks of about this size, or one stored object if that is larger.
@@ -103,14 +104,21 @@ def _replace_by_way_of_copy(creation: Creation, engine: Engine, data: Any, setti
         raise
     try:
         creation.commit()
-        store = engine.store_path.store
-        for _, key, _ in staged.stored_objects():
-            with staged.store_path.store.open(staged.store_path.key(key)) as reader:
-                store.put(engine.store_path.key(key), [reader.read_all()], settings)
+        _move_objects(staged, engine.store_path, settings)
     except BaseException as error:
         error.add_note(f"A complete copy of the new array is in {folder}")
         raise
     shutil.rmtree(folder)
+
+
+def _move_objects(staged: Engine, to: StorePath, settings: Settings) -> None:
+    def move(key: str) -> None:
+        with staged.store_path.store.open(staged.store_path.key(key)) as reader:
+            to.store.put(to.key(key), [reader.read_all()], settings)
+
+    sizes = {key: size for _, key, size in staged.stored_objects()}
+    fitting = tuning.IN_FLIGHT_BYTES // max([1, *sizes.values()]) or 1
+    map_requests(to.store, move, sizes, settings._replace(concurrency=min(settings.concurrency, fitting)))
 
 
 def _copy(source: Any, engine: Engine, settings: Settings) -> None:

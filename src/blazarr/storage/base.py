@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from blazarr.buffers import NO_ROOM, Buffer, Pieces, same_bytes
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage.listing import METADATA_NAMES
+from blazarr.storage.listing import METADATA_NAMES, join
 
 _COPIED_AT_ONCE = 4 << 20
 
@@ -311,9 +311,15 @@ class Store(ABC):
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
         """Remove everything below `prefix`."""
+        names = {name for name, _ in self.walk(prefix)}
         # Metadata goes last, so that what an interruption leaves is still a node, and can be overwritten.
-        for key in sorted(dict(self.walk(prefix)), key=METADATA_NAMES.__contains__):
-            self.delete(f"{prefix}/{key}" if prefix else key, settings)
+        for group in (names - METADATA_NAMES, names & METADATA_NAMES):
+            if group:
+                self._clear([join(prefix, name) for name in group], settings)
+
+    def _clear(self, keys: Sequence[str], settings: Settings) -> None:
+        """`delete_many`, for keys whose writers need not be waited for."""
+        self.delete_many(keys, settings)
 
     @property
     def origin(self) -> Any:

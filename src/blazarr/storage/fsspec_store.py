@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from blazarr.buffers import NO_ROOM, Buffer
+from blazarr.cancellation import stop_if_cancelled
 from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import forks, references, remote
@@ -33,6 +35,7 @@ T = TypeVar("T")
 Exceptions = tuple[type[Exception], ...]
 
 _ABSENT: Exceptions = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+_DELETES_QUEUED = 1024
 
 
 def _under(root: str, key: str) -> str:
@@ -237,6 +240,18 @@ class FsspecStore(Adapter):
 
     def children(self, prefix: str) -> Iterator[str]:
         return iter(self._list(prefix, lambda fs, folder: list(fs.ls(folder, detail=True))))
+
+    def _clear(self, keys: Sequence[str], settings: Settings) -> None:
+        """On threads, since fsspec's own bulk delete takes names for patterns."""
+        width = min(settings.concurrency, len(keys))
+        if not self.remote or width == 1:
+            super()._clear(keys, settings)
+            return
+        delete = partial(self.delete, settings=settings)
+        with ThreadPoolExecutor(width, "blazarr-delete") as threads:
+            for start in range(0, len(keys), _DELETES_QUEUED):
+                stop_if_cancelled()
+                list(threads.map(delete, keys[start : start + _DELETES_QUEUED]))
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
         super().delete_below(prefix, settings)

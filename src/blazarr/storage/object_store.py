@@ -25,7 +25,7 @@ from blazarr.storage.base import Conflict, Missing, Reader, Store, Writer
 from blazarr.storage.bucket import Bucket, Failed
 from blazarr.storage.cloud_client import Client, Failure, Upload
 from blazarr.storage.cloud_options import store_arguments
-from blazarr.storage.listing import METADATA_NAMES, below, join
+from blazarr.storage.listing import below, join
 from blazarr.storage.locks import ObjectLock
 from blazarr.storage.remote import WHOLE, RemoteReader, Span, Stamp
 
@@ -123,13 +123,8 @@ class ObjectStore(Store):
             for key in keys if len(keys) > 1 else ():
                 self._delete([key])
 
-    def delete_below(self, prefix: str, settings: Settings) -> None:
-        """In bulk and without the keys' locks, which `delete_many` would wait for."""
-        names = {name for name, _ in self.walk(prefix)}
-        # Metadata goes last, so that what an interruption leaves is still a node, and can be overwritten.
-        for group in (names - METADATA_NAMES, names & METADATA_NAMES):
-            if group:
-                self._delete([join(prefix, name) for name in group])
+    def _clear(self, keys: Sequence[str], settings: Settings) -> None:
+        self._delete(keys)
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         path = self._path(prefix)

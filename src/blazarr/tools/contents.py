@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import hashlib
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.config import Settings
-from blazarr.engine import Engine
+from blazarr.engine import Engine, map_requests
 from blazarr.engine.objects import read_steadily
 from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.stored import StoredArray
@@ -27,6 +28,8 @@ from blazarr.tools.hierarchy import listing
 
 # A shard that holds more than this is worth asking which chunks it has.
 _LARGE_SHARD_BYTES = 16 << 20
+# The indexes that are fetched together have at most so many entries in all.
+_CHUNKS_AT_ONCE = 1 << 16
 _SAMPLED_OBJECTS = 3
 # What Python adds to each string, here and in the codec.
 _OBJECT_BYTES = 96
@@ -89,18 +92,28 @@ class Contents:
         if self.is_full and not large:
             yield self.whole
             return
-        for cell in self.cells():
+        if not large:
+            yield from (self.whole.piece(cell, stored.object_shape) for cell in self.cells())
+            return
+        for cell, present in self._chunks_by_shard(settings):
             box = self.whole.piece(cell, stored.object_shape)
-            if not large:
-                yield box
-                continue
-            present = read_steadily(stored.store, partial(self._chunks_in, cell, settings))
             if 2 * len(present) > box.in_cells(stored.chunk_shape).size:
                 yield box
                 continue
             for chunk in present.tolist():
                 if (part := box.piece(chunk, stored.chunk_shape)).size:
                     yield part
+
+    def _chunks_by_shard(self, settings: Settings) -> Iterator[tuple[Edges, NDArray[np.int64]]]:
+        stored, cells = self.engine.array, self.cells()
+        assert stored.sharding is not None
+
+        def chunks_in(cell: Edges) -> NDArray[np.int64]:
+            return read_steadily(stored.store, partial(self._chunks_in, cell, settings))
+
+        together = min(max(_CHUNKS_AT_ONCE // stored.sharding.chunk_count, 1), settings.concurrency)
+        while some := list(itertools.islice(cells, together)):
+            yield from zip(some, map_requests(stored.store, chunks_in, some, settings), strict=True)
 
     def _chunks_in(self, cell: Edges, settings: Settings) -> NDArray[np.int64]:
         stored = self.engine.array

@@ -38,11 +38,9 @@ def info(path: Any, *, storage_options: Mapping[str, Any] | None = None) -> dict
 
 
 def _footprint(node: Found | Unreadable) -> float:
-    return (
-        footprint(node.metadata)
-        if isinstance(node, Found) and isinstance(node.metadata, ArrayMetadata)
-        else 0
-    )
+    if isinstance(node, Found) and isinstance(node.metadata, ArrayMetadata):
+        return footprint(node.metadata)
+    return 0
 
 
 def _describe(node: Found | Unreadable, _: Progress | None) -> dict[str, Any]:

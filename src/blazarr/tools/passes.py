@@ -127,22 +127,28 @@ class ArrayCopy:
 
     def _unchanged_chunks(self) -> Pass:
         old, new, contents = self._source.array, self._target.array, self.contents
+        before, after = self._source.metadata, self._target.metadata
+        packs = new.sharding and (before.chunk_shape, before.codecs) != (after.chunk_shape, after.codecs)
+        unpacks = old.sharding and not new.sharding
+        step = min(max(_TASK_BYTES // max((new if packs else old).object_nbytes, 1), 1), _TASK_OBJECTS)
         request = min(request_bytes(self._source, self._target), 8 * tuning.REMOTE_SLAB_BYTES)
         seats = max(self._limit // 2 // (request or 4 * tuning.SLAB_BYTES), 1)
-        lanes = min(self._threads, seats)
+        # A task of large, whole objects makes only a few requests, and they need no core.
+        waiting = self._settings.concurrency // step if request and not (packs or unpacks) else 1
+        lanes = min(max(self._threads, waiting), seats)
         concurrency = max(min(self._settings.concurrency, seats // lanes), 1)
         transfer = self._transfer(self._settings._replace(concurrency=concurrency))
+        # A shard in progress holds its chunks as they were fetched, and as they are to be sent.
+        together = max(self._limit // 4 // lanes // (2 * max(old.object_nbytes, new.object_nbytes, 1)), 1)
         items: Iterable[Any] = contents.cells()
         method: Callable[[Sequence[Any]], None] = transfer.copy_objects
-        count, nbytes = contents.count, old.object_nbytes
-        before, after = self._source.metadata, self._target.metadata
-        if new.sharding and (before.chunk_shape, before.codecs) != (after.chunk_shape, after.codecs):
+        count = contents.count
+        if packs:
             shards = _sources_by_shard(contents.boxes(self._settings), old.object_shape, new.object_shape)
             items = ((shard, list(cells)) for shard, cells in shards.items())
-            method, count, nbytes = transfer.pack_shards, len(shards), new.object_nbytes
-        elif old.sharding and not new.sharding:
-            method = transfer.unpack_shards
-        step = min(max(_TASK_BYTES // max(nbytes, 1), 1), _TASK_OBJECTS)
+            method, count = partial(transfer.pack_shards, together=together), len(shards)
+        elif unpacks:
+            method = partial(transfer.unpack_shards, together=together)
         remaining = iter(items)
         batches = iter(lambda: list(itertools.islice(remaining, step)), [])
         tasks = ((f"batch-{number}", partial(method, batch)) for number, batch in enumerate(batches))

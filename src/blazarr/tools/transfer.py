@@ -6,9 +6,9 @@ import contextlib
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,8 @@ from blazarr.tools.boxes import Box
 from blazarr.tools.contents import chunks_in_shard, vanished
 from blazarr.tools.staging import Stage, Values
 
+T = TypeVar("T")
+
 Place = tuple[StorePath, ArrayMetadata]
 # A batch of small chunks with their bytes, or one large chunk to read in parts.
 Fetched = tuple[Sequence[Edges], Sequence[Buffer | None] | Encoded]
@@ -50,26 +52,33 @@ class Transfer:
     def __reduce__(self) -> tuple[Any, ...]:
         return Transfer, self._arguments
 
+    def _for_each(self, items: Sequence[T], move: Callable[[T], None], together: int) -> None:
+        """So many at once where a store is remote. They and their own requests share the concurrency."""
+        old, new = self._source.array.store, self._target.array.store
+
+        def steadily(item: T) -> None:
+            read_steadily(old, partial(move, item))
+
+        for start in range(0, len(items), together):
+            map_requests(
+                old if old.remote else new, steadily, items[start : start + together], self._settings
+            )
+
     def copy_objects(self, cells: Sequence[Edges]) -> None:
         """Pass whole objects along, unread."""
-        old, new = self._source.array, self._target.array
+        self._for_each(cells, self._copy_object, len(cells))
 
-        def copy_object(cell: Edges) -> None:
-            with self._if_present(cell), old.store.open(old.key_template % cell) as reader:
-                self._store_encoded(cell, Encoded(reader, old.store.remote))
+    def _copy_object(self, cell: Edges) -> None:
+        old = self._source.array
+        with self._if_present(cell), old.store.open(old.key_template % cell) as reader:
+            self._store_encoded(cell, Encoded(reader, old.store.remote))
 
-        def copy(cell: Edges) -> None:
-            read_steadily(old.store, partial(copy_object, cell))
-
-        map_requests(old.store if old.store.remote else new.store, copy, cells, self._settings)
-
-    def pack_shards(self, shards: Sequence[tuple[Edges, Sequence[Edges]]]) -> None:
+    def pack_shards(self, shards: Sequence[tuple[Edges, Sequence[Edges]]], together: int) -> None:
         """Fill each shard with the chunks, still encoded, that some source objects hold of it."""
-        for cell, sources in shards:
-            read_steadily(self._source.array.store, partial(self._pack_shard, cell, sources))
+        self._for_each(shards, self._pack_shard, together)
 
-    def _pack_shard(self, cell: Edges, sources: Sequence[Edges]) -> None:
-        new = self._target.array
+    def _pack_shard(self, shard_and_sources: tuple[Edges, Sequence[Edges]]) -> None:
+        new, (cell, sources) = self._target.array, shard_and_sources
         with self._shard(cell) as shard:
             for chunks, encoded in self._encoded(sources, Box.of_cell(cell, new.object_shape)):
                 if isinstance(encoded, Encoded):
@@ -77,10 +86,9 @@ class Transfer:
                 else:
                     shard.append(new.grid.slots(chunks), encoded)
 
-    def unpack_shards(self, cells: Sequence[Edges]) -> None:
+    def unpack_shards(self, cells: Sequence[Edges], together: int) -> None:
         """Store each chunk of some shards, still encoded, as an object of its own."""
-        for cell in cells:
-            read_steadily(self._source.array.store, partial(self._unpack_shard, cell))
+        self._for_each(cells, self._unpack_shard, together)
 
     def _unpack_shard(self, cell: Edges) -> None:
         new, settings = self._target.array, self._settings

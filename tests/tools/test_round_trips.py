@@ -1,4 +1,4 @@
-"""Hierarchies on a store whose every request waits: what is in flight together, and what a failure leaves."""
+"""On a store whose every request waits: what is in flight together, and what a failure leaves."""
 
 import collections
 import random
@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import blazarr
+from blazarr.config import current
 from blazarr.errors import StorageError
 from blazarr.tools import copy, crowds, info, verify
+from blazarr.tools.contents import Contents
 from tests.support.stores import FarStore, Watched
 
 WELLS = [f"{row}/{column}" for row in "AB" for column in "123"]
@@ -94,6 +96,65 @@ def test_save_group_writes_its_arrays_together():
     blazarr.save_group(store := Watched({}, together := Together(r"write a\d/c/0")), **arrays)
     assert together.rounds == 1
     assert values(store) == {name: array.tolist() for name, array in arrays.items()}
+
+
+def test_the_groups_of_a_datatree_are_listed_together():
+    xarray = pytest.importorskip("xarray")
+    root = blazarr.open_group(objects := {})
+    for well in WELLS:
+        root.create_array(f"{well}/v", data=np.arange(3), dimension_names=["x"])
+    groups = xarray.open_groups(Watched(objects, together := Together(r"list \w/\d")), engine="blazarr")
+    assert together.rounds == 1
+    assert [path for path, dataset in groups.items() if "v" in dataset] == [f"/{well}" for well in WELLS]
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, (4,)), ((4,), None), ((2,), (4,))])
+def test_small_shards_are_packed_and_unpacked_together(before, after):
+    source = blazarr.create_array({}, data=np.arange(1, 25), chunks=(1,), shards=before)
+    pattern = r"write c/\d" if after else r"write c/(0|4|8|12|16|20)"
+    copy(source, target := Watched({}, together := Together(pattern)), shards=after)
+    assert together.rounds == 1 and blazarr.load(target).tolist() == list(range(1, 25))
+
+
+def large_and_sparse(store, **layout):
+    array = blazarr.create_array(store, shape=(6, 20 << 20), dtype="u1", **layout)
+    array[:, 0] = 1
+    return array
+
+
+def test_large_objects_are_passed_along_together_on_few_cores():
+    source = large_and_sparse({}, chunks=(1, 20 << 20))
+    with blazarr.config.set({"threading.max_workers": 1}):
+        copy(source, target := Watched({}, together := Together(r"write c/\d/0")))
+    assert together.rounds == 1 and blazarr.open(target)[:, :2].tolist() == [[1, 0]] * 6
+
+
+def test_the_indexes_of_large_shards_are_read_together():
+    source = large_and_sparse(store := Watched(), chunks=(1, 1 << 16), shards=(1, 20 << 20))
+    store.on_request = together = Together(r"read c/\d/0")
+    boxes = list(Contents(source._engine).boxes(current()))
+    assert together.rounds == 1 and [box.low for box in boxes] == [(row, 0) for row in range(6)]
+
+
+def test_an_array_that_replaces_another_is_sent_together():
+    source = blazarr.create_array({}, data=np.arange(1, 7), chunks=1)
+    blazarr.zeros(1, store=(store := Watched({}, together := Together(r"write c/\d"))))
+    assert blazarr.from_array(store, data=source, overwrite=True)[:].tolist() == [1, 2, 3, 4, 5, 6]
+    assert together.rounds == 1
+
+
+def test_a_remote_filesystem_deletes_chunks_together_and_then_the_metadata(monkeypatch, tmp_path):
+    fsspec = pytest.importorskip("fsspec")
+    filesystem, together, deleted = fsspec.filesystem("memory"), Together(r".*/c/\d"), []
+    store = blazarr.storage.FsspecStore(filesystem, path=str(tmp_path))
+    store.remote, remove = True, filesystem.rm_file
+    blazarr.create_array(store, name="a", data=np.arange(1, 7), chunks=1)
+    monkeypatch.setattr(
+        filesystem, "rm_file", lambda path: (together(path), deleted.append(path), remove(path))
+    )
+    del blazarr.open_group(store)["a"]
+    assert together.rounds == 1 and deleted[6:] == [f"{tmp_path}/a/zarr.json"]
+    assert list(dict(store.walk(""))) == ["zarr.json"]
 
 
 def test_a_change_looks_for_consolidated_copies_in_one_round_trip():
