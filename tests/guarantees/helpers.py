@@ -1,6 +1,8 @@
 """Small tools for watching what blazarr does to its files, and for running it in threads and processes."""
 
 import contextlib
+import errno
+import itertools
 import os
 import subprocess
 import sys
@@ -14,6 +16,9 @@ from pathlib import Path
 
 import pytest
 
+from blazarr.storage import file_lock
+from blazarr.storage import files as file_calls
+
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and flock")
 
 
@@ -22,7 +27,7 @@ def files(folder):
 
 
 def strays(folder):
-    return [name for name in files(folder) if name.endswith(".partial")]
+    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*.partial"))
 
 
 def open_descriptors():
@@ -120,3 +125,58 @@ def commits_held(suffix=""):
             yield waiting
         finally:
             released.set()
+
+
+def io_calls():
+    names = ["open", "close", "lseek", "fstat", "lstat", "mkdir", "replace", "unlink", "scandir", "fsync"]
+    names += ["write", "link", "ftruncate", "readlink"]
+    vectors = [(file_calls, name) for name in ("pread", "preadv", "writev")]
+    return [*((os, name) for name in names), *vectors, (file_lock.fcntl, "flock")]
+
+
+@contextlib.contextmanager
+def at_io_call(number, event):
+    """Call `event` at the I/O call of that number, which is skipped if it raises. Yields the calls made."""
+    calls = []
+
+    def wrap(name, original):
+        def call(*arguments, **keywords):
+            calls.append(name)
+            due = len(calls) == number + 1
+            if name == "close":  # which frees the descriptor even when it fails
+                original(*arguments)
+                return event() if due else None
+            if due:
+                event()
+            return original(*arguments, **keywords)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in io_calls():
+            patch.setattr(owner, name, wrap(name, getattr(owner, name)))
+        yield calls
+
+
+def fail():
+    raise OSError(errno.EIO, "Input/output error")
+
+
+@contextlib.contextmanager
+def interrupted_at(number, modules):
+    """Raise KeyboardInterrupt at that one of the places in these modules where Python looks for signals."""
+    countdown, watched = itertools.count(number, -1), {module.__file__ for module in modules}
+
+    def interrupt(frame, event, callee):
+        # It looks as a function begins, and after a call to C: from 3.15, not a `with`'s.
+        if sys.version_info >= (3, 15) and event == "c_return" and callee.__name__ == "__enter__":
+            return
+        due = event in ("call", "c_return") and frame.f_code.co_filename in watched
+        if due and frame.f_code.co_name != "__del__" and next(countdown) == 0:
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)

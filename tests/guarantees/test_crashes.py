@@ -17,8 +17,10 @@ from blazarr.engine import tuning
 from blazarr.storage import file_lock
 from blazarr.storage import files as file_calls
 from tests.guarantees.helpers import (
+    at_io_call,
     before_each,
     exit_code,
+    fail,
     files,
     fork,
     kill,
@@ -57,41 +59,6 @@ OPERATIONS = {
     "attributes": lambda array: array.update_attributes({"a": 1}),
     "stream": stream,
 }
-
-
-def io_calls():
-    names = ["open", "close", "lseek", "fstat", "lstat", "mkdir", "replace", "unlink", "scandir", "fsync"]
-    names += ["write", "link", "ftruncate", "readlink"]
-    vectors = [(file_calls, name) for name in ("pread", "preadv", "writev")]
-    return [*((os, name) for name in names), *vectors, (file_lock.fcntl, "flock")]
-
-
-@contextlib.contextmanager
-def at_io_call(number, event):
-    """Call `event` at the I/O call of that number, which is skipped if it raises. Yields the calls made."""
-    calls = []
-
-    def wrap(name, original):
-        def call(*arguments, **keywords):
-            calls.append(name)
-            due = len(calls) == number + 1
-            if name == "close":  # which frees the descriptor even when it fails
-                original(*arguments)
-                return event() if due else None
-            if due:
-                event()
-            return original(*arguments, **keywords)
-
-        return call
-
-    with pytest.MonkeyPatch.context() as patch:
-        for owner, name in io_calls():
-            patch.setattr(owner, name, wrap(name, getattr(owner, name)))
-        yield calls
-
-
-def fail():
-    raise OSError(errno.EIO, "Input/output error")
 
 
 class Scene:

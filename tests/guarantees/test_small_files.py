@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,6 +18,7 @@ from tests.guarantees.helpers import (
     files,
     fork,
     in_threads,
+    interrupted_at,
     open_descriptors,
     posix_only,
     recorded,
@@ -60,6 +60,8 @@ def array(tmp_path):
 def blank(tmp_path):
     if not local_batch.can_link(str(tmp_path)):
         pytest.skip("files are added without a lock only on some filesystems")
+    for row in range(30):  # or they would be added whole
+        (tmp_path / f"c/{row}").mkdir(parents=True)
     return blazarr.create_array(
         tmp_path, shape=(30, 2), dtype="u1", chunks=(1, 2), compressors=None, config={"max_workers": 1}
     )
@@ -302,38 +304,24 @@ def test_writers_that_empty_and_refill_the_same_files_lose_nothing(tmp_path):
 @pytest.mark.parametrize("expected", ["old", "other", "absent", "anything", "deleted"])
 def test_ctrl_c_at_each_call_in_turn_leaves_no_lock(store, tmp_path, expected):
     objects, before = dict(itertools.islice(pieces(b"old").items(), 3)), open_descriptors()
-    watched = {file_lock.__file__, local_batch.__file__, local_writer.__file__, locking.__file__}
     for number in itertools.count():
-        countdown = itertools.count(number, -1)
-
-        def interrupt(frame, event, callee):
-            # Python looks for signals as a function begins, and after a call to C: from 3.15, not a `with`'s.
-            if sys.version_info >= (3, 15) and event == "c_return" and callee.__name__ == "__enter__":
-                return
-            due = event in ("call", "c_return") and frame.f_code.co_filename in watched
-            if due and frame.f_code.co_name != "__del__" and next(countdown) == 0:  # noqa: B023
-                raise KeyboardInterrupt
-
         for key in objects if expected == "absent" else ():
             store.delete(key, SETTINGS)
         store.put_together(objects if expected == "deleted" else {}, SETTINGS, {})
-        sys.setprofile(interrupt)
         try:
-            if expected == "anything":
-                store.put("c/0/0", [b"0 old"], SETTINGS)
-            elif expected == "deleted":
-                store.delete_many(list(objects), SETTINGS)
-            else:
-                store.put_together(
-                    objects, SETTINGS, {} if expected == "absent" else batch(expected.encode())
-                )
+            with interrupted_at(number, [file_lock, local_batch, local_writer, locking]):
+                if expected == "anything":
+                    store.put("c/0/0", [b"0 old"], SETTINGS)
+                elif expected == "deleted":
+                    store.delete_many(list(objects), SETTINGS)
+                else:
+                    seen = {} if expected == "absent" else batch(expected.encode())
+                    store.put_together(objects, SETTINGS, seen)
         except KeyboardInterrupt:
             assert not file_lock.registered and open_descriptors() <= before
             assert strays(tmp_path) == [] and not any(part._is_owned() for part in file_lock._mutex)
         else:
             break
-        finally:
-            sys.setprofile(None)
     left = {key: data for key, data in batch(b"old").items() if expected != "deleted" or key not in objects}
     assert number > 20 and contents(tmp_path) == left
 

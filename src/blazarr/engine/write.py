@@ -29,7 +29,7 @@ from blazarr.engine.shard_sources import ShardChunks, in_memory
 from blazarr.engine.sources import OneChunk, fetch_objects
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import CorruptChunkError
-from blazarr.indexing import Region
+from blazarr.indexing import Region, Span
 from blazarr.storage.base import Conflict, Contents, Missing, Reader, Writer
 
 
@@ -113,6 +113,10 @@ class Write:
     ) -> list[str]:
         """Returns the keys that no longer held what was `seen`, or had to be read after all."""
         stale = []
+        if self._takes_most_of_each_row():
+            fresh = {key: new for key, new in changes if new is not None and seen.get(key) is None}
+            done = set(self.store.put_first(fresh, self.settings))
+            changes = [change for change in changes if change[0] not in done]
         for start in range(0, len(changes), tuning.OBJECTS_AT_ONCE):
             pool.check()
             some = dict(changes[start : start + tuning.OBJECTS_AT_ONCE])
@@ -121,6 +125,13 @@ class Write:
                 del some[key]
             stale += [key for key, new in some.items() if not self._store_one(key, new, seen, unread)]
         return stale
+
+    def _takes_most_of_each_row(self) -> bool:
+        """A row of objects shares a folder. Writers side by side would spoil each other's start on it."""
+        edges, last = self.array.object_shape, self.region.parts[-1] if self.region.parts else None
+        if not isinstance(last, Span) or last.axis != len(edges) - 1:
+            return False
+        return 2 * last.cell_count(edges) * edges[-1] > self.array.shape[-1]
 
     def _store_one(self, key: str, new: Pieces | None, seen: Contents, unread: set[str]) -> bool:
         pool.check()

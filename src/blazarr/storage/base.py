@@ -265,6 +265,10 @@ class Store(ABC):
             writer.append(buffers)
             writer.commit()
 
+    def put_first(self, chunks: Mapping[str, Pieces], settings: Settings) -> list[str]:
+        """A shortcut for `swap` from absence, in folders that are absent too. Returns the keys done."""
+        return []
+
     def put_together(
         self,
         objects: Mapping[str, Pieces | None],

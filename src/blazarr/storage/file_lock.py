@@ -28,7 +28,7 @@ from typing import TypeVar
 from blazarr.cancellation import PATIENCE, present, stop_if_cancelled
 from blazarr.errors import StorageError
 from blazarr.locking import Lock
-from blazarr.storage import files
+from blazarr.storage import files, folders
 
 try:
     import fcntl
@@ -72,11 +72,6 @@ if hasattr(os, "register_at_fork"):  # Step 8.
     os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
 
 
-def partial_of(path: str) -> str:
-    folder, _, name = path.rpartition("/")
-    return f"{folder}/.{name}.partial"
-
-
 def create(fds: list[int], paths: Sequence[str], flags: int = CREATE) -> None:
     """Step 1, for each path. `fds` begins empty."""
     while len(fds) < len(paths):
@@ -87,14 +82,20 @@ def create(fds: list[int], paths: Sequence[str], flags: int = CREATE) -> None:
                 finally:
                     registered.update(fds)
         except FileNotFoundError:
-            missing, *later = dict.fromkeys([path.rpartition("/")[0] for path in paths[len(fds) :]])
-            files.make_folder(missing)
+            missing, *later = _folders_of(paths[len(fds) :])
+            folders.make(missing)
             # As a rule the next are missing too, and this spares a failed open for each.
             with suppress(OSError):
                 list(map(os.mkdir, later))
         except NotADirectoryError as error:
             cause = "a file is where a folder must be"
             raise NotADirectoryError(error.errno, cause, paths[len(fds)].rpartition("/")[0]) from None
+    for folder in _folders_of(paths):
+        folders.sweep(folder)
+
+
+def _folders_of(paths: Sequence[str]) -> dict[str, None]:
+    return dict.fromkeys([path.rpartition("/")[0] for path in paths])
 
 
 def close(fds: list[int]) -> None:
@@ -187,6 +188,11 @@ def lock_all(fds: Sequence[int], partials: Sequence[str]) -> bool:
     """Steps 2 to 4 without waiting or starting again: whether all files are locked, current and empty."""
     list(map(fcntl.flock, fds, repeat(fcntl.LOCK_EX | fcntl.LOCK_NB)))
     return set(map(_size_if_current, fds, partials)) == {0}
+
+
+def share_all(fds: Sequence[int]) -> None:
+    """Take a shared lock on each, or raise `BlockingIOError`."""
+    list(map(fcntl.flock, fds, repeat(fcntl.LOCK_SH | fcntl.LOCK_NB)))
 
 
 def _without_locks(fd: int, partial: str, cause: OSError) -> StorageError:

@@ -91,17 +91,10 @@ def write(fd: int, buffers: Sequence[Buffer], path: str) -> None:
         raise
 
 
-def make_folder(folder: str) -> None:
-    try:
-        os.mkdir(folder)
-    except FileNotFoundError:
-        if (parent := os.path.dirname(folder)) == folder:
-            raise
-        make_folder(parent)
-        with suppress(FileExistsError):
-            os.mkdir(folder)
-    except FileExistsError:
-        os.makedirs(folder, exist_ok=True)  # which refuses a link that leads nowhere
+def partial_of(path: str) -> str:
+    """The hidden name under which a file or a folder is written."""
+    folder, _, name = path.rpartition("/")
+    return f"{folder}/.{name}.partial"
 
 
 def sync(fd: int) -> None:

@@ -6,7 +6,9 @@ import ctypes
 import functools
 import os
 import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import starmap
 
 # Reserving less than this is not worth the call.
 LEAST_RESERVED_BYTES = 1 << 20
@@ -16,6 +18,7 @@ _FILESYSTEMS = {0xEF53: "ext4", 0x58465342: "xfs", 0x9123683E: "btrfs", 0x010219
 # The file's length must still grow only as its data reaches the disk, so that a loss of power shows.
 _KEEP_SIZE = 1
 _START_WRITING = 2
+_NO_REPLACE = 1
 
 
 @functools.cache
@@ -61,6 +64,22 @@ def filesystem(where: int | str) -> str | None:
 def filesystem_of(folder: str) -> str | None:
     """Remembered, which the answer for a descriptor cannot be."""
     return filesystem(folder)
+
+
+@functools.cache
+def can_rename_to_new() -> bool:
+    return hasattr(libc(), "renameat2")
+
+
+def rename_to_new(renames: Sequence[tuple[int, str, str]]) -> Iterator[int]:
+    """Within each open folder, change one name to another that must be free. Gives 0 for each success.
+
+    `os.rename` would replace an empty folder, just as another library creates a file in it.
+    """
+    library = libc()
+    assert library is not None
+    calls = [(fd, os.fsencode(old), fd, os.fsencode(new), _NO_REPLACE) for fd, old, new in renames]
+    return starmap(library.renameat2, calls)
 
 
 def reserve(fd: int, start: int, length: int) -> None:

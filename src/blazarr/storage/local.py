@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, Pieces, lengths_of, same_bytes
 from blazarr.config import Settings
-from blazarr.storage import disk, file_lock, files, local_batch, local_writer, ranges, ring
+from blazarr.storage import disk, files, local_batch, local_writer, new_folders, ranges, ring
 from blazarr.storage.base import Contents, Reader, Store, Writer
 from blazarr.storage.chatter import Chatter
-from blazarr.storage.local_tree import Deletion, entries, files_below, is_temporary
+from blazarr.storage.local_tree import Deletion, entries, files_below, is_in_use, is_temporary
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -151,7 +151,12 @@ class LocalStore(Store):
         return settings.durable or os.access(self._folder + key, os.F_OK)
 
     def is_idle(self, key: str) -> bool:
-        return not files.mode_of(file_lock.partial_of(self._folder + key))
+        return not files.mode_of(files.partial_of(self._folder + key))
+
+    def put_first(self, chunks: Mapping[str, Pieces], settings: Settings) -> list[str]:
+        if not (chunks and local_batch.suits(settings) and local_batch.can_link(self._folder)):
+            return []
+        return new_folders.add(self._folder, chunks)
 
     def put_together(
         self,
@@ -206,9 +211,9 @@ class LocalStore(Store):
         return (entry.name for entry in entries(self._folder + prefix) if not is_temporary(entry))
 
     def leftovers(self, prefix: str = "") -> Iterator[str]:
-        """The temporary files below `prefix` whose writers hold no lock on them, relative to `prefix`."""
+        """The temporary files and folders below `prefix` that no writer has locked, relative to `prefix`."""
         for key, entry in files_below(self._folder + prefix):
-            if is_temporary(entry) and not file_lock.is_held(entry.path):
+            if is_temporary(entry) and not is_in_use(entry):
                 yield key
 
     def delete_many(self, keys: Sequence[str], settings: Settings) -> None:

@@ -55,9 +55,9 @@ def add(paths: Sequence[str], objects: Sequence[Pieces]) -> int:
         if _any_exists(paths[:1]):
             return 0
         paths = paths[: descriptors.claim(len(paths))]
-        partials = list(map(file_lock.partial_of, paths))
+        partials = list(map(files.partial_of, paths))
         file_lock.create(fds, [path[: path.rindex("/") + 1] for path in paths], _NAMELESS)
-        if not _write_all(fds, objects) or _any_exists(partials):
+        if not write_all(fds, objects) or _any_exists(partials):
             return 0
         # Python follows the link in /proc only if it is given a folder, which an absolute path then ignores.
         link = partial(os.link, src_dir_fd=fds[0], follow_symlinks=True)
@@ -81,7 +81,7 @@ def _undisturbed(fds: list[int], partials: list[str], present: str) -> bool:
     return all(map(attrgetter("st_nlink"), map(os.fstat, fds)))
 
 
-def _write_all(fds: list[int], objects: Sequence[Pieces]) -> bool:
+def write_all(fds: list[int], objects: Sequence[Pieces]) -> bool:
     return list(map(files.writev, fds, objects)) == [sum(map(len, pieces)) for pieces in objects[: len(fds)]]
 
 
@@ -93,11 +93,11 @@ def replace(paths: Sequence[str], objects: Sequence[Pieces], may_replace: Callab
     """Replace the first few files, and count them. `may_replace` is asked once that many are locked."""
     fds: list[int] = []
     renamed: list[None] = []
-    partials = list(map(file_lock.partial_of, paths[: descriptors.claim(len(paths))]))
+    partials = list(map(files.partial_of, paths[: descriptors.claim(len(paths))]))
     try:
         try:
             file_lock.create(fds, partials)
-            if not (file_lock.lock_all(fds, partials) and may_replace(len(fds)) and _write_all(fds, objects)):
+            if not (file_lock.lock_all(fds, partials) and may_replace(len(fds)) and write_all(fds, objects)):
                 return 0
         except OSError:
             return 0
@@ -124,7 +124,7 @@ def remove(paths: Sequence[str], may_remove: Callable[[int], bool]) -> int:
     fds: list[int] = []
     links: list[str] = []
     removed: list[None] = []
-    first, *others = map(file_lock.partial_of, paths)
+    first, *others = map(files.partial_of, paths)
     try:
         try:
             os.lstat(paths[0])  # or locking might make its folder

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from blazarr.config import Settings
-from blazarr.storage import files, local_writer
+from blazarr.storage import file_lock, files, folders, local_writer
 from blazarr.storage.base import Store
 from blazarr.storage.listing import METADATA_NAMES
 
@@ -23,12 +23,23 @@ def entries(folder: str) -> Iterator[os.DirEntry[str]]:
 
 
 def is_temporary(entry: os.DirEntry[str]) -> bool:
-    return entry.name.endswith(".partial") and bool(_TEMPORARY.fullmatch(entry.name)) and not entry.is_dir()
+    if not entry.name.endswith(".partial"):
+        return False
+    return folders.is_unfinished(entry.path) if entry.is_dir() else bool(_TEMPORARY.fullmatch(entry.name))
+
+
+def is_in_use(temporary: os.DirEntry[str]) -> bool:
+    """Whether a live writer may have it, or has just finished with it."""
+    if not temporary.is_dir():
+        return file_lock.is_held(temporary.path)
+    with folders.locked(os.path.dirname(temporary.path)) as is_free:
+        return not (is_free and os.path.lexists(temporary.path))
 
 
 def files_below(folder: str, relative: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """A temporary folder counts as a file."""
     for entry in entries(folder):
-        if not entry.is_dir():
+        if not entry.is_dir() or is_temporary(entry):
             yield relative + entry.name, entry
         elif not (entry.is_symlink() and _leads_back(entry.path)):
             yield from files_below(entry.path, f"{relative}{entry.name}/")
@@ -55,14 +66,19 @@ class Deletion:
     def run(self, prefix: str) -> None:
         self._visit(f"{prefix}/" if prefix else "")
         self._flush()
+        if prefix:
+            with suppress(OSError):  # a writer may have begun in it meanwhile
+                os.rmdir(self._root + prefix)
+            self._sync_parents([self._root + prefix])
 
     def _visit(self, below: str) -> None:
         documents = []
         for entry in list(entries(self._root + below)):
-            if entry.is_dir(follow_symlinks=False):
+            if is_temporary(entry):
+                self._delete_temporary(self._root + below, entry)
+            elif entry.is_dir(follow_symlinks=False):
                 self._visit(f"{below}{entry.name}/")
-            elif is_temporary(entry):
-                self._delete_temporary(self._root + below, entry.name)
+                self._folders.append(entry.path)
             elif entry.name in METADATA_NAMES:
                 documents.append(below + entry.name)
             else:
@@ -71,21 +87,26 @@ class Deletion:
             self._flush()
             # Metadata goes last, so that what an interruption leaves is still a node, and can be overwritten.
             self._store.delete_many(documents, self._settings)
-        if below:
-            self._folders.append(self._root + below[:-1])
 
     def _flush(self) -> None:
         self._store.delete_many(self._keys, self._settings)
-        for folder in self._folders:
-            with suppress(OSError):  # a writer may have begun in it meanwhile
-                os.rmdir(folder)
-            if self._settings.durable and os.path.isdir(parent := os.path.dirname(folder)):
-                files.sync_folder(parent)
+        folders.remove(self._folders)
+        self._sync_parents(self._folders)
         self._keys, self._folders = [], []
 
-    def _delete_temporary(self, folder: str, name: str) -> None:
+    def _sync_parents(self, removed: list[str]) -> None:
+        if self._settings.durable:
+            for parent in filter(os.path.isdir, dict.fromkeys(map(os.path.dirname, removed))):
+                files.sync_folder(parent)
+
+    def _delete_temporary(self, folder: str, entry: os.DirEntry[str]) -> None:
+        name = entry.name
         writer = local_writer.begin(folder + name[1:].removesuffix(".partial"), self._settings)
-        if name.startswith(".") and isinstance(writer, local_writer.FlockWriter):
+        if entry.is_dir():
+            with folders.locked(folder) as is_free:
+                if is_free:
+                    folders.discard(entry.path)
+        elif name.startswith(".") and isinstance(writer, local_writer.FlockWriter):
             # Only the lock's holder may unlink it.
             with writer, suppress(BlockingIOError):
                 writer.lock(wait=False)

@@ -45,7 +45,7 @@ class FileWriter(Writer):
         self._path, self._settings, self._head = path, settings, head
         folder, _, self._name = path.rpartition("/")
         self._folder = folder + "/"
-        self._partial = file_lock.partial_of(path)
+        self._partial = files.partial_of(path)
         self._registry = file_lock.registered
         self._fds: list[int] = []  # the temporary file, while it is open
 

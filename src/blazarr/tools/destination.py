@@ -15,6 +15,7 @@ import itertools
 import json
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath, PurePosixPath
@@ -140,7 +141,8 @@ class Destination:
         at, store, settings = self.at, self.at.store, self._settings
         if self.resumed:
             for key in list(store.leftovers(at.path)) if isinstance(store, LocalStore) else ():
-                os.unlink(f"{local_path(at)}/{key}")
+                path = f"{local_path(at)}/{key}"
+                (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
             return
         documents = [key for key, _ in store.walk(at.path) if key.rpartition("/")[2] in _MARKERS]
         documents = [key for key in documents if not self._is_behind_link(key)]
