@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from blazarr.config import Settings
 from blazarr.errors import NodeTypeValidationError
 from blazarr.format import ArrayMetadata, node_from_dict
 from blazarr.indexing import select
+from blazarr.locking import Lock
 from blazarr.nodes import properties, resizing
 from blazarr.nodes.creation import legacy_array_metadata
 from blazarr.nodes.display import Report, node_html, printable, size_text
@@ -329,10 +329,9 @@ class Array(Node, Selections):
     def _adopt_attributes(self, attributes: dict[str, Any]) -> None:
         self._adopt(self.metadata.with_attributes(attributes))
 
-    @contextmanager
-    def _changing_metadata(self) -> Iterator[Settings]:
-        with super()._changing_metadata() as settings:
+    def _changing_metadata(self) -> Lock:
+        with (lock := super()._changing_metadata()):
             if self._unsaved:
-                Creation(self.store_path, self.metadata, settings, "a").commit()
+                Creation(self.store_path, self.metadata, self._settings(), "a").commit()
                 self._unsaved = False
-            yield settings
+        return lock

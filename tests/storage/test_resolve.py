@@ -6,7 +6,7 @@ import pytest
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError
 from blazarr.storage import FsspecStore, LocalStore, MemoryStore, ObjectStore, StorePath, ZipStore
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import lock_named
 from blazarr.storage.resolve import resolve
 from tests.support.processes import fork
 
@@ -87,7 +87,7 @@ def test_memory_stores_on_one_dict_are_one_store():
 
 def test_thread_locks_are_free_in_a_forked_child():
     store = MemoryStore({"k": b"1"})
-    with store.begin("k", SETTINGS) as writer, writer.previous(), KeyLock(MemoryStore):
+    with store.begin("k", SETTINGS) as writer, writer.previous(), lock_named(MemoryStore):
         fork(lambda: store.with_read_only(False).put("k", [b"2"], SETTINGS))()
 
 

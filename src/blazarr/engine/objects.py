@@ -70,10 +70,8 @@ def update_object(
                 except Missing:
                     old = None
                 new = change(old)
-                if new is not None:
-                    writer.append([new])
-                    writer.commit()
-                return
+                # Not left to the end of the block, which Ctrl-C can skip.
+                return writer.abort() if new is None else writer.conclude([new])
         except Conflict as conflict:
             if conflict.uncertain and not repeatable:
                 raise StorageError(

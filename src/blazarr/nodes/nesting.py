@@ -17,7 +17,7 @@ from blazarr.engine import Engine
 from blazarr.errors import MetadataValidationError, StorageError
 from blazarr.format import METADATA_LIMIT, ArrayMetadata, KeyEncoding, NodeMetadata, load_json
 from blazarr.storage.base import JointRequest, Missing, Reader, Store, Unlistable, Writer
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import lock_named
 from blazarr.storage.path import StorePath
 
 M = TypeVar("M", bound=NodeMetadata)
@@ -104,7 +104,7 @@ class _FlatView(Store):
 
     def _settle(self, *, by_listing: bool) -> None:
         if self._separator is None:
-            with KeyLock((_FlatView, id(self))):
+            with lock_named((_FlatView, id(self))):
                 if not self._has_asked:
                     self._separator, self._has_asked = _stated_separator(self._at) or self._separator, True
                 if by_listing and self._separator is None:

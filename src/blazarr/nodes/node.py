@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, Self
 
 from blazarr.config import Settings
@@ -73,15 +72,13 @@ class Node(ABC):
         self._edit_attributes(lambda stored: stored | new)
         return self
 
-    @contextmanager
-    def _changing_metadata(self) -> Iterator[Settings]:
+    def _changing_metadata(self) -> Lock:
         """One change at a time through a handle, so that it ends up holding the latest."""
         check_writable(self._store_path)
-        with self._locks.setdefault(os.getpid(), Lock()):
-            yield self._settings()
+        return self._locks.setdefault(os.getpid(), Lock())
 
     def _edit_attributes(self, edit: Edit) -> None:
-        at, attributes = self._store_path, {}
+        at, settings, attributes = self._store_path, self._settings(), {}
 
         def stored(name: str) -> bool:
             return at.store.get(at.key(name)) is not None
@@ -102,7 +99,7 @@ class Node(ABC):
             attributes = edit(document or {})
             return attributes
 
-        with self._changing_metadata() as settings:
+        with self._changing_metadata():
             if self.metadata.zarr_format == 3:
                 update_document(at, V3, settings, change_v3)
             else:

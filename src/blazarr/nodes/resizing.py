@@ -40,7 +40,7 @@ def change_shape(
 
     The handle takes the result. The caller refreshes consolidated copies.
     """
-    marker, result = array.metadata.marker, array.metadata
+    marker, settings, result = array.metadata.marker, array._settings(), array.metadata
 
     def change(document: Document | None) -> Document | None:
         nonlocal result
@@ -48,7 +48,7 @@ def change_shape(
         result = stored.with_shape(choose(stored, settings))
         return None if result.shape == stored.shape else result.documents()[marker]
 
-    with array._changing_metadata() as settings:
+    with array._changing_metadata():
         update_document(array.store_path, marker, settings, change, repeatable=repeatable)
         array._adopt(result)
     return result

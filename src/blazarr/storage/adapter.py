@@ -10,9 +10,10 @@ from weakref import WeakValueDictionary
 
 from blazarr.buffers import Buffer
 from blazarr.errors import StorageError
+from blazarr.locking import Lock
 from blazarr.storage import remote
 from blazarr.storage.base import Conflict, Reader, Unlistable
-from blazarr.storage.locks import KeyLock, ObjectLock, WholeObjectStore
+from blazarr.storage.locks import ObjectLock, WholeObjectStore, lock_named
 from blazarr.storage.remote import WHOLE, RemoteReader, Span, Stamp
 
 T = TypeVar("T")
@@ -72,12 +73,12 @@ class Adapter(WholeObjectStore):
                 raise failure from error
         raise failure
 
-    def _lock(self, key: str) -> KeyLock:
+    def _lock(self, key: str) -> ObjectLock:
         return ObjectLock(self._lock_name(key))
 
-    def _changing(self, key: str) -> KeyLock:
+    def _changing(self, key: str) -> Lock:
         """Held only while the object is being replaced, which need not be atomic."""
-        return KeyLock((self._lock_name(key), _Changes))
+        return lock_named((self._lock_name(key), _Changes))
 
     def _changes_to(self, key: str) -> _Changes:
         return _changes.setdefault((self._lock_name(key), os.getpid()), _Changes())

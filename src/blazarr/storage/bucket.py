@@ -14,7 +14,7 @@ from blazarr.storage.base import Conflict, Unlistable
 from blazarr.storage.cloud_client import Client, Failure, ObstoreClient, cloud_environment
 from blazarr.storage.cloud_options import arguments_of, endpoint_of
 from blazarr.storage.listing import join
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import lock_named
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ class Bucket:
         """Building a client takes as long as a request, and an old one has its connections open."""
         provider = arguments.get("credential_provider")
         key = kind, remote.fingerprint((arguments, cloud_environment())), id(provider)
-        with KeyLock(Bucket):
+        with lock_named(Bucket):
             bucket = _recent[key] = _recent.pop(key) if key in _recent else cls(None, kind, arguments)
             if len(_recent) > _KEPT:
                 del _recent[next(iter(_recent))]
@@ -85,7 +85,7 @@ class Bucket:
     def _usable_client(self) -> Client:
         if forks.claim("obstore"):
             return self._client
-        with KeyLock((Bucket, id(self))):
+        with lock_named((Bucket, id(self))):
             if self._stand_in is None or self._stand_in[0] != os.getpid():
                 self._stand_in = os.getpid(), self._new_stand_in()
             return self._stand_in[1]
@@ -116,7 +116,7 @@ class Bucket:
         return self.kind == "S3Store" and (failure.status == 301 or failure.code in _WRONG_REGION)
 
     def _move_region(self, failed: Client, failure: Failure) -> bool:
-        with KeyLock((Bucket, id(self))):
+        with lock_named((Bucket, id(self))):
             if not self._region_found and failed is self._client:
                 region = failure.region or self._ask_region()
                 if region and re.fullmatch(r"[\w-]+", region):

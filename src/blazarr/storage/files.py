@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from blazarr.buffers import Buffer
 from blazarr.storage.base import Missing, Reader
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import lock_named
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ _COARSE_CLOCK_NS = 2_020_000_000
 
 
 def portable_pread(fd: int, length: int, start: int, /) -> bytes:
-    with KeyLock(fd):
+    with lock_named(fd):
         os.lseek(fd, start, os.SEEK_SET)
         return os.read(fd, length)
 

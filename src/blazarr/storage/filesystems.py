@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from blazarr.errors import StorageError
 from blazarr.storage import forks
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import lock_named
 
 ARCHIVES = {"tar", "zip", "libarchive"}
 # They share one file position, one connection or one list of cached files among all callers.
@@ -51,12 +51,15 @@ def without_folders(fs: Any, path: str) -> tuple[Any, str]:
     return fs, path
 
 
-def turn_at(fs: Any) -> ExitStack:
+def turn_at(fs: Any) -> AbstractContextManager[Any]:
     """Holds whatever in the filesystem serves one thread at a time. Two archives may be on one open file."""
     shared = [getattr(layer, "fo", layer) for layer in _layers(fs) if protocol_of(layer) in ONE_AT_A_TIME]
+    locks = [lock_named((turn_at, identity)) for identity in sorted(set(map(id, shared)))]
+    if len(locks) == 1:
+        return locks[0]  # which Ctrl-C cannot leave held, as it can a stack
     held = ExitStack()
-    for identity in sorted(set(map(id, shared))):
-        held.enter_context(KeyLock((turn_at, identity)))
+    for lock in locks:
+        held.enter_context(lock)
     return held
 
 

@@ -29,7 +29,7 @@ from blazarr.storage.filesystems import (
 )
 from blazarr.storage.listing import below, join, stays_inside
 from blazarr.storage.local import LocalStore
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import lock_named
 
 T = TypeVar("T")
 Exceptions = tuple[type[Exception], ...]
@@ -135,7 +135,7 @@ class FsspecStore(Adapter):
         """The filesystem. A forked child gets its own, since it cannot share connections."""
         if self._process == os.getpid():
             return self._fs
-        with KeyLock((FsspecStore, id(self))):  # One thread makes it for all.
+        with lock_named((FsspecStore, id(self))):  # One thread makes it for all.
             if self._process != os.getpid():
                 self._fs, self._process = for_this_process(self._fs), os.getpid()
                 forks.keep_in_children(self._fs)

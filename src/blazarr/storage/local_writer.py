@@ -167,6 +167,7 @@ class PortableWriter(FileWriter):
 
     def _acquire(self, wait: bool) -> None:
         self._thread_lock = ObjectLock(os.path.realpath(self._folder) + "/" + self._name)
+        self._thread_lock.acquire()
         if WINDOWS and self._settings.file_locks:
             self._take_guard(wait)
         self._temporary = f"{self._folder}.{self._name}.{os.urandom(16).hex()}.partial"

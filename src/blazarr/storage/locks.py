@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import operator
 import os
 import threading
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -17,39 +19,43 @@ from blazarr.locking import Lock
 from blazarr.storage.base import Reader, Store, Writer
 
 
-class KeyLock:
-    """Holds the process's one lock of that name, until `release` or until this object is dropped."""
+def lock_named(name: Hashable) -> Lock:
+    """The process's one lock of that name, for a `with` block. A wrapper would let Ctrl-C leave it held."""
+    with _table_lock:
+        lock: Lock = _table.setdefault(name, Lock())
+        return lock
 
-    __slots__ = ("_lock",)
-    _patience = -1.0  # for ever
+
+class ObjectLock:
+    """Keeps other writers from an object, until `release` or until this is dropped. Any thread may end it.
+
+    Its owner must be ready to release it before taking it, and must do so again if Ctrl-C comes between:
+    an interactive session keeps the traceback, and with it the lock.
+    """
+
+    _taken: Sequence[bool] = ()
 
     def __init__(self, name: Hashable) -> None:
-        self._lock: threading.Lock | None = None
         with _table_lock:
-            lock = _table.setdefault(name, threading.Lock())
-        while not lock.acquire(True, self._patience):
-            stop_if_cancelled()
-        self._lock = lock
+            self._lock: threading.Lock = _table.setdefault((ObjectLock, name), threading.Lock())
+
+    def acquire(self) -> None:
+        """Does nothing if it is held already. A rival may keep it for long, so a cancelled call gives up."""
+        while not self._taken:
+            taken = self._taken = []
+            # The lock and the note of it change within one call to C, here and below.
+            taken.extend(filter(None, map(self._lock.acquire, [True], [PATIENCE])))
+            if not taken:
+                stop_if_cancelled()
 
     def release(self) -> None:
-        lock, self._lock = self._lock, None
-        if lock is not None:
-            lock.release()
+        if self._taken:
+            steps: list[Any] = [partial(setattr, self, "_taken", ()), self._lock.release]
+            list(map(operator.call, steps))
 
-    __del__ = release
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.release()
-
-
-class ObjectLock(KeyLock):
-    """Keeps other writers from an object. One may hold it for long, so a cancelled call stops waiting."""
-
-    __slots__ = ()
-    _patience = PATIENCE
+    def __del__(self) -> None:
+        if self._taken:
+            self._lock.release()
 
 
 _table: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
@@ -82,7 +88,7 @@ class WholeObjectStore(Store):
         vars(twin).update(vars(self))
         return twin
 
-    def _lock(self, key: str) -> KeyLock:
+    def _lock(self, key: str) -> ObjectLock:
         return ObjectLock(self.url(key))
 
     def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
@@ -94,10 +100,14 @@ class _CollectingWriter(Writer):
         self._store, self._key = store, key
         self._data = io.BytesIO(bytes(head))
         self._data.seek(head)
-        self._held: KeyLock | None = None
+        self._lock: ObjectLock | None = None
+
+    def _take_lock(self) -> None:
+        self._lock = self._lock or self._store._lock(self._key)
+        self._lock.acquire()
 
     def previous(self) -> Reader:
-        self._held = self._held or self._store._lock(self._key)
+        self._take_lock()
         return self._store.open(self._key)
 
     def append(self, buffers: Sequence[Buffer]) -> None:
@@ -106,16 +116,16 @@ class _CollectingWriter(Writer):
     def commit(self, head: Buffer = b"") -> None:
         self._data.seek(0)
         self._data.write(head)
-        with self._held or self._store._lock(self._key):
-            self._store._set(self._key, self._data.getvalue())
+        self._take_lock()
+        self._store._set(self._key, self._data.getvalue())
         self.abort()
 
     def remove(self) -> None:
-        with self._held or self._store._lock(self._key):
-            self._store._discard(self._key)
+        self._take_lock()
+        self._store._discard(self._key)
         self.abort()
 
     def abort(self) -> None:
         self._data.close()
-        if self._held:
-            self._held.release()
+        if self._lock:
+            self._lock.release()

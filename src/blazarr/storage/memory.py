@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from blazarr.storage.base import BufferReader, Missing, Reader
 from blazarr.storage.listing import below, first_names, join
-from blazarr.storage.locks import KeyLock, WholeObjectStore
+from blazarr.storage.locks import WholeObjectStore, lock_named
 
 
 class _Shared:
@@ -41,7 +41,7 @@ class MemoryStore(WholeObjectStore):
             raise TypeError(f"store_dict must be a mutable mapping, not {type(store_dict).__name__}")
         self._objects = {} if store_dict is None else store_dict
         self.read_only = read_only
-        with KeyLock(MemoryStore):
+        with lock_named(MemoryStore):
             self._shared = _shared_by_id.setdefault(id(self._objects), _Shared())
 
     def __getstate__(self) -> tuple[MutableMapping[str, Any], bool]:

@@ -108,9 +108,13 @@ class ObjectStore(Store):
         if sum(map(len, buffers)) > _ONE_PUT_BYTES:
             super().put(key, buffers, settings)
             return
-        path = self._path(key)
-        with ObjectLock(self.url(key)):
+        path, lock = self._path(key), ObjectLock(self.url(key))
+        try:
+            lock.acquire()
             self._bucket.run("write", path, lambda client: client.put(path, buffers))
+            lock.release()
+        finally:
+            lock.release()
 
     def _delete(self, keys: Sequence[str]) -> None:
         paths = list(map(self._path, keys))
@@ -192,7 +196,7 @@ class _ObjectWriter(Writer):
         self._held: list[Buffer] = []
         self._size, self._most_held = head, _HELD_BYTES
         self._old: _ObjectReader | None = None
-        self._lock: ObjectLock | None = None
+        self._lock = ObjectLock(store.url(key))
         self._upload: Upload | None = None
         self._spool: IO[bytes] | None = None
 
@@ -200,11 +204,8 @@ class _ObjectWriter(Writer):
     def _is_conditional(self) -> bool:
         return self._old is not None and self._bucket.conditional
 
-    def _take_lock(self) -> None:
-        self._lock = self._lock or ObjectLock(self._store.url(self._key))
-
     def previous(self) -> Reader:
-        self._take_lock()
+        self._lock.acquire()
         self._old = _ObjectReader(self._store, self._key, None)
         return self._old
 
@@ -254,7 +255,7 @@ class _ObjectWriter(Writer):
             self._spool.seek(0)
             while piece := self._spool.read(_FEED_BYTES):
                 self._send(piece)
-        self._take_lock()
+        self._lock.acquire()
         buffers = [head, *self._held] if len(head) else self._held
         if (upload := self._upload) is not None:
             self._bucket.run("write", self._path, lambda client: upload.close())
@@ -297,7 +298,7 @@ class _ObjectWriter(Writer):
         raise self._bucket.error("update", self._path, failure)
 
     def remove(self) -> None:
-        self._take_lock()
+        self._lock.acquire()
         self._store._delete([self._key])
         self.abort()
 
@@ -309,5 +310,4 @@ class _ObjectWriter(Writer):
             if self._spool is not None:
                 self._spool.close()
         finally:
-            if self._lock is not None:
-                self._lock.release()
+            self._lock.release()

@@ -25,7 +25,7 @@ from blazarr.storage.base import Store, Unlistable
 from blazarr.storage.filesystems import ARCHIVES, protocols_in, turn_at
 from blazarr.storage.fsspec_store import FsspecStore
 from blazarr.storage.listing import below, join
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import lock_named
 from blazarr.storage.resolve import foreign_directory, from_obstore
 
 T = TypeVar("T")
@@ -82,7 +82,7 @@ _identities: WeakSet[_Identity] = WeakSet()
 
 
 def _identity_of(store: Any) -> _Identity:
-    with KeyLock(_Identity):
+    with lock_named(_Identity):
         identity = next((known for known in _identities if known.covers(store)), None) or _Identity(store)
         _identities.add(identity)
     return identity
@@ -128,7 +128,7 @@ class ZarrStoreAdapter(Adapter):
         if self._package and not forks.claim(self._package):
             raise forks.refusal(self._package, self._name)
         if self._process != os.getpid():
-            with KeyLock(ZarrStoreAdapter):  # One thread does it for all.
+            with lock_named(ZarrStoreAdapter):  # One thread does it for all.
                 if self._process != os.getpid():
                     self._leave_parents_file()
                     self._process = os.getpid()

@@ -16,7 +16,7 @@ from blazarr.storage import files
 from blazarr.storage.base import Missing, Reader, Writer
 from blazarr.storage.listing import METADATA_NAMES, below, first_names, join
 from blazarr.storage.local import absolute
-from blazarr.storage.locks import KeyLock, ObjectLock, WholeObjectStore
+from blazarr.storage.locks import ObjectLock, WholeObjectStore, lock_named
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -148,7 +148,7 @@ class ZipStore(WholeObjectStore):
         self._settings = settings
         return super().begin(key, settings, head)
 
-    def _lock(self, key: str) -> KeyLock:
+    def _lock(self, key: str) -> ObjectLock:
         self._archive.lock(self._settings or config.current())
         return ObjectLock((self._archive.path, key))
 
@@ -156,7 +156,7 @@ class ZipStore(WholeObjectStore):
         archive, settings = self._archive, self._settings or config.current()
         compression, archive.allow_zip64 = self._options
         if self._to_be_emptied:
-            with KeyLock((ZipStore, self._path)):
+            with lock_named((ZipStore, self._path)):
                 if self._to_be_emptied:
                     archive.clear(settings)
                     self._to_be_emptied.clear()

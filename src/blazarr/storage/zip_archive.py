@@ -18,8 +18,9 @@ from typing import IO
 
 from blazarr.config import Settings
 from blazarr.errors import StorageError
+from blazarr.locking import Lock
 from blazarr.storage import files, local_writer
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import lock_named
 from blazarr.storage.zip_entries import PIECE, BorrowedSource, Entry, Source, read_directory
 
 # Replaced entries may take this much temporary space, or as much as the live ones.
@@ -42,8 +43,8 @@ class Archive:
         self._writing_process = 0
         self._loss: str | None = None  # of changes, which the next `save` reports
 
-    def _exclusive(self) -> KeyLock:
-        return KeyLock((Archive, self.path))
+    def _exclusive(self) -> Lock:
+        return lock_named((Archive, self.path))
 
     def _identity_on_disk(self) -> tuple[int, ...] | None:
         try:
@@ -142,7 +143,7 @@ class Archive:
             if data is None:
                 entries.pop(key, None)
             else:
-                with KeyLock(fd := self._staging.file.fileno()):  # The portable route reads by seeking.
+                with lock_named(fd := self._staging.file.fileno()):  # The portable route reads by seeking.
                     os.lseek(fd, self._staged_bytes, os.SEEK_SET)
                     files.write(fd, (data,), self.path)
                 entries[key] = Entry(self._staging, self._staged_bytes, len(data), compression=compression)
@@ -229,7 +230,7 @@ def save_all() -> None:
 
 def handle_for(path: str) -> Handle:
     path = os.path.realpath(path).replace(os.sep, "/")
-    with KeyLock(Handle):
+    with lock_named(Handle):
         archive = _archives.setdefault(path, Archive(path))
         handle = _handles.get(path) or _handles.setdefault(path, Handle(archive))
     archive.refresh()

@@ -19,7 +19,7 @@ from blazarr.locking import Lock
 from blazarr.storage import files, ranges
 from blazarr.storage.base import Reader
 from blazarr.storage.listing import stays_inside
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import lock_named
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 _SIGNATURE = b"PK\x03\x04"
@@ -64,7 +64,7 @@ class BorrowedSource(Source):
     def read(self, start: int, length: int) -> Buffer:
         if self._by_position:
             return super().read(start, length)
-        with KeyLock((BorrowedSource, id(self.file))):
+        with lock_named((BorrowedSource, id(self.file))):
             self.file.seek(start)
             return self.file.read(length)
 

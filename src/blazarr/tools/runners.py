@@ -16,7 +16,7 @@ from blazarr.engine import pool
 from blazarr.errors import StorageError
 from blazarr.storage import MemoryStore, StorePath, ZipStore
 from blazarr.storage.base import Missing
-from blazarr.storage.locks import KeyLock
+from blazarr.storage.locks import lock_named
 
 Tasks = Iterable[tuple[str, Callable[[], None]]]
 
@@ -139,7 +139,7 @@ _lanes: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
 def _in_lane(name: str, lanes: int, task: Callable[[], None]) -> None:
     """A worker may have more threads than the limit has room for blocks."""
-    with KeyLock(_in_lane):
+    with lock_named(_in_lane):
         seat = _lanes.setdefault(name, threading.Semaphore(lanes))
     with seat:
         task()
