@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import inspect
 import itertools
 import os
 import subprocess
@@ -171,6 +172,8 @@ def interrupted_at(number, modules):
         # It looks as a function begins, and after a call to C: from 3.15, not a `with`'s.
         if sys.version_info >= (3, 15) and event == "c_return" and callee.__name__ == "__enter__":
             return
+        if event == "call" and frame.f_code.co_flags & inspect.CO_GENERATOR:
+            return  # it may be closing, which swallows errors
         due = event in ("call", "c_return") and frame.f_code.co_filename in watched
         if due and frame.f_code.co_name != "__del__" and next(countdown) == 0:
             raise KeyboardInterrupt

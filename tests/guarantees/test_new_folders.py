@@ -216,6 +216,13 @@ def test_a_node_that_another_library_named_like_a_hidden_folder_is_kept_and_list
     assert sorted(group) == [".0.partial", "0"] and group[".0.partial"][:].tolist() == [1, 2, 3, 4]
 
 
+def test_a_hidden_folder_that_holds_more_than_chunks_is_kept(tmp_path):
+    (tmp_path / ".7.partial/0").mkdir(parents=True)
+    (tmp_path / ".7.partial/0/notes").touch()
+    new_array(tmp_path / "7")[...] = VALUES
+    assert files(tmp_path / ".7.partial") == ["0/notes"]
+
+
 @pytest.mark.parametrize("event", [fail, die])
 def test_each_io_call_in_turn_leaves_every_chunk_absent_or_whole(tmp_path, event):
     def write(number):

@@ -38,9 +38,9 @@ def sweep(folder: str) -> None:
 
 def is_unfinished(path: str) -> bool:
     """Whether it is a hidden folder of chunks, and not a node that another library has named like one."""
-    with suppress(OSError):
-        named = _UNFINISHED.fullmatch(path) and not os.path.islink(path)
-        return bool(named) and all(map(str.isdecimal, os.listdir(path)))
+    if _UNFINISHED.fullmatch(path) and not os.path.islink(path):
+        with suppress(OSError), os.scandir(path) as entries:
+            return all(entry.name.isdecimal() and entry.is_file(follow_symlinks=False) for entry in entries)
     return False
 
 

@@ -100,13 +100,14 @@ class Deletion:
                 files.sync_folder(parent)
 
     def _delete_temporary(self, folder: str, entry: os.DirEntry[str]) -> None:
-        name = entry.name
-        writer = local_writer.begin(folder + name[1:].removesuffix(".partial"), self._settings)
         if entry.is_dir():
             with folders.locked(folder) as is_free:
                 if is_free:
                     folders.discard(entry.path)
-        elif name.startswith(".") and isinstance(writer, local_writer.FlockWriter):
+            return
+        name = entry.name
+        writer = local_writer.begin(folder + name[1:].removesuffix(".partial"), self._settings)
+        if name.startswith(".") and isinstance(writer, local_writer.FlockWriter):
             # Only the lock's holder may unlink it.
             with writer, suppress(BlockingIOError):
                 writer.lock(wait=False)
