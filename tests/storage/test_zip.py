@@ -15,6 +15,7 @@ import blazarr
 from blazarr.config import Settings
 from blazarr.errors import CorruptChunkError, StorageError
 from blazarr.storage import ZipStore, files
+from tests.guarantees.helpers import run_python
 from tests.support.memory import traced
 from tests.support.processes import fork, output_of, python
 
@@ -317,3 +318,21 @@ def test_listing_a_folder_looks_only_at_its_own_entries_and_follows_changes(tmp_
     assert sorted(store.children("a")) == ["b", "new", "\u00e9"]
     store.flush()
     assert sorted(store.children("a")) == ["b", "new", "\u00e9"]
+
+
+def test_collecting_a_dropped_store_does_not_cut_into_the_save_at_exit(tmp_path):
+    code = """
+        import gc, sys, numpy, blazarr
+        from blazarr.storage.zip_archive import Archive
+
+        gc.disable()
+        cycle = [blazarr.storage.ZipStore(sys.argv[1], mode="w")]
+        cycle.append(cycle)
+        blazarr.create_array(cycle[0], data=numpy.arange(6), chunks=(2,))
+        del cycle
+        copy = Archive._copy
+        Archive._copy = lambda *arguments: (gc.collect(), copy(*arguments))
+    """
+    done = run_python(code, tmp_path / "a.zip")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert blazarr.open(tmp_path / "a.zip")[:].tolist() == list(range(6))

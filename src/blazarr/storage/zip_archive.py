@@ -13,7 +13,7 @@ import time
 import weakref
 import zipfile
 from bisect import bisect_left
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from typing import IO
 
 from blazarr.config import Settings
@@ -224,7 +224,9 @@ _handles: weakref.WeakValueDictionary[str, Handle] = weakref.WeakValueDictionary
 def save_all() -> None:
     """Each of them, whichever fail."""
     with ExitStack() as stack:
-        for archive in list(_in_use.values()):
+        for reference, archive in _in_use.copy().items():
+            # Held meanwhile: were the handle collected, its own save would cut into this one.
+            stack.enter_context(nullcontext(reference()))
             stack.callback(archive.save)
 
 
