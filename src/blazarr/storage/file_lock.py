@@ -40,6 +40,7 @@ else:
 T = TypeVar("T")
 
 CREATE = os.O_WRONLY | os.O_CREAT | files.BINARY | getattr(os, "O_NOFOLLOW", 0)
+CREATE_NEW = CREATE | os.O_EXCL
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524}  # 524: ENOTSUPP
 
 # The mutex comes in parts, so that threads create files side by side. Each is reentrant, since the garbage

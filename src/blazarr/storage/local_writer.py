@@ -25,7 +25,6 @@ WINDOWS = os.name == "nt"
 
 # A file that must go to the disk at its commit is sent in pieces of this size, while the rest is being made.
 _FLUSH_BYTES = 2 << 20
-_CREATE_NEW = file_lock.CREATE | os.O_EXCL
 _PAUSE = 0.002
 _WINDOWS_PATIENCE = 10.0
 
@@ -171,12 +170,12 @@ class PortableWriter(FileWriter):
         if WINDOWS and self._settings.file_locks:
             self._take_guard(wait)
         self._temporary = f"{self._folder}.{self._name}.{os.urandom(16).hex()}.partial"
-        file_lock.create(self._fds, [self._temporary], _CREATE_NEW)
+        file_lock.create(self._fds, [self._temporary], file_lock.CREATE_NEW)
 
     def _take_guard(self, wait: bool) -> None:
         while not self._guard:
             try:
-                file_lock.create(self._guard, [self._partial], _CREATE_NEW)
+                file_lock.create(self._guard, [self._partial], file_lock.CREATE_NEW)
             except FileExistsError:
                 try:
                     os.unlink(self._partial)

@@ -26,7 +26,6 @@ from typing import NamedTuple, TypeAlias
 from blazarr.buffers import Pieces
 from blazarr.storage import descriptors, file_lock, folders, linux, local_batch
 
-_CREATE_NEW = file_lock.CREATE | os.O_EXCL
 _MOST_OPEN = 64
 
 # What some folders are to hold: by path, the files by name.
@@ -117,7 +116,9 @@ def _fill(fds: list[int], made: list[_Folder], contents: _Contents, most_open: i
         objects += contents[path].values()
     for start in range(0, len(names), most_open):
         some = slice(start, start + most_open)
-        fds.extend(map(operator.call, openers[some], names[some], repeat(_CREATE_NEW), repeat(0o666)))
+        fds.extend(
+            map(operator.call, openers[some], names[some], repeat(file_lock.CREATE_NEW), repeat(0o666))
+        )
         if not local_batch.write_all(fds, objects[some]):
             return False
         file_lock.drain(os.close, fds)
