@@ -46,7 +46,7 @@ def test_tasks_on_the_side_run_on_a_worker_and_end_with_the_block():
         ended.append(go_on.wait(30))
 
     # The task is let go only by the caller's waiting for it.
-    with before_each(pool._pool.job_changed, "wait", lambda *_: go_on.set()), pool.meanwhile(range(9), task):
+    with before_each(pool, "rings", lambda *_: go_on.set()), pool.meanwhile(range(9), task):
         until(lambda: begun)
     assert begun != [threading.current_thread()] and ended == [True]
 
@@ -77,7 +77,7 @@ def test_a_failed_lookahead_waits_for_its_workers_and_raises_the_cause():
 
     with (
         pytest.raises(OSError, match="no room"),
-        before_each(pool._pool.job_changed, "wait", lambda *_: go_on.set()),
+        before_each(pool, "rings", lambda *_: go_on.set()),
         pool.Lookahead(2) as lookahead,
     ):
         list(lookahead.map(task, range(50), 3))

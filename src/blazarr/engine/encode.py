@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from blazarr.engine.placement import TwoWay, steps_of
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.sources import ChunkSource, Fetcher
 from blazarr.engine.stored import StoredArray
+from blazarr.engine.turns import Seats
 from blazarr.indexing import Edges, Region
 from blazarr.storage.chatter import Chatter
 
@@ -53,7 +53,7 @@ class Encoder:
         self._copies_ahead = local_raw and whole.cell_count(array.object_shape) < effort.threads
         # Many threads wait on a remote store, but only `threads` of them may compute.
         self._computing: contextlib.AbstractContextManager[Any] = (
-            threading.Semaphore(effort.threads) if array.store.remote else contextlib.nullcontext()
+            Seats(effort.threads) if array.store.remote else contextlib.nullcontext()
         )
         # A constant is encoded only once.
         corner: tuple[Any, ...] = (*[slice(1)] * whole.array.ndim, ...)

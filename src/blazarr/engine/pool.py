@@ -17,6 +17,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
 from blazarr.cancellation import Cancellation, Cancelled, present, stop_if_cancelled
@@ -27,6 +28,9 @@ from blazarr.storage.disk import blocks_read
 
 T = TypeVar("T")
 R = TypeVar("R")
+# Threads wait on these, which are built in. Ctrl-C can stop `threading`'s conditions halfway, so that a lock
+# stays held or a thread is never woken.
+Bell = SimpleQueue[None]
 
 _END: Any = object()
 # How long Ctrl-C waits for tasks that are stuck on a lock or a slow link.
@@ -44,7 +48,8 @@ class _Job:
         self.function = function
         self.width = width
         self.draw = Lock()
-        self.helpers = 0
+        self.helpers: dict[int, None] = {}
+        self.bell: Bell = SimpleQueue()  # for the caller: a helper has left, or opened a job
         self.error: BaseException | None = None
         self.parent: _Job | None = _here.job
         # On a root, for all the jobs below it:
@@ -54,7 +59,7 @@ class _Job:
 
     @property
     def wants_help(self) -> bool:
-        return self.helpers + 1 < self.width + self.root.extra
+        return len(self.helpers) + 1 < self.width + self.root.extra
 
     @property
     def has_seat(self) -> bool:
@@ -89,12 +94,19 @@ def check() -> None:
         job = job.parent
 
 
+def rings(bell: Bell) -> bool:
+    """Wait for the bell, but not for long."""
+    try:
+        bell.get(timeout=_POLL_SECONDS)
+    except Empty:
+        return False
+    return True
+
+
 class _Pool:
     def __init__(self) -> None:
-        lock = Lock()
-        self.lock = lock
-        self.work_offered = threading.Condition(lock)
-        self.job_changed = threading.Condition(lock)
+        self.lock = Lock()
+        self.invitations: Bell = SimpleQueue()
         self.open: dict[_Job, Cancellation | None] = {}
         self.workers = 0
         self.idle = 0
@@ -107,8 +119,9 @@ class _Pool:
         with self.lock:
             self.open[job] = present.token
             self.invite(job)
-            if job.parent is not None:
-                self.job_changed.notify_all()
+            for above in job.parent.lineage() if job.parent else ():
+                if above.bell.empty():
+                    above.bell.put(None)
 
     def invite(self, job: _Job) -> None:
         """Wake or start one worker for the job, if it has room. The lock is held."""
@@ -116,7 +129,7 @@ class _Pool:
             return
         if self.idle:
             self.idle -= 1
-            self.work_offered.notify()
+            self.invitations.put(None)
         elif self.workers + 1 < job.root.width + job.root.extra:
             try:
                 threading.Thread(target=self.serve, name="blazarr", daemon=True).start()
@@ -133,37 +146,42 @@ class _Pool:
                     self.invite(each)
 
     def serve(self) -> None:
-        with self.lock:
-            while True:
-                if not self.help_any():
-                    self.idle += 1
-                    self.work_offered.wait()
+        while True:
+            if not self.help(None):
+                self.invitations.get()
 
-    def help_any(self) -> bool:
-        for job in self.open:
-            if job.has_seat:
-                job.root.seats += 1
-                self.help(job)
-                job.root.seats -= 1
-                return True
-        return False
+    def help(self, above: _Job | None) -> bool:
+        """Work on an open job until it has no more tasks, if one has room.
 
-    def help(self, job: _Job) -> None:
-        """Work on a job until it has no more tasks. The lock is held before and after."""
-        job.helpers += 1
-        outer, present.token = present.token, self.open[job]
+        An idle worker takes any. A caller takes one below the job that it waits for.
+        """
+        job, me, outer = None, threading.get_ident(), present.token
+        workers = int(above is None)
         try:
-            self.invite(job)
-            self.lock.release()
-            try:
-                _drain(job)
-            finally:
-                self.lock.acquire()
+            with self.lock:
+                job = self.job_to_join(above)
+                if job is None:
+                    self.idle += workers
+                    return False
+                job.helpers[me], present.token = None, self.open[job]
+                job.root.seats += workers
+                self.invite(job)
+            _drain(job)
+            return True
         finally:
-            present.token = outer
-            self.open.pop(job, None)
-            job.helpers -= 1
-            self.job_changed.notify_all()
+            if job is not None:
+                present.token = outer
+                del job.helpers[me]  # first, as Ctrl-C can end the wait for the lock
+                with self.lock:
+                    self.open.pop(job, None)
+                    job.root.seats -= workers
+                    job.bell.put(None)
+
+    def job_to_join(self, above: _Job | None) -> _Job | None:
+        for job in self.open:
+            if job.has_seat if above is None else job.wants_help and above in job.lineage():
+                return job
+        return None
 
     def finish(self, job: _Job, *, abandon: bool) -> None:
         """Wait for the job's helpers, working meanwhile on the jobs that they opened."""
@@ -172,18 +190,14 @@ class _Pool:
             try:
                 with self.lock:
                     self.open.pop(job, None)
-                    while job.helpers:
-                        if abandon and isinstance(job.error, KeyboardInterrupt):
-                            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
-                            if time.monotonic() > deadline:
-                                return
-                        for other in self.open:
-                            if other.wants_help and job in other.lineage():
-                                self.help(other)
-                                break
-                        else:
-                            self.job_changed.wait(_POLL_SECONDS)
-                    return
+                while job.helpers:
+                    if abandon and isinstance(job.error, KeyboardInterrupt):
+                        deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+                        if time.monotonic() > deadline:
+                            return
+                    if not self.help(job):
+                        rings(job.bell)
+                return
             except KeyboardInterrupt as interrupt:
                 job.error = interrupt
 
@@ -228,9 +242,10 @@ def run(tasks: Iterable[T], function: Callable[[T], object], width: int, *, aban
     try:
         pool.offer(job)
         _drain(job)
+        pool.finish(job, abandon=abandon)
     except BaseException as error:
         job.error = error
-    pool.finish(job, abandon=abandon)
+        pool.finish(job, abandon=abandon)
     _conclude(job)
 
 
@@ -316,31 +331,6 @@ class Lookahead:
         self._root.error = Cancelled()
         for job in self._unfinished:
             _pool.finish(job, abandon=False)
-
-
-class Turns:
-    """Lets the numbered tasks of a job take one step in the order of their numbers."""
-
-    def __init__(self) -> None:
-        self.now = 0
-        self._passed = threading.Condition(Lock())
-        self._waiting = 0
-
-    def wait(self, number: int) -> None:
-        if self.now != number:
-            with self._passed:
-                self._waiting += 1
-                while self.now != number:
-                    check()  # an earlier task may have failed
-                    self._passed.wait(_POLL_SECONDS)
-                self._waiting -= 1
-
-    def advance(self) -> None:
-        """Called by the task whose turn it is."""
-        self.now += 1
-        if self._waiting:
-            with self._passed:
-                self._passed.notify_all()
 
 
 @functools.cache

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import math
 import operator
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeAlias
@@ -23,6 +22,7 @@ from blazarr.engine.shard_sources import SeveralShards, ShardChunks, in_memory
 from blazarr.engine.sharing import Cropped, Overlapping
 from blazarr.engine.sources import ChunkSource, HeldChunks, LooseChunks
 from blazarr.engine.stored import StoredArray
+from blazarr.engine.turns import Seats
 from blazarr.indexing import Edges, Region, cropped, split
 from blazarr.storage import descriptors
 from blazarr.storage.base import Conflict, Missing
@@ -58,7 +58,7 @@ class Read:
         self.layout, self.edges = array.layout, array.chunk_shape
         self.effort = Effort(array, settings, self.regions, reading=True)
         # Many threads wait on a remote store, but only `threads` of them may compute.
-        self._computing = threading.Semaphore(self.effort.threads) if array.store.remote else None
+        self._computing = Seats(self.effort.threads) if array.store.remote else None
         self.observer = observer
         shared = observer or len(regions) > 1
         self._sparse = None if shared else sparse.of_raw_chunks(array, regions[0], self.effort)

@@ -16,6 +16,7 @@ from blazarr.engine.encode import Encoder, Step
 from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks, Stretch, merge_ranges
 from blazarr.engine.stored import StoredArray
+from blazarr.engine.turns import Turns
 from blazarr.indexing import Region
 from blazarr.storage.base import Writer
 
@@ -81,7 +82,7 @@ class ShardWriter:
 
     def write(self, region: Region, encoder: Encoder, old: ShardChunks | None, effort: Effort) -> None:
         """Encode the region's chunks on many threads. Appending in order makes the bytes repeatable."""
-        array, edges, turns = self._array, self._array.chunk_shape, pool.Turns()
+        array, edges, turns = self._array, self._array.chunk_shape, Turns()
 
         def steps() -> Iterator[tuple[list[int], Step]]:
             for batch in encoder.batches(region, edges, effort.per_batch):

@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import operator
-import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -28,6 +27,7 @@ from blazarr.engine.shard import ShardWriter, head_length
 from blazarr.engine.shard_sources import ShardChunks, in_memory
 from blazarr.engine.sources import OneChunk, fetch_objects
 from blazarr.engine.stored import StoredArray
+from blazarr.engine.turns import Seats
 from blazarr.errors import CorruptChunkError
 from blazarr.indexing import Region, Span
 from blazarr.storage.base import Conflict, Contents, Missing, Reader, Writer
@@ -43,7 +43,7 @@ class Write:
         self._padding = Padding(array)
         # Objects that are built a few at a time are sent while later ones are still being encoded.
         sent_whole = self.store.remote and array.object_nbytes <= tuning.WHOLE_SHARD_BYTES
-        self._building = threading.Semaphore(self.effort.threads) if sent_whole else None
+        self._building = Seats(self.effort.threads) if sent_whole else None
 
     def run(self) -> None:
         pool.run(self._tasks(), operator.call, self.effort.width, abandon=True)

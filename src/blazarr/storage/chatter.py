@@ -7,7 +7,6 @@ must be waiting for a disk.
 
 from __future__ import annotations
 
-import os
 import threading
 
 _FEW_CALLS = 16
@@ -27,17 +26,13 @@ class Chatter:
         self._patience = calls * _SLOW_CALL_SECONDS if many_short else 0
 
     def __enter__(self) -> None:
-        self._held = _floor if self._patience and _floor.acquire(timeout=self._patience) else None
+        global _floor
+        floor, self._held = _floor, None
+        if self._patience and floor.acquire(timeout=self._patience):
+            self._held = floor
+        elif self._patience:
+            _floor = threading.RLock()  # its holder may be gone for good, after Ctrl-C or a fork
 
     def __exit__(self, *exception: object) -> None:
         if self._held:
             self._held.release()
-
-
-def _start_afresh() -> None:
-    global _floor
-    _floor = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,45 @@
+"""How the tasks of a job wait for each other. A wait ends too when the job fails, whatever that left held."""
+
+from __future__ import annotations
+
+from queue import SimpleQueue
+
+from blazarr.engine import pool
+
+
+class Turns:
+    """Lets the numbered tasks of a job take one step in the order of their numbers."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self._bells: dict[int, pool.Bell] = {}
+
+    def wait(self, number: int) -> None:
+        if self.now != number:
+            bell = self._bells[number] = SimpleQueue()
+            while self.now != number:
+                pool.check()
+                pool.rings(bell)
+            del self._bells[number]
+
+    def advance(self) -> None:
+        """Called by the task whose turn it is."""
+        self.now += 1
+        if (bell := self._bells.get(self.now)) is not None:
+            bell.put(None)
+
+
+class Seats:
+    """A `with` block that only so many tasks are in at once."""
+
+    def __init__(self, count: int) -> None:
+        self._free: pool.Bell = SimpleQueue()
+        for _ in range(count):
+            self._free.put(None)
+
+    def __enter__(self) -> None:
+        while not pool.rings(self._free):
+            pool.check()
+
+    def __exit__(self, *exception: object) -> None:
+        self._free.put(None)
