@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import threading
+import time
 
 import numpy as np
 import obstore.store
@@ -12,10 +13,10 @@ import zarr
 import blazarr
 from blazarr import locking
 from blazarr.config import Settings
-from blazarr.engine import objects
-from blazarr.nodes import node
-from blazarr.storage import adapter, base, file_lock, filesystems, local_writer, locks, object_store
-from tests.guarantees.helpers import interrupted_at, posix_only
+from blazarr.engine import caches, objects, pool, turns
+from blazarr.nodes import background, node, streaming
+from blazarr.storage import adapter, base, chatter, file_lock, filesystems, local_writer, locks, object_store
+from tests.guarantees.helpers import before_each, interrupted_at, posix_only, recorded, until
 
 pytestmark = posix_only
 LOCKING = [adapter, base, contextlib, file_lock, filesystems, local_writer, locking, locks, node, objects]
@@ -35,18 +36,25 @@ CHANGES = {
 }
 
 
-def assert_no_interruption_blocks_another_thread(change, modules):
+def interruptions(call, modules):
+    """Stop `call` at each place in turn, and yield while its traceback is alive."""
     for number in itertools.count():
         try:
             with interrupted_at(number, modules):
-                change()
+                call()
         except KeyboardInterrupt:
-            done = threading.Event()
-            threading.Thread(target=lambda: (change(), done.set()), daemon=True).start()  # noqa: B023
-            assert done.wait(20), "a lock is still held"
+            yield
         else:
             break
-    assert number > 10
+    assert number > 3
+
+
+def assert_no_interruption_blocks_another_thread(change, modules):
+    for _ in interruptions(change, modules):
+        thread = threading.Thread(target=change, daemon=True)
+        thread.start()
+        thread.join(20)
+        assert not thread.is_alive(), "a lock is still held"
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -68,3 +76,100 @@ def test_no_lock_on_an_object_in_a_bucket_stays_held(how):
             objects.update_object(bucket, "key", Settings(), lambda _: b"new")
 
     assert_no_interruption_blocks_another_thread(change, [locking, locks, object_store])
+
+
+@pytest.fixture
+def one_worker(monkeypatch):
+    monkeypatch.setattr(pool, "_pool", pool._Pool())
+    assert_the_worker_helps()
+
+
+def assert_the_worker_helps():
+    both = threading.Barrier(2, timeout=20)
+    pool.run(range(2), lambda _: both.wait(), 2)
+    until(lambda: pool._pool.idle == 1)
+
+
+@pytest.mark.parametrize("work", ["flat", "nested", "in turns", "on one seat"])
+def test_the_pool_keeps_its_worker_and_no_task_outlasts_the_call(one_worker, work):
+    caller, running = threading.get_ident(), []
+
+    def step(_):
+        if threading.get_ident() == caller:
+            time.sleep(0.001)
+        else:
+            running.append(True)
+            time.sleep(0.003)
+            running.pop()
+
+    def call():
+        order, seats = turns.Turns(), turns.Seats(1)
+
+        def seated(number):
+            with seats:
+                step(number)
+
+        tasks = {
+            "flat": step,
+            "nested": lambda number: pool.run(range(2), step, 2),
+            "in turns": lambda number: (step(number), order.wait(number), order.advance()),
+            "on one seat": seated,
+        }
+        pool.run(range(3), tasks[work], 2)
+
+    for _ in interruptions(call, [pool, threading, turns]):
+        assert not running
+        assert_the_worker_helps()
+
+
+def test_a_turn_at_short_calls_that_was_never_ended_delays_only_the_next():
+    def call():
+        with chatter.Chatter(100, 0):
+            return chatter._floor._is_owned()
+
+    for _ in interruptions(call, [chatter]):
+        had_turns = []
+        thread = threading.Thread(target=lambda: had_turns.extend([call(), call()]))  # noqa: B023
+        thread.start()
+        thread.join()
+        assert had_turns[1]
+
+
+def test_chunks_are_cached_again_after_a_write_that_was_stopped_as_it_began():
+    array = blazarr.create_array({}, data=np.ones(4, "u1"), config={"chunk_cache_bytes": 1 << 20})
+    change = caches.changing(array._engine.array, ["c/0"])
+    for _ in interruptions(change.__enter__, [caches]):
+        with recorded(caches.decoded, "put") as kept:
+            caches.forget_cached()
+            assert array[0] == 1
+        assert len(kept) == 1
+    change.__exit__()
+
+
+@pytest.mark.parametrize("shards", [None, (4, 3)])
+@pytest.mark.parametrize("stopped", ["append", "flush", "close"])
+def test_a_streaming_writer_keeps_the_frames_that_it_took(monkeypatch, shards, stopped):
+    monkeypatch.setattr(streaming, "_LEAST_BUFFER_BYTES", 1)
+    monkeypatch.setattr(streaming, "_SPARE_BYTES", 1)
+    frames, state = np.arange(1, 28, dtype="u1").reshape(9, 3), {}
+
+    def begin():
+        array = blazarr.create_array({}, shape=(0, 3), dtype="u1", chunks=(2, 3), shards=shards)
+        state.update(array=array, writer=array.writer())
+        state["writer"].append(frames[:3])
+
+    def call():
+        getattr(state["writer"], stopped)(*[frames[3]] * (stopped == "append"))
+
+    # A slow store, so that the frames are read after the caller has gone on.
+    with before_each(streaming._Publisher, "store", lambda *_: time.sleep(0.001)):
+        begin()
+        for _ in interruptions(call, [background, streaming]):
+            later = frames[:0] if stopped == "close" else frames[4:]
+            if len(later):
+                state["writer"].append(later)
+            state["writer"].close()
+            expected = [[*frames[:3], *later]] + [frames] * (stopped == "append")
+            assert any(np.array_equal(state["array"][...], each) for each in expected)
+            begin()
+        state["writer"].close()

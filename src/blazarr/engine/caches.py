@@ -78,10 +78,14 @@ class Shared:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self.changes_under_way = 0
+        self.changes_under_way: set[int] = set()
         self.changes_begun = 0
-        self.has_writer = False
+        self.writer: object = None  # the claim of the one streaming writer
         self.stream: ShardStream | None = None
+
+    def give_up_writing(self, claim: object) -> None:
+        if self.writer is claim:
+            self.stream, self.writer = None, None
 
     def object_url(self, array: StoredArray, key: str) -> str:
         return self.url + array.object_url(key).removeprefix(array.url.rstrip("/"))
@@ -112,15 +116,18 @@ class changing:
         self._array, self._keys, self._shared = array, keys, shared(array)
 
     def __enter__(self) -> None:
-        with decoded.lock:
-            for key in self._keys if decoded.nbytes else ():
-                decoded.forget(self._shared.object_url(self._array, key))
-            self._shared.changes_begun += 1
-            self._shared.changes_under_way += 1
+        try:
+            with decoded.lock:
+                for key in self._keys if decoded.nbytes else ():
+                    decoded.forget(self._shared.object_url(self._array, key))
+                self._shared.changes_begun += 1
+                self._shared.changes_under_way.add(id(self))
+        except BaseException:  # Ctrl-C, after which nothing of the array would be cached again
+            self.__exit__()
+            raise
 
     def __exit__(self, *exception: object) -> None:
-        with decoded.lock:
-            self._shared.changes_under_way -= 1
+        self._shared.changes_under_way.discard(id(self))
         for key in self._keys if indexes.nbytes and self._array.sharding else ():
             indexes.forget(self._array.object_url(key))
 

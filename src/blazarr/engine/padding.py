@@ -24,7 +24,7 @@ class Padding:
     def is_spare(self) -> bool:
         """The answer holds for the objects that the caller had locked before asking."""
         array = self._array
-        if caches.shared(array).has_writer or not array.store.is_idle(array.stream_key):
+        if caches.shared(array).writer or not array.store.is_idle(array.stream_key):
             return False
         document = array.store.get(array.metadata_key)
         if document is not None and document != self._with_same_shape:

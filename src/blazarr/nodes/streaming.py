@@ -7,13 +7,10 @@ import contextlib
 import functools
 import math
 import os
-import queue
 import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -26,6 +23,7 @@ from blazarr.errors import StorageError
 from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges, Points, Region, Span
 from blazarr.locking import Lock
+from blazarr.nodes.background import Background
 from blazarr.nodes.consolidation import refresh
 from blazarr.nodes.documents import decode
 from blazarr.nodes.nesting import engine_for
@@ -53,11 +51,12 @@ class _Publisher:
         self._array, self._settings, self._at = array, array._settings(), array.store_path
         with contextlib.ExitStack() as stack:
             shared = caches.shared(array._engine.array)
+            claim = object()
+            stack.callback(shared.give_up_writing, claim)
             with caches.decoded.lock:
-                if shared.has_writer:
+                if shared.writer is not None:
                     raise RuntimeError(f"{self._at} already has an open writer: close() that first")
-                shared.has_writer = True
-            stack.callback(setattr, shared, "has_writer", False)
+                shared.writer = claim
             if not self._at.store.remote:
                 # Two processes' writers would each wait for shards that the other holds.
                 lock = stack.enter_context(
@@ -72,14 +71,13 @@ class _Publisher:
             # A cycle would keep the store alive, and a zip file unsaved, until the next garbage collection.
             check = functools.partial(_Publisher._check, weakref.proxy(self))
             self.stream = shared.stream = ShardStream(self.engine.array, self._settings, check)
-            stack.callback(setattr, shared, "stream", None)
             stack.callback(self.stream.abort)
+            self.leading, chunks = max(len(self.shape) - 2, 1), self.engine.array.chunk_shape
+            self.axis = next((at for at in range(self.leading) if chunks[at] > 1), self.leading - 1)
+            self.rows_in_index = math.prod(self.shape[1 : self.axis + 1])
+            self.frames_in_row = math.prod(self.shape[self.axis + 1 : self.leading])
+            self._frames_done = 0
             self.release = stack.pop_all().close
-        self.leading, chunks = max(len(self.shape) - 2, 1), self.engine.array.chunk_shape
-        self.axis = next((at for at in range(self.leading) if chunks[at] > 1), self.leading - 1)
-        self.rows_in_index = math.prod(self.shape[1 : self.axis + 1])
-        self.frames_in_row = math.prod(self.shape[self.axis + 1 : self.leading])
-        self._frames_done = 0
 
     def store(self, frames: NDArray[Any], row: int, count: int, *, flush: bool) -> None:
         """Store `count` frames from the start of `row`, and publish the full shards, or with `flush` all.
@@ -156,27 +154,6 @@ class _Publisher:
             )
 
 
-# Some work, and what stopped it, if anything did.
-_Job = tuple[Callable[[], None], Future[BaseException | None]]
-
-
-def _serve(jobs: queue.SimpleQueue[_Job | None], release: Callable[[], None]) -> None:
-    """The background thread. An executor would refuse work once the main thread has ended."""
-    failure = None
-    while (job := jobs.get()) is not None:
-        work, outcome = job
-        try:
-            if failure is None:
-                work()
-        except BaseException as error:
-            failure = error
-            with contextlib.suppress(OSError):
-                release()
-        outcome.set_result(failure)
-    with contextlib.suppress(OSError):
-        release()
-
-
 class ArrayWriter:
     """Appends frames along an array's first axis. Use it in a `with` block.
 
@@ -184,9 +161,8 @@ class ArrayWriter:
     the axes before those in C order.
     """
 
-    _closed = True
-
     def __init__(self, array: Array) -> None:
+        self._background = Background()
         array._engine.require_writable()
         self._where, self._pid, self._lock = array.store_path, os.getpid(), Lock()
         self._publisher = publisher = _Publisher(array)
@@ -203,18 +179,19 @@ class ArrayWriter:
             self._spare = np.empty((min(frames, spare), *self._frame_shape), stored.dtype)
             # The row that the buffer starts at, and the frames in the buffer.
             self._row, self._held = shape[0] * publisher.rows_in_index, 0
-            self._pending: Future[BaseException | None] | None = None
-            self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-            self._thread = threading.Thread(
-                target=_serve, args=(self._jobs, publisher.release), name="blazarr-writer", daemon=True
-            )
-            self._thread.start()
+            # The buffer that the background thread may be reading.
+            self._lent: NDArray[Any] | None = None
+            self._background.start("blazarr-writer", publisher.release)
+            _open_writers.add(self)
+            _watch_for_end_of_worker(self._pid)
         except BaseException:
+            self._stop()
             publisher.release()
             raise
-        self._closed = False
-        _open_writers.add(self)
-        _watch_for_end_of_worker(self._pid)
+
+    @property
+    def _closed(self) -> bool:
+        return not self._background.takes_work
 
     def append(self, frames: Any) -> None:
         """Add one frame, or several along leading axes. They are copied, and wait if storage is behind."""
@@ -222,7 +199,7 @@ class ArrayWriter:
         values = self._as_frames(frames)
         with self._lock:
             self._require_open()
-            if self._pending is not None and self._pending.done():
+            if self._background.failure is not None or self._lent is self._buffer:  # as after Ctrl-C
                 self._wait()
             while len(values):
                 self._publisher.stream.feeder = threading.get_ident()
@@ -268,6 +245,11 @@ class ArrayWriter:
                 if not self._closed:
                     try:
                         self.flush()
+                    except KeyboardInterrupt:
+                        # The frames may not be had again, so only a second one gives them up.
+                        if not self._closed:
+                            self.flush()
+                        raise
                     finally:
                         self._stop()
 
@@ -318,11 +300,10 @@ class ArrayWriter:
 
     def _hand_over(self, padded: int, *, flush: bool) -> None:
         self._wait()
-        frames = self._buffer[:padded]
-        work = functools.partial(self._publisher.store, frames, self._row, self._held, flush=flush)
-        outcome: Future[BaseException | None] = Future()
-        self._jobs.put((work, outcome))
-        self._pending = outcome
+        frames, self._lent = self._buffer[:padded], self._buffer
+        self._background.give(
+            functools.partial(self._publisher.store, frames, self._row, self._held, flush=flush)
+        )
 
     def _require_open(self) -> None:
         """Also called before the lock is taken, since a forked child may have inherited it held."""
@@ -332,16 +313,15 @@ class ArrayWriter:
 
     def _wait(self) -> None:
         """Wait for the background thread. Its failure ends the writer, and is raised here."""
-        if self._pending is not None and (failure := self._pending.result()) is not None:
+        self._background.wait()
+        self._lent = None
+        if (failure := self._background.failure) is not None:
             self._stop()
             raise failure
-        self._pending = None
 
     def _stop(self) -> None:
-        self._closed = True
-        self._jobs.put(None)
-        self._thread.join()
-        self._buffer = self._spare = np.empty(0)
+        self._background.stop()
+        self._buffer = self._spare = self._lent = np.empty(0)
 
 
 _open_writers: weakref.WeakSet[ArrayWriter] = weakref.WeakSet()
