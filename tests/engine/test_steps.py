@@ -46,7 +46,7 @@ def test_steps_move_what_numpy_moves(seeds):
         layout, values, key, most = random_case(seed)
         result, written = np.full(values[key].shape, -2, values.dtype), np.zeros_like(values)
         region = select(key, values.shape).region(result)
-        cells, steps = list(region.cells(layout.edges)), steps_of(layout, region, most)
+        cells, steps = list(region.cells(layout.edges)), steps_of(layout, region, most, 1 + seed % 5)
         assert [cell for run, _ in steps for cell in cells[run]] == cells, seed
         for run, placement in steps:
             block = np.array([chunk_of(values, layout, cell) for cell in cells[run]], layout.dtype, order="C")
@@ -65,15 +65,22 @@ def test_steps_move_what_numpy_moves(seeds):
         assert (result == -1).all(), seed
 
 
-def steps_for(edges, shape, key, most):
+def steps_for(edges, shape, key, most, threads=1):
     selection = select(key, shape)
     layout = Layout(edges, tuple(range(len(edges))), np.dtype("u1"), np.array(0))
-    return steps_of(layout, selection.region(np.empty(selection.shape, "u1")), most)
+    return steps_of(layout, selection.region(np.empty(selection.shape, "u1")), most, threads)
 
 
 def test_two_steps_are_nearly_equal_though_no_boxes_would_be():
     steps = steps_for((4, 4, 4), (16, 16, 16), np.s_[1:9, 2:10, 3:11], 14)
     assert [run.stop - run.start for run, _ in steps] == [14, 13]
+
+
+@pytest.mark.parametrize("rows", [slice(None), list(range(0, 112, 2))], ids=["strided", "scattered"])
+@pytest.mark.parametrize(("threads", "last"), [(1, [16]), (7, [16]), (2, [8, 8]), (6, [4, 4, 4, 4])], ids=str)
+def test_steps_that_would_leave_threads_idle_at_the_end_are_cut(rows, threads, last):
+    steps = steps_for((4, 4), (112, 16), (rows, slice(None)), 16, threads)
+    assert [run.stop - run.start for run, _ in steps] == [16] * 6 + last
 
 
 def test_the_filled_steps_of_an_unaligned_batch_use_the_callers_memory():

@@ -23,6 +23,7 @@ from blazarr.indexing.parts import Indices, Run
 _Move: TypeAlias = tuple[NDArray[Any], np.dtype[Any], int, Edges]
 _ALL = slice(None)
 _FEW_STEPS = 4
+_MOST_CUTS_OF_STEP = 4
 
 
 class Placement(ABC):
@@ -54,15 +55,26 @@ def placement_of(layout: Layout, region: Region) -> TwoWay:
     return strided[0][1] if strided else _scattered(layout, region)
 
 
-def steps_of(layout: Layout, region: Region, most: int) -> list[tuple[slice, TwoWay]]:
-    """Runs of about `most` of the region's cells, each with the placement of a block of its own."""
-    steps = _strided(layout, region, most)
-    if not steps:
-        stop = 0
-        for box in region.boxes(layout.edges, most):
-            start, stop = stop, stop + box.cell_count(layout.edges)
-            steps.append((slice(start, stop), _scattered(layout, box)))
+def steps_of(layout: Layout, region: Region, most: int, threads: int = 1) -> list[tuple[slice, TwoWay]]:
+    """Runs of about `most` of the region's cells, each with the placement of a block of its own.
+
+    Where too few are left for the last round of the `threads`, those are shorter, so that none stands idle.
+    """
+    if steps := _strided(layout, region, most, threads):
+        return steps
+    edges, stop = layout.edges, 0
+    boxes = list(region.boxes(edges, most))
+    if left := len(boxes) % threads:
+        shorter = _length_in_last_round(sum([box.cell_count(edges) for box in boxes[-left:]]), most, threads)
+        boxes[-left:] = [piece for box in boxes[-left:] for piece in box.boxes(edges, shorter)]
+    for box in boxes:
+        start, stop = stop, stop + box.cell_count(edges)
+        steps.append((slice(start, stop), _scattered(layout, box)))
     return steps
+
+
+def _length_in_last_round(cells: int, most: int, threads: int) -> int:
+    return max(-(-cells // threads), most // _MOST_CUTS_OF_STEP)
 
 
 class _Strided(TwoWay):
@@ -101,7 +113,9 @@ class _Strided(TwoWay):
                 self.in_place = outside.transpose(in_order).reshape(count, *layout.stored_shape)
 
 
-def _strided(layout: Layout, region: Region, most: int | None) -> list[tuple[slice, TwoWay]]:
+def _strided(
+    layout: Layout, region: Region, most: int | None, threads: int = 1
+) -> list[tuple[slice, TwoWay]]:
     """As `steps_of`, but empty if it would take too many assignments."""
     edges, nbytes, parts = layout.edges, layout.nbytes, region.parts
     if len(parts) != len(edges) or layout.dtype.hasobject:
@@ -114,6 +128,8 @@ def _strided(layout: Layout, region: Region, most: int | None) -> list[tuple[sli
         return []
     alike = layout.lies_like(region.array)
     starts = [0] if most is None or total <= most else _step_starts(counts, most, coarse=alike)
+    if most and (left := len(starts) % threads):
+        starts[-left:] = _last_round(counts, starts[-left], most, threads)
     moves: list[_Move] = [(region.array, layout.dtype, 0, ())]
     unit = 1
     for axis in reversed(range(len(edges))):
@@ -162,6 +178,17 @@ def _step_starts(counts: list[int], most: int, *, coarse: bool) -> list[int]:
             break
     units = total // unit
     return sorted({-(-units * step // steps) * unit for step in range(steps)} - {total})
+
+
+def _last_round(counts: list[int], first: int, most: int, threads: int) -> list[int]:
+    """The first cell of each step from `first` on, along as early an axis as lets them be nearly even."""
+    unit = total = math.prod(counts)
+    length = _length_in_last_round(total - first, most, threads)
+    for count in counts:
+        unit //= count
+        if -length % unit * 4 <= length:
+            break
+    return list(range(first, total, length + -length % unit))
 
 
 def _divided(moves: list[_Move], axis: int, runs: list[Run], cell_stride: int, stride: int) -> list[_Move]:

@@ -232,7 +232,9 @@ class Read:
         if self._crops:
             placed = [(slice(0, len(chunks)), Cropped(self.layout, regions[0]))]
         elif len(regions) == 1:
-            placed = steps_of(self.layout, regions[0], self.effort.per_step)
+            # With other batches to come, no thread would stand idle after this one.
+            threads = self.effort.threads if len(chunks) == self.effort.chunk_count else 1
+            placed = steps_of(self.layout, regions[0], self.effort.per_step, threads)
         else:
             placed = [(slice(0, len(chunks)), Overlapping(self.layout, regions, chunks))]
         slots = None if self.observer else skipping.inner_chunks(array, chunks, regions)
