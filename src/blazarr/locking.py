@@ -1,10 +1,12 @@
-"""A lock that Ctrl-C cannot leave held by a `with` statement."""
+"""A lock that Ctrl-C cannot leave held by a `with` statement, and a wait that it cannot spoil."""
 
 from __future__ import annotations
 
 import _thread
 import sys
 from collections.abc import Callable
+
+from blazarr.cancellation import PATIENCE
 
 if sys.version_info[:2] == (3, 14):
 
@@ -24,3 +26,26 @@ if sys.version_info[:2] == (3, 14):
 
 else:
     Lock = _thread.RLock
+
+
+class Bell:
+    """Wakes a thread, now or when it next waits. The waiter must look again for what it waits for.
+
+    Ctrl-C can stop `threading`'s conditions halfway, so that a lock stays held or a thread is never woken.
+    """
+
+    __slots__ = ("_silence",)
+
+    def __init__(self) -> None:
+        self._silence = _thread.allocate_lock()
+        self._silence.acquire()
+
+    def ring(self) -> None:
+        try:  # noqa: SIM105
+            self._silence.release()
+        except RuntimeError:  # it is ringing already
+            pass
+
+    def wait(self) -> None:
+        """Also returns after a short while."""
+        self._silence.acquire(timeout=PATIENCE)

@@ -10,6 +10,7 @@ import blazarr
 from blazarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 from blazarr.codecs.blosc import Blosc
 from blazarr.engine import paging, pool, read, tuning, write
+from blazarr.locking import Bell
 from blazarr.storage import chatter
 from blazarr.storage.linux import is_unfiltered
 from tests.guarantees.helpers import before_each, recorded, until
@@ -46,7 +47,7 @@ def test_tasks_on_the_side_run_on_a_worker_and_end_with_the_block():
         ended.append(go_on.wait(30))
 
     # The task is let go only by the caller's waiting for it.
-    with before_each(pool, "rings", lambda *_: go_on.set()), pool.meanwhile(range(9), task):
+    with before_each(Bell, "wait", lambda *_: go_on.set()), pool.meanwhile(range(9), task):
         until(lambda: begun)
     assert begun != [threading.current_thread()] and ended == [True]
 
@@ -77,7 +78,7 @@ def test_a_failed_lookahead_waits_for_its_workers_and_raises_the_cause():
 
     with (
         pytest.raises(OSError, match="no room"),
-        before_each(pool, "rings", lambda *_: go_on.set()),
+        before_each(Bell, "wait", lambda *_: go_on.set()),
         pool.Lookahead(2) as lookahead,
     ):
         list(lookahead.map(task, range(50), 3))

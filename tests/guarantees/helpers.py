@@ -5,6 +5,7 @@ import errno
 import inspect
 import itertools
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,7 @@ import time
 import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -164,8 +166,8 @@ def fail():
 
 
 @contextlib.contextmanager
-def interrupted_at(number, modules):
-    """Raise KeyboardInterrupt at that one of the places in these modules where Python looks for signals."""
+def interrupted_at(number, modules, handler=partial(signal.default_int_handler, signal.SIGINT, None)):  # noqa: B008
+    """Call a signal's handler at that one of the places in these modules where Python looks for signals."""
     countdown, watched = itertools.count(number, -1), {module.__file__ for module in modules}
 
     def interrupt(frame, event, callee):
@@ -176,7 +178,7 @@ def interrupted_at(number, modules):
             return  # it may be closing, which swallows errors
         due = event in ("call", "c_return") and frame.f_code.co_filename in watched
         if due and frame.f_code.co_name != "__del__" and next(countdown) == 0:
-            raise KeyboardInterrupt
+            handler()
 
     sys.setprofile(interrupt)
     try:

@@ -162,7 +162,7 @@ def test_a_streaming_writer_keeps_the_frames_that_it_took(monkeypatch, shards, s
         getattr(state["writer"], stopped)(*[frames[3]] * (stopped == "append"))
 
     # A slow store, so that the frames are read after the caller has gone on.
-    with before_each(streaming._Publisher, "store", lambda *_: time.sleep(0.001)):
+    with before_each(streaming.Publisher, "store", lambda *_: time.sleep(0.001)):
         begin()
         for _ in interruptions(call, [background, streaming]):
             later = frames[:0] if stopped == "close" else frames[4:]
@@ -173,3 +173,52 @@ def test_a_streaming_writer_keeps_the_frames_that_it_took(monkeypatch, shards, s
             assert any(np.array_equal(state["array"][...], each) for each in expected)
             begin()
         state["writer"].close()
+
+
+@pytest.mark.parametrize("shards", [None, (1, 4, 1, 3), (2, 4, 2, 3)])
+@pytest.mark.parametrize("inner", ["flush", "close"])
+@pytest.mark.parametrize("outer", ["append", "flush", "close"])
+def test_a_signals_handler_may_flush_or_close_a_writer_at_any_point(monkeypatch, shards, inner, outer):
+    monkeypatch.setattr(streaming, "_LEAST_BUFFER_BYTES", 1)
+    monkeypatch.setattr(streaming, "_SPARE_BYTES", 1)
+    monkeypatch.setattr(locking, "PATIENCE", 0.001)
+    frames = np.arange(1, 37, dtype="u1").reshape(12, 1, 3)
+    options = {"shape": (0, 6, 1, 3), "dtype": "u1", "chunks": (1, 2, 1, 3), "shards": shards}
+    for number in itertools.count():
+        array, seen = blazarr.create_array({}, **options), []
+        writer = array.writer()
+        writer.append(frames[:3])
+
+        def handle():
+            if not writer._closed:  # noqa: B023
+                getattr(writer, inner)()  # noqa: B023
+            seen.append(array[...].reshape(-1, 1, 3))  # noqa: B023
+
+        with contextlib.suppress(*[ValueError] * (inner == "close")):  # the writer is closed
+            with interrupted_at(number, [background, streaming], handle):
+                getattr(writer, outer)(*[frames[3:8]] * (outer == "append"))
+            if outer != "close":
+                writer.append(frames[8 if outer == "append" else 3 :])
+        writer.close()
+        if not seen:
+            break
+        stored = array[...].reshape(-1, 1, 3)
+        for found in (*seen, stored):
+            count = found.any(axis=(1, 2)).sum()
+            assert count >= 3 and np.array_equal(found[:count], frames[:count])
+        assert count == 12 or "close" in (inner, outer)
+    assert number > 3
+
+
+def test_a_second_interruption_does_not_wait_for_a_stuck_store():
+    go_on, writer = threading.Event(), blazarr.create_array({}, shape=(0, 3), dtype="u1").writer()
+    writer.append([1, 2, 3])
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with before_each(streaming.Publisher, "store", lambda *_: go_on.wait(20)):
+        with before_each(locking.Bell, "wait", interrupt), pytest.raises(KeyboardInterrupt):
+            writer.close()
+        assert writer._background._thread.is_alive()
+        go_on.set()

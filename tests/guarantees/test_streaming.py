@@ -301,8 +301,8 @@ def test_ctrl_c_just_after_a_hand_over_loses_and_repeats_nothing(tmp_path, monke
     )
     hand_over = streaming.ArrayWriter._hand_over
 
-    def interrupted(self, count, *, flush):
-        hand_over(self, count, flush=flush)
+    def interrupted(*arguments, flush):
+        hand_over(*arguments, flush=flush)
         if not flush:
             raise KeyboardInterrupt
 

@@ -17,25 +17,21 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 from blazarr.cancellation import Cancellation, Cancelled, present, stop_if_cancelled
 from blazarr.config import Settings
 from blazarr.errors import ZarrUserWarning
-from blazarr.locking import Lock
+from blazarr.locking import Bell, Lock
 from blazarr.storage.disk import blocks_read
 
 T = TypeVar("T")
 R = TypeVar("R")
-# Threads wait on these, which are built in. Ctrl-C can stop `threading`'s conditions halfway, so that a lock
-# stays held or a thread is never woken.
-Bell = SimpleQueue[None]
 
 _END: Any = object()
 # How long Ctrl-C waits for tasks that are stuck on a lock or a slow link.
 _GRACE_SECONDS = 0.5
-_POLL_SECONDS = 0.05
 # Without the GIL, threads that slice one memoryview can free it under each other (CPython issue 155606).
 # The tasks of a call share views, so they then stay on the caller's thread. Two calls must share none.
 _HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
@@ -49,7 +45,7 @@ class _Job:
         self.width = width
         self.draw = Lock()
         self.helpers: dict[int, None] = {}
-        self.bell: Bell = SimpleQueue()  # for the caller: a helper has left, or opened a job
+        self.bell = Bell()  # for the caller: a helper has left, or opened a job
         self.error: BaseException | None = None
         self.parent: _Job | None = _here.job
         # On a root, for all the jobs below it:
@@ -94,19 +90,10 @@ def check() -> None:
         job = job.parent
 
 
-def rings(bell: Bell) -> bool:
-    """Wait for the bell, but not for long."""
-    try:
-        bell.get(timeout=_POLL_SECONDS)
-    except Empty:
-        return False
-    return True
-
-
 class _Pool:
     def __init__(self) -> None:
         self.lock = Lock()
-        self.invitations: Bell = SimpleQueue()
+        self.invitations: SimpleQueue[None] = SimpleQueue()
         self.open: dict[_Job, Cancellation | None] = {}
         self.workers = 0
         self.idle = 0
@@ -120,8 +107,7 @@ class _Pool:
             self.open[job] = present.token
             self.invite(job)
             for above in job.parent.lineage() if job.parent else ():
-                if above.bell.empty():
-                    above.bell.put(None)
+                above.bell.ring()
 
     def invite(self, job: _Job) -> None:
         """Wake or start one worker for the job, if it has room. The lock is held."""
@@ -175,7 +161,7 @@ class _Pool:
                 with self.lock:
                     self.open.pop(job, None)
                     job.root.seats -= workers
-                    job.bell.put(None)
+                    job.bell.ring()
 
     def job_to_join(self, above: _Job | None) -> _Job | None:
         for job in self.open:
@@ -196,7 +182,7 @@ class _Pool:
                         if time.monotonic() > deadline:
                             return
                     if not self.help(job):
-                        rings(job.bell)
+                        job.bell.wait()
                 return
             except KeyboardInterrupt as interrupt:
                 job.error = interrupt

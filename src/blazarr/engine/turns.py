@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
+from blazarr.cancellation import PATIENCE
 from blazarr.engine import pool
+from blazarr.locking import Bell
 
 
 class Turns:
@@ -12,34 +14,37 @@ class Turns:
 
     def __init__(self) -> None:
         self.now = 0
-        self._bells: dict[int, pool.Bell] = {}
+        self._bells: dict[int, Bell] = {}
 
     def wait(self, number: int) -> None:
         if self.now != number:
-            bell = self._bells[number] = SimpleQueue()
+            bell = self._bells[number] = Bell()
             while self.now != number:
                 pool.check()
-                pool.rings(bell)
+                bell.wait()
             del self._bells[number]
 
     def advance(self) -> None:
         """Called by the task whose turn it is."""
         self.now += 1
         if (bell := self._bells.get(self.now)) is not None:
-            bell.put(None)
+            bell.ring()
 
 
 class Seats:
     """A `with` block that only so many tasks are in at once."""
 
     def __init__(self, count: int) -> None:
-        self._free: pool.Bell = SimpleQueue()
+        self._free: SimpleQueue[None] = SimpleQueue()
         for _ in range(count):
             self._free.put(None)
 
     def __enter__(self) -> None:
-        while not pool.rings(self._free):
-            pool.check()
+        while True:
+            try:
+                return self._free.get(timeout=PATIENCE)
+            except Empty:
+                pool.check()
 
     def __exit__(self, *exception: object) -> None:
         self._free.put(None)

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
+from blazarr.locking import Bell
+
 Work = Callable[[], None]
 
 
@@ -19,7 +21,7 @@ class Background:
         self.takes_work = False
         self.failure: BaseException | None = None
         self._queue: SimpleQueue[Work | None] = SimpleQueue()
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._bell = Bell()
         self._given = self._done = 0
 
     def start(self, name: str, release: Work) -> None:
@@ -29,18 +31,19 @@ class Background:
         self.takes_work = True
 
     def give(self, work: Work) -> None:
-        self._given += 1
-        self._queue.put(work)
+        if self.takes_work:
+            self._given += 1
+            self._queue.put(work)
 
     def wait(self) -> None:
         while self._done < self._given:
-            self._bell.get()
+            self._bell.wait()
 
     def stop(self) -> None:
-        """End the thread, after the work that it was given."""
+        """End the thread, after the work that it was given. That work is not waited for."""
         self.takes_work = False
         self._queue.put(None)
-        if self._thread and self._thread.is_alive():
+        if self._done == self._given and self._thread and self._thread.is_alive():
             self._thread.join()
 
     def _serve(self, release: Work) -> None:
@@ -53,7 +56,6 @@ class Background:
                     release()
                 self.failure = error
             self._done += 1
-            if self._bell.empty():
-                self._bell.put(None)
+            self._bell.ring()
         with contextlib.suppress(OSError):
             release()

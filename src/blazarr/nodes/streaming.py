@@ -16,19 +16,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from blazarr.config import Settings
-from blazarr.engine import caches, edges
-from blazarr.engine.stream import ShardStream
-from blazarr.errors import StorageError
-from blazarr.format import ArrayMetadata
-from blazarr.indexing import Edges, Points, Region, Span
 from blazarr.locking import Lock
 from blazarr.nodes.background import Background
-from blazarr.nodes.consolidation import refresh
-from blazarr.nodes.documents import decode
-from blazarr.nodes.nesting import engine_for
-from blazarr.nodes.resizing import change_shape, stored_metadata
-from blazarr.storage.base import Missing
+from blazarr.nodes.publishing import Publisher
 
 if TYPE_CHECKING:
     from blazarr.array import Array
@@ -38,120 +28,6 @@ _LEAST_BUFFER_BYTES = 16 << 20
 # Room for the frames that arrive while a layer is stored: this much, or a quarter of a larger layer.
 _SPARE_BYTES = 32 << 20
 _FINALIZER_PATIENCE_SECONDS = 10
-
-
-class _Publisher:
-    """Stores rows of frames and grows the shape behind them.
-
-    A row is one index on `axis`, counted over the whole array. Chunks are one thick on the axes before
-    that, so some rows complete a layer of chunks.
-    """
-
-    def __init__(self, array: Array) -> None:
-        self._array, self._settings, self._at = array, array._settings(), array.store_path
-        with contextlib.ExitStack() as stack:
-            shared = caches.shared(array._engine.array)
-            claim = object()
-            stack.callback(shared.give_up_writing, claim)
-            with caches.decoded.lock:
-                if shared.writer is not None:
-                    raise RuntimeError(f"{self._at} already has an open writer: close() that first")
-                shared.writer = claim
-            if not self._at.store.remote:
-                # Two processes' writers would each wait for shards that the other holds.
-                lock = stack.enter_context(
-                    self._at.store.begin(array._engine.array.stream_key, self._settings)
-                )
-                with contextlib.suppress(Missing):
-                    lock.previous().close()
-            self._stored = change_shape(array, lambda stored, _: stored.shape)
-            self.engine, self.shape = engine_for(self._at, self._stored), self._stored.shape
-            if not self.shape or 0 in self.shape[1:]:
-                raise ValueError(f"cannot stream frames to {self._at}, whose shape is {self.shape}")
-            # A cycle would keep the store alive, and a zip file unsaved, until the next garbage collection.
-            check = functools.partial(_Publisher._check, weakref.proxy(self))
-            self.stream = shared.stream = ShardStream(self.engine.array, self._settings, check)
-            stack.callback(self.stream.abort)
-            self.leading, chunks = max(len(self.shape) - 2, 1), self.engine.array.chunk_shape
-            self.axis = next((at for at in range(self.leading) if chunks[at] > 1), self.leading - 1)
-            self.rows_in_index = math.prod(self.shape[1 : self.axis + 1])
-            self.frames_in_row = math.prod(self.shape[self.axis + 1 : self.leading])
-            self._frames_done = 0
-            self.release = stack.pop_all().close
-
-    def store(self, frames: NDArray[Any], row: int, count: int, *, flush: bool) -> None:
-        """Store `count` frames from the start of `row`, and publish the full shards, or with `flush` all.
-
-        After those, `frames` holds fill up to the end of their last row.
-        """
-        first, end_row = row * self.frames_in_row, row + len(frames) // self.frames_in_row
-        complete, unfinished = divmod(end_row, self.rows_in_index)
-        begun = complete + bool(unfinished)
-        is_new = begun > self.stream.published
-        if self._at.store.transactional:
-            self._grow(begun)
-        # A flush within a row, or Ctrl-C during a hand-over, makes the caller offer frames again.
-        # Those, and the rest of a published index, may have been written by others since.
-        repeated = max(self._frames_done - first, 0)
-        if len(values := frames[repeated : None if is_new else count]):
-            self.stream.write(self._region(values, first + repeated))
-        self._frames_done = first + count
-        if flush:
-            self.stream.commit_all()
-            if unfinished and is_new:
-                self._clear_rest_of_index(self._corner(end_row - 1))
-        edge = self.engine.array.object_shape[0]
-        # The shape follows the data, so that after a crash every frame inside it is there.
-        length = begun if flush else complete // edge * edge
-        self._grow(length)
-        self.stream.published = max(self.stream.published, length)
-
-    def _region(self, frames: NDArray[Any], first: int) -> Region:
-        """Whole rows are a box. Other frames are points along the leading axes."""
-        (row, before), (rows, after) = (divmod(each, self.frames_in_row) for each in (first, len(frames)))
-        if before or after:
-            stop = first + len(frames)
-            indices = np.unravel_index(np.arange(first, stop), (stop, *self.shape[1 : self.leading]))
-            spans = [Span(at, 0, 1, self.shape[at]) for at in range(self.leading, len(self.shape))]
-            return Region((Points(tuple(range(self.leading)), indices), *spans), frames)
-        corner, counts = self._corner(row), (*[1] * self.axis, rows, *self.shape[self.axis + 1 :])
-        spans = [Span(at, corner[at], 1, count) for at, count in enumerate(counts)]
-        return Region(tuple(spans), frames.reshape(counts))
-
-    def _corner(self, row: int) -> Edges:
-        first, rest = divmod(row, self.rows_in_index)
-        between = np.unravel_index(rest, self.shape[1 : self.axis + 1]) if self.axis else ()
-        return (first, *map(int, between), *[0] * len(self.shape[self.axis + 1 :]))
-
-    def _clear_rest_of_index(self, last: Edges) -> None:
-        """A writer that died, or another library's shrink, may have left values after the last row."""
-        for axis in range(1, self.axis + 1):
-            if left := self.shape[axis] - last[axis] - 1:
-                corner = (*last[:axis], last[axis] + 1, *[0] * len(last[axis + 1 :]))
-                counts = (*[1] * axis, left, *self.shape[axis + 1 :])
-                edges.clear_box(self.engine.array, corner, counts, self._settings)
-
-    def _grow(self, length: int) -> None:
-        def choose(stored: ArrayMetadata, settings: Settings) -> Edges:
-            self._require_unchanged(stored)
-            return (length, *self.shape[1:])
-
-        if length > self._stored.shape[0]:
-            self._stored = change_shape(self._array, choose, repeatable=False)
-            refresh(self._at, self._stored.zarr_format, self._settings)
-
-    def _check(self) -> None:
-        marker = self._stored.marker
-        data = self._at.store.get(self._at.key(marker))
-        document = decode(self._at, marker, data) if data else None
-        self._require_unchanged(stored_metadata(self._array, document))
-
-    def _require_unchanged(self, stored: ArrayMetadata) -> None:
-        if stored.with_attributes({}) != self._stored.with_attributes({}):
-            raise StorageError(
-                f"{self._at} was resized or replaced while frames were being streamed to it (its shape was "
-                f"{self._stored.shape} and is {stored.shape}); the unpublished frames were not stored"
-            )
 
 
 class ArrayWriter:
@@ -165,7 +41,7 @@ class ArrayWriter:
         self._background = Background()
         array._engine.require_writable()
         self._where, self._pid, self._lock = array.store_path, os.getpid(), Lock()
-        self._publisher = publisher = _Publisher(array)
+        self._publisher = publisher = Publisher(array)
         try:
             shape, axis, stored = publisher.shape, publisher.axis, publisher.engine.array
             self._frame_shape = shape[publisher.leading :]
@@ -197,11 +73,14 @@ class ArrayWriter:
         """Add one frame, or several along leading axes. They are copied, and wait if storage is behind."""
         self._require_open()
         values = self._as_frames(frames)
+        if self._is_interrupted:
+            raise RuntimeError(f"a signal's handler cannot append to {self._where} within another call")
         with self._lock:
             self._require_open()
             if self._background.failure is not None or self._lent is self._buffer:  # as after Ctrl-C
                 self._wait()
             while len(values):
+                self._require_open()
                 self._publisher.stream.feeder = threading.get_ident()
                 rows = self._rows_wanted((self._held + len(values)) // self._frames_in_row)
                 wanted = rows * self._frames_in_row
@@ -211,7 +90,7 @@ class ArrayWriter:
                 self._buffer[self._held : self._held + len(taken)] = taken
                 self._held, values = self._held + len(taken), values[len(taken) :]
                 if self._held == wanted:
-                    self._hand_over(wanted, flush=False)
+                    self._hand_over(self._buffer, wanted, flush=False)
                     # One statement, so that Ctrl-C cannot leave the buffers and the position at odds.
                     self._buffer, self._spare, self._row, self._held = (
                         self._spare,
@@ -223,35 +102,56 @@ class ArrayWriter:
     def flush(self) -> None:
         """Publish every frame so far. The rest of an unfinished index on the first axis reads as fill."""
         self._require_open()
+        flush = self._flush_aside if self._is_interrupted else self._flush
         with self._lock:
             self._require_open()
-            self._move_to_large_buffer()
-            stream = self._publisher.stream
-            if stream.feeder is None:
-                return
-            whole, extra = divmod(self._held, self._frames_in_row)
-            padded = (whole + bool(extra)) * self._frames_in_row
-            self._buffer[self._held : padded] = self._publisher.engine.metadata.fill
-            self._hand_over(padded, flush=True)
-            self._wait()
-            # The buffer always begins with a row, so an unfinished one stays.
-            self._buffer[:extra] = self._buffer[self._held - extra : self._held]
-            self._row, self._held, stream.feeder = self._row + whole, extra, None
+            flush()
 
     def close(self) -> None:
         """Publish every frame so far, and stop."""
         if self._pid == os.getpid():
+            flush = self._flush_aside if self._is_interrupted else self._flush
             with self._lock:
                 if not self._closed:
                     try:
-                        self.flush()
+                        flush()
                     except KeyboardInterrupt:
                         # The frames may not be had again, so only a second one gives them up.
                         if not self._closed:
-                            self.flush()
+                            flush()
                         raise
                     finally:
                         self._stop()
+
+    @property
+    def _is_interrupted(self) -> bool:
+        """Whether this thread is within a call of the writer already, as a signal's handler may be."""
+        return bool(self._lock._is_owned())  # type: ignore[attr-defined]
+
+    def _flush(self) -> None:
+        self._move_to_large_buffer()
+        stream = self._publisher.stream
+        if stream.feeder is None:
+            return
+        whole, extra = divmod(self._held, self._frames_in_row)
+        padded = (whole + bool(extra)) * self._frames_in_row
+        self._buffer[self._held : padded] = self._publisher.engine.metadata.fill
+        self._hand_over(self._buffer, padded, flush=True)
+        self._wait()
+        # The buffer always begins with a row, so an unfinished one stays.
+        self._buffer[:extra] = self._buffer[self._held - extra : self._held]
+        self._row, self._held, stream.feeder = self._row + whole, extra, None
+
+    def _flush_aside(self) -> None:
+        """From a copy, so that the interrupted call finds the buffers and the position as it left them."""
+        padded = self._held + -self._held % self._frames_in_row
+        frames = np.empty((padded, *self._frame_shape), self._buffer.dtype)
+        frames[: self._held] = self._buffer[: self._held]
+        frames[self._held :] = self._publisher.engine.metadata.fill
+        lent = self._lent
+        self._hand_over(frames, padded, flush=True)
+        self._wait()
+        self._lent = lent
 
     def __enter__(self) -> Self:
         return self
@@ -264,7 +164,7 @@ class ArrayWriter:
         raise TypeError(f"the writer of {self._where} cannot be pickled: send the array instead")
 
     def __del__(self) -> None:
-        if not self._closed and self._pid == os.getpid():
+        if hasattr(self, "_background") and not self._closed and self._pid == os.getpid():
             # The collector may have stopped a thread that closing needs, so the wait has an end.
             closer = threading.Thread(target=self.close, name="blazarr-writer", daemon=False)
             closer.start()
@@ -298,9 +198,9 @@ class ArrayWriter:
             self._spare[: self._held] = self._buffer[: self._held]
             self._buffer, self._spare = self._spare, self._buffer
 
-    def _hand_over(self, padded: int, *, flush: bool) -> None:
+    def _hand_over(self, buffer: NDArray[Any], padded: int, *, flush: bool) -> None:
         self._wait()
-        frames, self._lent = self._buffer[:padded], self._buffer
+        frames, self._lent = buffer[:padded], buffer
         self._background.give(
             functools.partial(self._publisher.store, frames, self._row, self._held, flush=flush)
         )
