@@ -293,6 +293,7 @@ class Array(Node, Selections):
 
     def to_dask(self, chunks: Any = "auto") -> Any:
         """A dask array. "auto" gives blocks of whole stored objects, up to dask's `array.chunk-size`."""
+        import dask
         import dask.array
         import dask.utils
 

@@ -1,6 +1,9 @@
 """Makes a fork wait while another thread loads something that blazarr imports on first use.
 
 The child would inherit half a module and its lock, and hang at its own import of it.
+
+Threads need care too: a package must be imported before any module in it. `import a.b` alone locks `a.b` and
+then `a`, while `a` on another thread may lock them the other way round, and one then gets half a module.
 """
 
 from __future__ import annotations

@@ -1,5 +1,6 @@
 """Every name here is a promise for good: add with care, and never remove."""
 
+import ast
 import importlib
 import re
 import subprocess
@@ -103,3 +104,24 @@ def test_the_reference_has_every_name_and_setting():
     words = set(re.findall(r"\w+", (Path(__file__).parents[2] / "docs" / "reference.md").read_text("utf-8")))
     names = " ".join([*MODULES.values(), *CLASSES.values(), *blazarr.config.Settings._fields]).split()
     assert {*names, *INTEGRATIONS.values()} - words == set()
+
+
+def imports_in(path):
+    """The modules that a file imports, in order."""
+    nodes = [node for node in ast.walk(ast.parse(path.read_text("utf-8"))) if hasattr(node, "lineno")]
+    for node in sorted(nodes, key=lambda node: node.lineno):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module
+
+
+def test_a_package_is_imported_before_its_modules():
+    """Or else two threads that first use it at once may get half a module."""
+    root = Path(blazarr.__file__).parent
+    for path in root.rglob("*.py"):
+        if path.relative_to(root).parts[0] not in ("bench", "cli"):
+            loaded = {"blazarr", "numpy", *sys.stdlib_module_names}
+            for name in imports_in(path):
+                assert "." not in name or name.partition(".")[0] in loaded, f"{path.name} imports {name}"
+                loaded.add(name)

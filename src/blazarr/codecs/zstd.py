@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, cast
 
+import numcodecs
 import numcodecs.zstd
 import numpy as np
 import zstandard

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ctypes import POINTER, Structure, c_char_p, c_int, c_size_t, c_ssize_t, c_uint, c_void_p
 from functools import partial
 
+import numcodecs
 import numcodecs.zstd
 
 from blazarr.buffers import Buffer

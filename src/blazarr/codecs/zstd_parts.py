@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from ctypes import Structure, c_int, c_size_t, c_ssize_t, c_uint, c_uint64, c_void_p
 from functools import partial
 
+import numcodecs
 import numcodecs.zstd
 
 from blazarr.buffers import Buffer

@@ -169,6 +169,7 @@ class Bucket:
 
 def _build(kind: str, arguments: dict[str, Any]) -> Any:
     try:
+        import obstore
         import obstore.store
     except ImportError:
         raise ImportError(f"{_SCHEMES[kind]}:// URLs need obstore: pip install 'blazarr[cloud]'") from None

@@ -246,10 +246,10 @@ class ProfileCredentials:
     def _from_botocore(self) -> Any:
         if self._renewing is None:
             try:
-                from botocore.session import Session
+                from botocore import session
             except ImportError:
                 raise ImportError(
                     f"the AWS profile {self.name!r} holds no keys, so it needs botocore"
                 ) from None
-            self._renewing = Session(profile=self.name).get_credentials()
+            self._renewing = session.Session(profile=self.name).get_credentials()
         return self._renewing

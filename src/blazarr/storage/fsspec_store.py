@@ -102,11 +102,11 @@ class FsspecStore(Adapter):
     ) -> Self:
         """The store at any URL that fsspec knows."""
         try:
-            from fsspec.core import url_to_fs
+            from fsspec import core
         except ImportError:
             raise ImportError(f"{remote.scrub(url)} needs fsspec: pip install 'blazarr[fsspec]'") from None
         try:
-            fs, path = url_to_fs(url, **for_threads(dict(storage_options or {})))
+            fs, path = core.url_to_fs(url, **for_threads(dict(storage_options or {})))
         except Exception as error:  # An archive is opened here, and fsspec names it with all its secrets.
             cause = remote.scrub(str(error), remote.secrets_in(storage_options))
             if isinstance(error, FileNotFoundError):

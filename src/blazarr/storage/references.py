@@ -42,9 +42,9 @@ def _by_target(fs: Any, paths: Mapping[str, str], longest: int) -> dict[str, dic
 
 
 def _filesystem_of(fs: Any, target: str) -> Any:
-    from fsspec.core import split_protocol
+    from fsspec import core
 
-    return fs.fss[split_protocol(target)[0]]
+    return fs.fss[core.split_protocol(target)[0]]
 
 
 def read_local(fs: Any, paths: Mapping[str, str], longest: int) -> dict[str, Buffer]:

@@ -10,6 +10,7 @@ from contextlib import nullcontext, suppress
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
+import zarr
 import zarr.storage
 from zarr.abc.store import RangeByteRequest
 from zarr.abc.store import Store as ZarrStore

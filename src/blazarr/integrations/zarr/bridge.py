@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import zarr
 import zarr.storage
 from zarr.core.sync import loop as zarr_loop
 
