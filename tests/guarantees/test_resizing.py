@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from numcodecs import Delta, FixedScaleOffset, Quantize
 
 import blazarr
 from blazarr.codecs.chain import Chain
@@ -77,7 +78,7 @@ def test_an_append_just_before_an_overwrite_takes_its_locks_is_kept(
 def test_an_overwrite_keeps_streamed_frames_whose_shape_is_not_yet_stored(
     array, tmp_path, monkeypatch, file_locks
 ):
-    grow, early = streaming._Publisher._grow, []
+    grow, early = streaming.Publisher._grow, []
 
     def overtaken(publisher, length):
         if length == 12 and not early:
@@ -88,7 +89,7 @@ def test_an_overwrite_keeps_streamed_frames_whose_shape_is_not_yet_stored(
                 blazarr.open_array(tmp_path)[...] = 3
         grow(publisher, length)
 
-    monkeypatch.setattr(streaming._Publisher, "_grow", overtaken)
+    monkeypatch.setattr(streaming.Publisher, "_grow", overtaken)
     with blazarr.config.set({"file_locks": file_locks}), array.writer() as writer:
         writer.append(np.full((2, 10), 2))
     assert early == [(10, 10)]
@@ -200,3 +201,37 @@ def test_growing_on_s3_keeps_an_append_that_came_between(s3):  # noqa: F811
     with before_each(edges, "clear_overhang", come_between):
         array.resize(6)
     assert array[...].tolist() == [1, 2, 3, 4, 0, 0]
+
+
+@pytest.mark.parametrize("layout", [{"zarr_format": 2}, {}, {"shards": (4, 8)}], ids=str)
+@pytest.mark.parametrize(
+    ("delta", "fill", "step"), [(Delta("f8"), np.nan, 1), (Delta("f8"), 1e20, 1), (Delta("i8", "i1"), 0, 100)]
+)
+def test_resizing_keeps_values_that_a_delta_filter_would_carry_the_fill_into(layout, delta, fill, step):
+    values = (np.arange(8).reshape(2, 4) * step).astype(delta.dtype)
+    array = blazarr.create_array({}, data=values, chunks=(2, 4), fill_value=fill, filters=[delta], **layout)
+    np.testing.assert_array_equal(array.resize((2, 3))[...], values[:, :3])
+    with pytest.warns(UserWarning, match="shows what was stored beyond its edge"):
+        array.resize((2, 4))
+    np.testing.assert_array_equal(array[...], values)
+
+
+@pytest.mark.filterwarnings("error:growing")
+@pytest.mark.parametrize(
+    ("codec", "shape"), [(Delta("f8"), (1, 4)), (Quantize(2, "f8"), (2, 3)), (Delta("i8"), (2, 3))], ids=str
+)
+def test_a_filter_that_keeps_the_other_values_does_not_stop_the_blanking(codec, shape):
+    values = np.arange(1, 9, dtype=codec.dtype).reshape(2, 4)
+    expected = np.full_like(values, fill := np.nan if values.dtype.kind == "f" else -1)
+    array = blazarr.create_array({}, data=values, chunks=(2, 4), fill_value=fill, filters=[codec])
+    expected[: shape[0], : shape[1]] = values[: shape[0], : shape[1]]
+    np.testing.assert_array_equal(array.resize(shape).resize((2, 4))[...], expected)
+
+
+@pytest.mark.filterwarnings("error:growing")
+def test_an_absent_chunk_does_not_stop_the_blanking_of_its_shard():
+    scaled = FixedScaleOffset(offset=0, scale=1, dtype="f8", astype="i2")
+    options = {"chunks": (1, 2), "shards": (2, 4), "fill_value": 0.5, "filters": [scaled]}
+    array = blazarr.create_array({}, shape=(2, 4), dtype="f8", **options)
+    array[0, 2:] = 3
+    assert array.resize((2, 1)).resize((2, 4))[...].tolist() == [[0.5] * 4] * 2

@@ -29,7 +29,7 @@ from blazarr.codecs.base import (
     bytes_of,
     empty,
 )
-from blazarr.codecs.registry import split_codecs
+from blazarr.codecs.registry import is_lossless, split_codecs
 from blazarr.codecs.sharding import Sharding
 from blazarr.errors import MetadataValidationError, PickleCodecDisabledError, UnknownCodecError
 from blazarr.format import CodecSpec
@@ -154,12 +154,14 @@ class Chain:
         self.chatters = self.flat and self._first.chatters
         self.headroom = self._first.headroom
         self.streams = self.flat and all(codec.streams for codec in codecs)
+        self.lossless: bool = all(map(is_lossless, specs))
 
         # The sharding codec, if no filter comes before it; and if nothing comes after it either.
         self.unfiltered_sharding: Sharding | None = None
         self.sharding: Sharding | None = None
         self.chunks_inside: tuple[int, ...] | None = None
         if isinstance(self._serializer, Sharding):
+            self.lossless &= self._serializer.inner.lossless
             self.unfiltered_sharding = None if self._filters else self._serializer
             self.sharding = None if codecs else self.unfiltered_sharding
             if shape == tuple(self.shape[axis] for axis in order):

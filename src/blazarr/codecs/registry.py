@@ -55,6 +55,14 @@ def kind_of(spec: CodecSpec, default: Kind = "compressor") -> Kind:
     return KINDS.get(spec.name, default)
 
 
+def is_lossless(spec: CodecSpec) -> bool:
+    """Whether a codec is known to give back whatever it is given, apart from any inner chunks' own codecs."""
+    if spec.name == "v2_filters":
+        return all(is_lossless(CodecSpec(PREFIX + each["id"], {})) for each in spec.configuration["filters"])
+    kind = KINDS.get(spec.name)
+    return spec.name == "transpose" or (kind not in (None, "filter") and spec.name != PREFIX + "zfpy")
+
+
 def split_codecs(specs: Sequence[CodecSpec]) -> tuple[Sequence[CodecSpec], CodecSpec, Sequence[CodecSpec]]:
     """Filters, serializer and compressors."""
     for spec in specs:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
+import warnings
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blazarr.config import Settings
 from blazarr.engine import caches, inventory, pool, tuning
@@ -14,6 +18,7 @@ from blazarr.engine.padding import has_shape
 from blazarr.engine.read import Read
 from blazarr.engine.stored import StoredArray
 from blazarr.engine.write import Write
+from blazarr.errors import ZarrUserWarning
 from blazarr.indexing import Edges, Region, Span
 from blazarr.storage.base import Conflict, Missing
 
@@ -39,7 +44,8 @@ def clear_outside(array: StoredArray, shape: Edges, settings: Settings) -> None:
 
     def clear(cell: Edges) -> None:
         for axis in shrinking:
-            if (region := _beyond(array, cell, axis, shape[axis], None)).size:
+            region = _beyond(array, cell, axis, shape[axis], None)
+            if region.size and not _spoils_the_rest(array, region, shape, settings):
                 Write(array, settings, region).run()
 
     together = array.store.deleted_together
@@ -64,11 +70,23 @@ def clear_overhang(array: StoredArray, shape: Edges, settings: Settings) -> None
     def clear(cell: Edges) -> None:
         for axis in growing:
             region = _beyond(array, cell, axis, old[axis], shape)
-            if _holds_values(array, region, settings):
+            if not _holds_values(array, region, settings):
+                continue
+            if _spoils_the_rest(array, region, shape, settings):
+                left.append(array.key_template % cell)
+            else:
                 _require_same_shape(array)
                 Write(array, settings, region).run()
 
+    left: list[str] = []
     map_requests(array.store, clear, cells, settings)
+    if left:
+        warnings.warn(
+            f"growing {array.url} shows what was stored beyond its edge, as in {min(left)}, and not the fill "
+            "value: its codecs would change the other values of that chunk if it were blanked",
+            ZarrUserWarning,
+            stacklevel=1,
+        )
 
 
 def clear_box(array: StoredArray, corner: Edges, counts: Edges, settings: Settings) -> None:
@@ -108,15 +126,50 @@ def _holds_values(array: StoredArray, region: Region, settings: Settings) -> boo
     """Whether a box inside one object reads as anything but the fill value."""
     if not region.size or not _exists(array, region.cells(array.object_shape)[0]):
         return False
-    layout, settings = array.layout, settings._replace(read_missing_chunks=True)
+    layout = array.layout
     for box in region.boxes(layout.edges, max(tuning.REQUEST_BYTES // layout.nbytes, 1)):
-        pool.check()
-        spans = tuple(Span(p.axis, p.start, 1, p.count) for p in box.parts if isinstance(p, Span))
-        values = np.empty([span.count for span in spans], layout.dtype)
-        Read(array, settings, [Region(spans, values)]).run()
-        if not layout.all_fill(values[np.newaxis])[0]:
+        if not layout.all_fill(_read(array, *_corner_and_counts(box), settings)[np.newaxis])[0]:
             return True
     return False
+
+
+def _spoils_the_rest(array: StoredArray, region: Region, shape: Edges, settings: Settings) -> bool:
+    """Whether blanking a box would change other values within both shapes, found by trying it in memory.
+
+    A delta filter carries a NaN, a rounding or an overflow on to every later element of the chunk.
+    """
+    chain, edges = array.chain, array.chunk_shape
+    if chain.lossless or array.dtype.hasobject:
+        return False
+    for box in region.boxes(edges, 1):
+        [chunk] = box.cells(edges)
+        corner, counts = _corner_and_counts(box.within(chunk, edges))
+        if not any(corner):
+            continue  # none of it stays
+        origin = tuple(map(operator.mul, chunk, edges))
+        values = _read(array, origin, edges, settings)
+        values[tuple(map(slice, corner, map(operator.add, corner, counts)))] = array.layout.fill
+        if array.layout.all_fill(values[np.newaxis])[0] and not array.keeps_empty_chunks(settings):
+            continue  # it will not be stored
+        [again] = chain.decode_values(chain.encode_values(values[np.newaxis]), verify=False)
+        kept = tuple(
+            slice(max(min(ends) - at, 0)) for at, *ends in zip(origin, shape, array.shape, strict=True)
+        )
+        if again[kept].astype(values.dtype).tobytes() != values[kept].tobytes():
+            return True
+    return False
+
+
+def _corner_and_counts(box: Region) -> tuple[Edges, Edges]:
+    spans = [part for part in box.parts if isinstance(part, Span)]
+    return tuple(span.start for span in spans), tuple(span.count for span in spans)
+
+
+def _read(array: StoredArray, corner: Edges, counts: Edges, settings: Settings) -> NDArray[Any]:
+    pool.check()
+    region = Region(_blank(array, corner, counts).parts, np.empty(counts, array.layout.dtype))
+    Read(array, settings._replace(read_missing_chunks=True), [region]).run()
+    return region.array
 
 
 def _exists(array: StoredArray, cell: Edges) -> bool:
