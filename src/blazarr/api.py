@@ -183,7 +183,8 @@ def save_group(
     values = {name: np.asarray(_checked(name, data)) for name, data in (numbered | arrays).items()}
     rehearsal = create_group(None, zarr_format=zarr_format)
     for name, data in values.items():
-        rehearsal.empty_like(name=name, data=data)  # Names and types are refused before anything is deleted.
+        # Names, types and values are refused before anything is deleted.
+        values[name] = rehearsal.empty_like(name=name, data=data)._engine.coerce(data)
     if not values:
         raise ValueError("give at least one array to save")
     root = open_group(store, mode="w", path=path, zarr_format=zarr_format, storage_options=storage_options)

@@ -181,3 +181,22 @@ def test_a_stale_handle_leaves_the_attributes_of_another_kind_of_node(zarr_forma
     with pytest.raises(errors.GroupNotFoundError, match="replaced"):
         group.attrs.clear()
     assert root["x"].attrs == {"b": 2}
+
+
+def test_save_group_refuses_values_before_it_deletes(tmp_path):
+    blazarr.save_group(tmp_path, x=DATA)
+    with pytest.raises(UnicodeEncodeError):
+        blazarr.save_group(tmp_path, y=np.array(["caf\udce9"], object))
+    np.testing.assert_array_equal(blazarr.load(tmp_path)["x"], DATA)
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, b"b"])
+def test_a_lazy_source_of_strings_with_anything_else_is_refused(tmp_path, missing):
+    source = pytest.importorskip("dask.array").from_array(np.array(["a", "b", missing], object), chunks=2)
+    for make in (blazarr.create_array, blazarr.array):
+        with pytest.raises(ValueError, match="only strings, or only bytes"):
+            make(store=tmp_path, data=source)
+    assert not files(tmp_path)
+    assert (
+        blazarr.array(source[:2])[...].tolist() == blazarr.array(source, dtype=str)[:2].tolist() == ["a", "b"]
+    )

@@ -14,7 +14,7 @@ from blazarr.engine.values import is_nullable
 from blazarr.format.dtypes import DType
 from blazarr.format.fill import cast_fill
 from blazarr.nodes.creation import DEFAULT, legacy_array_metadata, new_array_metadata, parse_dtype
-from blazarr.nodes.filling import as_source, dtype_of, regular_chunks
+from blazarr.nodes.filling import as_source, dtype_of, dtype_of_all, regular_chunks
 from blazarr.nodes.lifecycle import Policy
 from blazarr.nodes.opening import Mode, array_config, warn_unused
 from blazarr.nodes.properties import has_codecs_around_shards, unsharded_codecs
@@ -61,7 +61,7 @@ def create_array(
         if shape is not None or dtype is not None:
             raise ValueError("give either `data`, or `shape` and `dtype`, but not both")
         data = as_source(data)
-        shape, dtype = data.shape, dtype_of(data)
+        shape, dtype = data.shape, dtype_of_all(data) if write_data else dtype_of(data)
     elif shape is None or dtype is None:
         raise ValueError("give either `data`, or both `shape` and `dtype`")
     metadata = new_array_metadata(
@@ -222,6 +222,8 @@ def array(data: Any, **keywords: Any) -> Array:
         keywords = {"attributes": dict(data.attrs)} | keywords
         if keywords.get("zarr_format") in (None, 3):
             keywords.setdefault("dimension_names", getattr(data.metadata, "dimension_names", None))
+    if dtype is None:
+        dtype_of_all(data)
     return create(data=data, **like_keywords(data, keywords) | {"shape": data.shape})
 
 

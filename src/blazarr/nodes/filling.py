@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blazarr.config import Settings
 from blazarr.engine import Engine, map_requests, tuning
@@ -19,6 +20,7 @@ from blazarr.storage.resolve import resolve
 
 # A lazy source is copied in blocks of about this size, or one stored object if that is larger.
 BLOCK_BYTES = 32 << 20
+_MIXED_OBJECTS = "data of dtype object must hold only strings, or only bytes"
 
 
 def is_lazy(data: Any) -> bool:
@@ -45,7 +47,22 @@ def dtype_of(data: Any) -> Any:
     for kind in (bytes, str) if is_lazy(data) else (str, bytes):
         if all(isinstance(item, kind) for item in items.flat):
             return kind
-    raise ValueError("data of dtype object must hold only strings, or only bytes")
+    raise ValueError(_MIXED_OBJECTS)
+
+
+def dtype_of_all(data: Any) -> Any:
+    """`dtype_of` a source whose values will be stored. NumPy would turn a None among strings into "None"."""
+    dtype = dtype_of(data)
+    if dtype is str and is_lazy(data):
+        block = aligned_block(data.shape, [1] * len(data.shape), BLOCK_BYTES // data.dtype.itemsize)
+        for region in regions(data.shape, block):
+            if not all(isinstance(item, str) for item in _values_in(data, region).flat):
+                raise ValueError(_MIXED_OBJECTS)
+    return dtype
+
+
+def _values_in(source: Any, region: tuple[slice, ...]) -> NDArray[Any]:
+    return np.asarray(source[region[0] if len(region) == 1 else region or ...])
 
 
 def regular_chunks(data: Any) -> tuple[int, ...] | None:
@@ -128,5 +145,4 @@ def _copy(source: Any, engine: Engine, settings: Settings) -> None:
     spanning = [-(-max(a, 1) // b) * b for a, b in zip(regular_chunks(source) or unit, unit, strict=True)]
     block = aligned_block(shape, spanning if math.prod(spanning) <= items else unit, items)
     for region in regions(shape, block):
-        values = source[region[0] if len(region) == 1 else region or ...]
-        engine.write(select_basic((*region, ...), shape), np.asarray(values), settings)
+        engine.write(select_basic((*region, ...), shape), _values_in(source, region), settings)
