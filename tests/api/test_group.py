@@ -200,6 +200,17 @@ def test_deleting_a_member_that_only_the_consolidated_copy_has(tmp_path, zarr_fo
 
 
 @formats
+@pytest.mark.parametrize("gone", ["p", ""])
+def test_a_consolidated_copy_goes_with_any_group_above_it(tmp_path, zarr_format, gone):
+    blazarr.open_group(tmp_path, zarr_format=zarr_format)["p/q/x"] = np.arange(4)
+    blazarr.consolidate_metadata(tmp_path, "p/q")
+    handles = [blazarr.open_group(tmp_path)["p/q"], blazarr.open_group(tmp_path / "p" / "q")]
+    blazarr.open_group(tmp_path, path=gone, mode="w", zarr_format=zarr_format)
+    blazarr.open_group(tmp_path)["p/q/x"] = np.arange(4.0) / 2
+    assert [each["x"][:].tolist() for each in handles] == [[0, 0.5, 1, 1.5]] * 2
+
+
+@formats
 def test_a_node_that_its_group_will_not_list_is_warned_of(tmp_path, zarr_format):
     build(tmp_path, zarr_format)
     with pytest.warns(errors.ZarrUserWarning, match=f"pass zarr_format={zarr_format}"):

@@ -23,7 +23,7 @@ from blazarr.storage.path import StorePath
 # Each member's documents by file name, by the member's path.
 Entries: TypeAlias = Mapping[str, Mapping[str, Document]]
 
-# When this process last changed the copy of the group at each URL.
+# When this process last changed the copy of the group at each URL; after a slash, all the copies below it.
 _changed: dict[str, int] = {}
 
 
@@ -49,11 +49,12 @@ class Catalogue:
     ) -> None:
         self.at = at
         self._zarr_format = zarr_format
+        self._urls = [url := str(at), *(url[: end + 1] for end, char in enumerate(url) if char == "/")]
         self._keep(time, entries)
 
     def latest(self) -> Copy | None:
         """None if the group no longer has a copy."""
-        if self._kept[0] < _changed.get(str(self.at), 0):
+        if self._kept[0] < max(map(_changed.get, self._urls, itertools.repeat(0))):
             time, stored = next(clock), find(self.at, current(), self._zarr_format, consolidated=True)
             metadata = stored and stored.parse()
             self._keep(time, metadata.consolidated if isinstance(metadata, GroupMetadata) else None)
@@ -116,9 +117,9 @@ def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool =
         _update(root, zarr_format, settings, partial(change, root))
 
 
-def forget_copy(at: StorePath) -> None:
-    """Make this process's handles read the copy of the group at `at` again."""
-    _changed[str(at)] = next(clock)
+def forget_copies(at: StorePath) -> None:
+    """Make this process's handles read the copies of the group at `at`, and of those below it, again."""
+    _changed[str(at)] = _changed[str(at).removesuffix("/") + "/"] = next(clock)
 
 
 def name_of_copy(zarr_format: int) -> str:
@@ -129,7 +130,7 @@ def _update(
     root: StorePath, zarr_format: int, settings: Settings, change: Callable[[Buffer | None], Buffer | None]
 ) -> None:
     update_object(root.store, root.key(name_of_copy(zarr_format)), settings, change)
-    forget_copy(root)
+    _changed[str(root)] = next(clock)
 
 
 def _encode(group: GroupMetadata, entries: Entries) -> Buffer:

@@ -11,7 +11,7 @@ from blazarr.config import Settings
 from blazarr.engine import forget_cached, map_changes, update_object
 from blazarr.errors import ContainsArrayError, ContainsGroupError, ReadOnlyError, ZarrUserWarning
 from blazarr.format import GroupMetadata, NodeMetadata, check_node_name, dump_json
-from blazarr.nodes.consolidation import forget_copy, refresh
+from blazarr.nodes.consolidation import forget_copies, refresh
 from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find, find_all, lineage, update_document
 from blazarr.storage.path import StorePath
 from blazarr.storage.zip import ZipStore
@@ -120,7 +120,7 @@ def delete(stored: Stored, settings: Settings) -> None:
     finally:
         forget_cached()
     if stored.kind == "group":
-        forget_copy(stored.at)
+        forget_copies(stored.at)
     refresh(stored.at, stored.zarr_format, settings, deep=True)
 
 

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from blazarr.config import Settings
 from blazarr.engine import forget_cached, map_changes, map_requests
 from blazarr.format import GroupMetadata, NodeMetadata, dump_json
-from blazarr.nodes.consolidation import forget_copy, refresh
+from blazarr.nodes.consolidation import forget_copies, refresh
 from blazarr.nodes.documents import V2_CONSOLIDATED, find
 from blazarr.nodes.lifecycle import Creation, occupied, store_documents, survey
 from blazarr.storage import LocalStore, StorePath, ZipStore
@@ -234,7 +234,7 @@ class Destination:
 
     def _announce(self) -> None:
         forget_cached()
-        forget_copy(self.at)
+        forget_copies(self.at)
         for zarr_format in (3,) if self.transactional else (2, 3):
             refresh(self.at, zarr_format, self._settings, deep=True)
 
