@@ -375,3 +375,12 @@ def test_keywords_are_not_ignored_in_silence():
     assert not root.create_dataset("a", data=[1, 2], dtype="i8", write_data=False)[:].any()
     with pytest.warns(UserWarning, match="'cache_attrs' does nothing"):
         blazarr.open_array(root.store, path="a", cache_attrs=False)
+
+
+@pytest.mark.parametrize("shape", [(4,), (2, 2)])
+def test_a_field_of_points_may_be_given_flat(shape):
+    z = blazarr.zeros((3, 3), dtype=[("a", "i4"), ("b", "f4")])
+    z.set_coordinate_selection(
+        ([[0, 1], [1, 2]], [[0, 0], [1, 1]]), np.reshape([1, 2, 3, 4], shape), fields="a"
+    )
+    assert z["a"].tolist() == [[1, 0, 0], [2, 3, 0], [0, 4, 0]]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from blazarr.config import ArrayConfig
 from blazarr.engine import Engine
-from blazarr.engine.values import casting_into
+from blazarr.engine.values import casting_into, coerce
 from blazarr.indexing import Selection, select_basic, select_blocks, select_coordinates, select_orthogonal
 
 Fields: TypeAlias = str | Sequence[str] | None
@@ -124,15 +124,16 @@ class Selections:
     def _set(self, selector: Selector, key: Any, fields: Fields, value: Any) -> None:
         engine, settings = self._engine, self._config.resolve()
         selection, names = self._select(engine, selector, key, fields)
-        if names is not None:
-            engine.write_fields(selection, names, value, settings)
-            return
         if selector in (select_coordinates, _select_points) and len(selection.shape) > 1:
             # zarr-python takes the values of points flat, whatever the shape of their coordinates.
-            value = engine.coerce(value)
-            if value.shape == (math.prod(selection.shape),):
-                value = value.reshape(selection.shape)
-        engine.write(selection, value, settings)
+            dtype = engine.metadata.dtype if names is None else engine.metadata.dtype[names]
+            value = coerce(value, dtype.base)
+            if value.shape == (math.prod(selection.shape), *dtype.shape):
+                value = value.reshape(*selection.shape, *dtype.shape)
+        if names is None:
+            engine.write(selection, value, settings)
+        else:
+            engine.write_fields(selection, names, value, settings)
 
     @staticmethod
     def _select(engine: Engine, selector: Selector, key: Any, fields: Fields) -> tuple[Selection, Any]:
