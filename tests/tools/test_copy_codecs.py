@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from numcodecs import AsType, BitRound, Delta, FixedScaleOffset, Quantize, Shuffle
+from numcodecs import AsType, Base64, BitRound, Categorize, Delta, FixedScaleOffset, Quantize, Shuffle
 
 import blazarr
 from blazarr.codecs import Crc32cCodec, ShardingCodec, ZstdCodec
@@ -126,3 +126,16 @@ def test_a_new_compressor_keeps_the_checksum(tmp_path, zarr_format, old, new):
     damaged[100] ^= 1
     chunk.write_bytes(damaged)
     assert len(verify(tmp_path / "out")["damaged"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("values", "codec"),
+    [
+        (NOISE, Quantize(2, "f8", "f4")),
+        (NOISE, Base64()),
+        (np.where(NOISE > 300, "hot", "cold"), Categorize(["hot", "cold"], "U4")),
+    ],
+    ids=["quantize", "base64", "categorize"],
+)
+def test_codecs_that_zarr_python_reads_only_in_v2_stay_out_of_v3(tmp_path, values, codec):
+    assert codec.codec_id not in copied(tmp_path, values, [codec], changes={"zarr_format": 3}, zarr_format=2)

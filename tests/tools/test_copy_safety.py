@@ -337,3 +337,10 @@ def test_a_finished_array_needs_no_stage_of_an_earlier_run(images, tmp_path, mon
         copy(images[0], tmp_path / "out", resume=True, **RECHUNK | {"max_memory": "1GB"})
     copy(images[0], tmp_path / "out", resume=True, **RECHUNK)
     np.testing.assert_array_equal(blazarr.load(tmp_path / "out"), images[1])
+
+
+def test_a_member_named_as_the_record_of_progress_is_refused(tmp_path):
+    blazarr.open_group(tmp_path / "in")[".blazarr-copy"] = np.arange(5)
+    with pytest.raises(ValueError, match="records its progress under that name"):
+        copy(tmp_path / "in", tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -22,8 +22,8 @@ from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.properties import unsharded_codecs
 from blazarr.tools.contents import Contents
 from blazarr.tools.conventions import labels_for_v2, labels_for_v3
-from blazarr.tools.filters import filters_for_v3, without_drift
-from blazarr.tools.hierarchy import Found, is_npy
+from blazarr.tools.filters import filters_for_v3, is_read_in_v3, without_drift
+from blazarr.tools.hierarchy import WORK_FOLDER, Found, is_npy
 
 KEEP = "keep"
 _CHECKSUMS = ("adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3")
@@ -72,6 +72,8 @@ def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, NodeMetad
                 converted[node.path] = _with_default_keys(array) if changes.default_keys else array
             else:
                 converted[node.path] = _convert_group(node.path, node.metadata, changes, converted)
+            if node.path == WORK_FOLDER:
+                raise ValueError("a copy records its progress under that name")
             if node.path:
                 check_node_name(node.path.rpartition("/")[2], converted[node.path].zarr_format)
         except (TypeError, ValueError) as cause:
@@ -221,6 +223,7 @@ def _to_v3(source: ArrayMetadata, chunks: Edges) -> ArrayMetadata:
         raise ValueError("Zarr v3 has no data type for arbitrary Python objects")
     specs = to_specs(configs, dtype)
     filters = filters_for_v3(specs, dtype)
+    compressors = [spec for spec in specs if kind_of(spec) == "compressor" and is_read_in_v3(spec)]
     if dtype.byteorder == ">":
         serializer = CodecSpec("bytes", {"endian": "big"})
     if not filters and not dtype.hasobject:
@@ -229,7 +232,7 @@ def _to_v3(source: ArrayMetadata, chunks: Edges) -> ArrayMetadata:
         shape=source.shape,
         dtype=bytes if dtype.kind == "O" else dtype,
         chunks=chunks,
-        codecs=[*filters, serializer, *(spec for spec in specs if kind_of(spec) == "compressor")],
+        codecs=[*filters, serializer, *compressors],
         zarr_format=3,
         **labels._asdict(),
     )

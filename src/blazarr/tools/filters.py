@@ -62,7 +62,15 @@ def filters_for_v3(specs: Sequence[CodecSpec], dtype: DType) -> list[CodecSpec]:
     filters = [spec for spec in specs if kind_of(spec) == "filter"]
     types = filters and conversion(_name(filters[0]), filters[0].configuration)
     resizes = types and types[0].itemsize != dtype.itemsize
-    return [] if specs[: len(filters)] != filters or dtype.byteorder == ">" or resizes else filters
+    misplaced = specs[: len(filters)] != filters or dtype.byteorder == ">" or resizes
+    return [] if misplaced or not all(map(is_read_in_v3, filters)) else filters
+
+
+def is_read_in_v3(spec: CodecSpec) -> bool:
+    """zarr-python reads some of numcodecs' codecs only in v2."""
+    if _name(spec) == "quantize" and (types := conversion("quantize", spec.configuration)):
+        return types[0].itemsize == types[1].itemsize
+    return _name(spec) not in ("base64", "categorize")
 
 
 def _name(spec: CodecSpec) -> str:
