@@ -74,6 +74,11 @@ __all__ = [
     "zeros_like",
 ]
 
+# A pickle then names the package first, as it must where threads may be the first to load it: see `imports`.
+for _public in map(globals().__getitem__, __all__):
+    if callable(_public):
+        _public.__module__ = __name__
+
 if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
 
     def __getattr__(name):

@@ -2,6 +2,8 @@
 
 import ast
 import importlib
+import pickle
+import pickletools
 import re
 import subprocess
 import sys
@@ -125,3 +127,10 @@ def test_a_package_is_imported_before_its_modules():
             for name in imports_in(path):
                 assert "." not in name or name.partition(".")[0] in loaded, f"{path.name} imports {name}"
                 loaded.add(name)
+
+
+def test_a_pickle_names_the_package_before_any_of_its_modules():
+    array = blazarr.zeros(1)
+    for value in (array, array.async_array, blazarr.group(), blazarr.open):
+        texts = [text for _, text, _ in pickletools.genops(pickle.dumps(value)) if isinstance(text, str)]
+        assert next(text for text in texts if text.startswith("blazarr")) == "blazarr"
