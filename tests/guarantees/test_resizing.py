@@ -1,4 +1,5 @@
 import numpy as np
+import obstore.store
 import pytest
 from numcodecs import Delta, FixedScaleOffset, Quantize
 
@@ -211,7 +212,7 @@ def test_resizing_keeps_values_that_a_delta_filter_would_carry_the_fill_into(lay
     values = (np.arange(8).reshape(2, 4) * step).astype(delta.dtype)
     array = blazarr.create_array({}, data=values, chunks=(2, 4), fill_value=fill, filters=[delta], **layout)
     np.testing.assert_array_equal(array.resize((2, 3))[...], values[:, :3])
-    with pytest.warns(UserWarning, match="shows what was stored beyond its edge"):
+    with pytest.warns(UserWarning, match="shows other values than the fill value"):
         array.resize((2, 4))
     np.testing.assert_array_equal(array[...], values)
 
@@ -235,3 +236,41 @@ def test_an_absent_chunk_does_not_stop_the_blanking_of_its_shard():
     array = blazarr.create_array({}, shape=(2, 4), dtype="f8", **options)
     array[0, 2:] = 3
     assert array.resize((2, 1)).resize((2, 4))[...].tolist() == [[0.5] * 4] * 2
+
+
+def test_growing_warns_where_a_filter_cannot_store_the_fill_value():
+    scaled = FixedScaleOffset(offset=0, scale=1, dtype="f8", astype="i2")
+    array = blazarr.create_array({}, data=np.full(4, 7.0), fill_value=0.25, filters=[scaled])
+    with pytest.warns(UserWarning, match="shows other values than the fill value"):
+        assert array.resize(2).resize(4)[...].tolist() == [7, 7, 0, 0]
+
+
+def test_a_failed_append_keeps_values_that_a_delta_filter_would_carry_the_fill_into():
+    class Full(dict):
+        def __setitem__(self, key, value):
+            if key == "1.0":
+                raise OSError("no room")
+            super().__setitem__(key, value)
+
+    values, options = (
+        np.arange(16.0).reshape(4, 4),
+        {"zarr_format": 2, "order": "F", "filters": [Delta("f8")]},
+    )
+    array = blazarr.create_array(Full(), data=values, fill_value=np.nan, **options).resize((2, 4))
+    with pytest.raises(OSError, match="no room"):
+        array.append(values)
+    np.testing.assert_array_equal(array[...], values[:2])
+
+
+@pytest.mark.parametrize("store", ["directory", "memory", "bucket"])
+def test_old_padding_does_not_spoil_an_overwrite_through_a_delta_filter(tmp_path, store):
+    bucket = blazarr.storage.ObjectStore(obstore.store.MemoryStore())
+    store = {"directory": tmp_path, "memory": {}, "bucket": bucket}[store]
+    array = blazarr.create_array(
+        store, data=[[1, np.nan, 3], [4, 5, 6]], chunks=(2, 4), filters=[Delta("f8")]
+    )
+    array[...] = values = [[1, 2, 3], [4, 5, 6]]
+    assert array[...].tolist() == values
+    blazarr.open_array(store).append([[7], [8]], axis=1)
+    array[...] = values
+    assert blazarr.load(store).tolist() == [[1, 2, 3, 7], [4, 5, 6, 8]]

@@ -72,18 +72,18 @@ def clear_overhang(array: StoredArray, shape: Edges, settings: Settings) -> None
             region = _beyond(array, cell, axis, old[axis], shape)
             if not _holds_values(array, region, settings):
                 continue
-            if _spoils_the_rest(array, region, shape, settings):
-                left.append(array.key_template % cell)
-            else:
+            if not _spoils_the_rest(array, region, shape, settings):
                 _require_same_shape(array)
                 Write(array, settings, region).run()
+            if not array.chain.lossless and _holds_values(array, region, settings):
+                left.append(array.key_template % cell)
 
     left: list[str] = []
     map_requests(array.store, clear, cells, settings)
     if left:
         warnings.warn(
-            f"growing {array.url} shows what was stored beyond its edge, as in {min(left)}, and not the fill "
-            "value: its codecs would change the other values of that chunk if it were blanked",
+            f"growing {array.url} shows other values than the fill value, as in {min(left)}: its codecs "
+            "cannot store that there without changing it, or the rest of the chunk",
             ZarrUserWarning,
             stacklevel=1,
         )

@@ -13,7 +13,7 @@ from blazarr.config import Settings
 from blazarr.engine import forget_cached
 from blazarr.engine.stream import refuse_own_stream
 from blazarr.format import ArrayMetadata, Document, parse_node
-from blazarr.indexing import select_basic
+from blazarr.indexing import Selection, select_basic
 from blazarr.nodes.consolidation import refresh
 from blazarr.nodes.documents import update_document
 from blazarr.nodes.layout import Shape, parse_shape
@@ -93,17 +93,21 @@ def append(array: Array, data: Any, axis: int) -> Shape:
 
     grown = change_shape(array, reserve, repeatable=False)
     engine, start = engine_for(at, grown), grown.shape[axis] - values.shape[axis]
-    reserved = select_basic((slice(None),) * axis + (slice(start, None),), grown.shape)
+
+    def beyond(first: int) -> Selection:
+        return select_basic((slice(None),) * axis + (slice(first, None),), grown.shape)
 
     def give_back(stored: ArrayMetadata, settings: Settings) -> Shape:
         return _along(stored.shape, axis, start) if stored.shape == grown.shape else stored.shape
 
     try:
-        engine.write(reserved, values, settings)
+        engine.write(beyond(start), values, settings)
     except BaseException:
         # Whatever stopped the write may stop these too; its error is the one to report.
         with suppress(Exception):
-            engine.write(reserved, grown.fill, settings._replace(write_empty_chunks=False))
+            # Blanking part of a chunk could change its old values too, if its codecs may lose any.
+            first = start if engine.array.chain.lossless else start + -start % engine.array.chunk_shape[axis]
+            engine.write(beyond(first), grown.fill, settings._replace(write_empty_chunks=False))
         with suppress(Exception):
             change_shape(array, give_back, repeatable=False)
             refresh(at, grown.zarr_format, settings)
