@@ -1,8 +1,10 @@
 import pickle
 
+import fsspec
 import numpy as np
 import pytest
 
+import blazarr
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError
 from blazarr.storage import FsspecStore, LocalStore, MemoryStore, ObjectStore, StorePath, ZipStore
@@ -124,3 +126,32 @@ def test_a_new_place_in_a_folder_whose_name_looks_quoted(tmp_path):
     assert resolve(f"file://{tmp_path}/run%201/a", mode="a").store.root == tmp_path / "run%201/a"
     (tmp_path / "run 1/a").mkdir(parents=True)
     assert resolve(f"file://{tmp_path}/run%201/a", mode="a").store.root == tmp_path / "run 1/a"
+
+
+def test_two_colons_in_a_file_url_are_part_of_the_name(tmp_path):
+    blazarr.create_array(tmp_path / "run", data=[1])
+    blazarr.create_array(f"file://{tmp_path}/run::2", data=[2], overwrite=True)
+    assert [blazarr.load(tmp_path / name)[0] for name in ("run", "run::2")] == [1, 2]
+
+
+def test_urls_that_differ_only_in_their_queries_are_two_arrays(tmp_path):
+    urls, config = [f"memory://{tmp_path.name}/a?t={n}" for n in (1, 2)], {"chunk_cache_bytes": 1 << 20}
+    first, second = (blazarr.create_array(url, data=[int(url[-1])], config=config) for url in urls)
+    assert (first[0], second[0]) == (1, 2) and first != second and "t=1" not in repr(first)
+
+
+def test_an_archive_of_fsspec_stays_the_same_file_after_chdir(tmp_path, monkeypatch):
+    opened = []
+    for number in (1, 2):
+        blazarr.create_array(tmp_path / str(number) / "a.zip", data=[number]).store.close()
+        monkeypatch.chdir(tmp_path / str(number))
+        opened.append(blazarr.open(fsspec.filesystem("zip", fo="a.zip").get_mapper(""), mode="r"))
+    assert [pickle.loads(pickle.dumps(each))[0] for each in opened] == [1, 2] and opened[0] != opened[1]
+
+
+def test_a_zip_that_has_gone_does_not_read_as_the_fill_value(tmp_path):
+    blazarr.create_array(path := tmp_path / "a.zip", data=[1]).store.close()
+    pickled = pickle.dumps(blazarr.open(path, mode="r"))
+    path.unlink()
+    with pytest.raises(FileNotFoundError, match=r"a\.zip is not there"):
+        pickle.loads(pickled)[0]

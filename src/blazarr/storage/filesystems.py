@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
@@ -73,6 +74,18 @@ def for_threads(value: Any) -> Any:
         kept = {name: item for name, item in value.items() if name not in ("asynchronous", "loop")}
         return {name: item if name == "fo" else for_threads(item) for name, item in kept.items()}
     return value
+
+
+def with_absolute_path(fs: Any) -> Any:
+    """Or an archive that was opened by a relative path would be another one when it is opened again."""
+    if protocol_of(fs) not in ARCHIVES or getattr(fs, "mode", "r") != "r":
+        return fs
+    arguments, options, opened = fs.storage_args, fs.storage_options, getattr(fs, "of", None)
+    given = arguments[0] if arguments else options.get("fo")
+    if not (isinstance(given, str) and is_plain_local(getattr(opened, "fs", None))) or os.path.isabs(given):
+        return fs
+    path = getattr(opened, "path", given)
+    return type(fs)(path, *arguments[1:], **options) if arguments else type(fs)(**options | {"fo": path})
 
 
 def require_reopenable(fs: Any) -> None:

@@ -25,6 +25,7 @@ from blazarr.storage.filesystems import (
     protocols_in,
     require_reopenable,
     turn_at,
+    with_absolute_path,
     without_folders,
 )
 from blazarr.storage.listing import below, join, stays_inside
@@ -76,7 +77,7 @@ class FsspecStore(Adapter):
     ) -> None:
         if not hasattr(fs, "cat_file"):
             raise TypeError(f"fs must be an fsspec filesystem, not {type(fs).__name__}")
-        self._fs, self._process = for_threads(fs), os.getpid()
+        self._fs, self._process = with_absolute_path(for_threads(fs)), os.getpid()
         forks.keep_in_children(self._fs)
         self.read_only = read_only
         self.allowed_exceptions = tuple(allowed_exceptions)
@@ -87,10 +88,12 @@ class FsspecStore(Adapter):
         self.remote = not is_nearby and ONE_AT_A_TIME.isdisjoint(layers)
         self._isolated = protocol in ("memory", "reference", "tar", "zip")
         self._secrets = tuple(remote.secrets_in(self._fs.storage_options))
-        self._name = remote.scrub(self.path if "://" in self.path else f"{protocol}://{self.path}")
+        self._name = remote.scrub(url := self.path if "://" in self.path else f"{protocol}://{self.path}")
         # The options can choose the data, as a server's address or a file of references does.
         if (options := (self._fs.storage_args, self._fs.storage_options)) != ((), {}):
             self._name = f"{remote.fingerprint(options)}::{self._name}"
+        if remote.scrub(url) != url:  # So can a query, which is not shown.
+            self._name = f"{remote.fingerprint(url)}::{self._name}"
 
     @classmethod
     def from_url(

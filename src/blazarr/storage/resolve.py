@@ -21,6 +21,8 @@ _MODES = (None, "r", "r+", "a", "w", "w-")
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)(?:://|::(?=.*://))")
 # fsspec lets a chain end in a plain path, and a file URL may leave out its host.
 _SHORT_URL = re.compile(r"((?:zip|tar|simplecache|filecache|blockcache)(?=::)|file(?=:/))")
+# Any other "::" is part of a name.
+_CHAIN = re.compile(r"^[\w+.-]+::|::\w+://")
 
 
 def resolve(
@@ -39,7 +41,7 @@ def resolve(
         raise ValueError(f"mode must be 'r', 'r+', 'a', 'w' or 'w-', not {mode!r}")
     path = normalize_path(path)
     url = (_URL.match(store_like) or _SHORT_URL.match(store_like)) if isinstance(store_like, str) else None
-    if url and (url[1].lower() != "file" or "::" in store_like):
+    if url and (url[1].lower() != "file" or _CHAIN.search(store_like)):
         store, root = _from_url(store_like, url[1].lower(), dict(storage_options or {})), ""
     elif storage_options:
         raise TypeError("'storage_options' was given, but it applies only to a store given as a remote URL")
@@ -126,7 +128,7 @@ def _from_filesystem(fs: Any, root: str) -> tuple[Store, str]:
 def _from_url(url: str, scheme: str, options: dict[str, Any]) -> Store:
     from blazarr.storage.cloud_options import KINDS
 
-    chained = "::" in url.partition("://")[0] or re.search(r"::\w+://", url)
+    chained = _CHAIN.search(url)
     if scheme in ("http", "https") and not chained:
         from blazarr.storage.http import HTTPStore
 

@@ -45,6 +45,8 @@ class ZipStore(WholeObjectStore):
     file, all at once, on `flush` or `close`, when the last store on it is dropped, or when Python exits.
     """
 
+    _had_entries = False
+
     def __init__(
         self,
         path: str | os.PathLike[str] | IO[bytes],
@@ -101,7 +103,15 @@ class ZipStore(WholeObjectStore):
 
     @property
     def _entries(self) -> dict[str, Entry]:
-        return {} if self._to_be_emptied else self._archive.entries
+        if entries := {} if self._to_be_emptied else self._archive.entries:
+            self._had_entries = True
+        elif self._had_entries and not self._may_make_anew and not files.mode_of(self._path):
+            raise FileNotFoundError(f"{self._path} is not there any more, or this process cannot see it")
+        return entries
+
+    @property
+    def _may_make_anew(self) -> bool:
+        return not self.read_only and self._owner == _this_process()
 
     def __getstate__(self) -> dict[str, Any]:
         if self._is_file_object:
