@@ -384,3 +384,10 @@ def test_a_field_of_points_may_be_given_flat(shape):
         ([[0, 1], [1, 2]], [[0, 0], [1, 1]]), np.reshape([1, 2, 3, 4], shape), fields="a"
     )
     assert z["a"].tolist() == [[1, 0, 0], [2, 3, 0], [0, 4, 0]]
+
+
+def test_an_async_array_serves_as_a_model_or_a_source():
+    source = blazarr.create_array({}, data=[1, 2, 3], chunks=(2,), fill_value=9).async_array
+    assert blazarr.zeros_like(source)[...].tolist() == [0, 0, 0]
+    for made in (blazarr.from_array({}, data=source), blazarr.create_array({}, data=source)):
+        assert made[...].tolist() == [1, 2, 3] and made.fill_value == 9

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numcodecs import Delta
 
 import blazarr
 from blazarr import errors
@@ -193,10 +194,20 @@ def test_save_group_refuses_values_before_it_deletes(tmp_path):
 @pytest.mark.parametrize("missing", [None, np.nan, b"b"])
 def test_a_lazy_source_of_strings_with_anything_else_is_refused(tmp_path, missing):
     source = pytest.importorskip("dask.array").from_array(np.array(["a", "b", missing], object), chunks=2)
+    blazarr.create_array(tmp_path, data=DATA)
     for make in (blazarr.create_array, blazarr.array):
         with pytest.raises(ValueError, match="only strings, or only bytes"):
-            make(store=tmp_path, data=source)
-    assert not files(tmp_path)
+            make(store=tmp_path, data=source, overwrite=True)
+    np.testing.assert_array_equal(blazarr.load(tmp_path), DATA)
     assert (
         blazarr.array(source[:2])[...].tolist() == blazarr.array(source, dtype=str)[:2].tolist() == ["a", "b"]
     )
+
+
+def test_values_that_a_filter_refuses_leave_the_old_array(tmp_path):
+    blazarr.create_array(tmp_path, data=DATA)
+    options = {"filters": [Delta("i4", "i2")], "overwrite": True}
+    with pytest.raises(OverflowError):
+        blazarr.create_array(tmp_path, data=DATA + 100_000, **options)
+    np.testing.assert_array_equal(blazarr.load(tmp_path), DATA)
+    np.testing.assert_array_equal(blazarr.create_array(tmp_path, data=DATA + 1, **options)[...], DATA + 1)

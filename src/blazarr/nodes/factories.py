@@ -14,7 +14,7 @@ from blazarr.engine.values import is_nullable
 from blazarr.format.dtypes import DType
 from blazarr.format.fill import cast_fill
 from blazarr.nodes.creation import DEFAULT, legacy_array_metadata, new_array_metadata, parse_dtype
-from blazarr.nodes.filling import as_source, dtype_of, dtype_of_all, regular_chunks
+from blazarr.nodes.filling import as_source, dtype_of, held_to, regular_chunks
 from blazarr.nodes.lifecycle import Policy
 from blazarr.nodes.opening import Mode, array_config, warn_unused
 from blazarr.nodes.properties import has_codecs_around_shards, unsharded_codecs
@@ -51,7 +51,7 @@ def create_array(
     `chunks` is the unit of reading; `shards`, if given, is the stored object that holds several chunks.
     A Zarr array as `data` gives the default fill value, attributes and dimension names.
     """
-    config = array_config(config, order=order)
+    config, data = array_config(config, order=order), None if data is None else as_source(data)
     if _zarr_format_of(data):
         fill_value = data.fill_value if fill_value is DEFAULT else fill_value
         attributes = dict(data.attrs) if attributes is None else attributes
@@ -60,8 +60,8 @@ def create_array(
     if data is not None:
         if shape is not None or dtype is not None:
             raise ValueError("give either `data`, or `shape` and `dtype`, but not both")
-        data = as_source(data)
-        shape, dtype = data.shape, dtype_of_all(data) if write_data else dtype_of(data)
+        shape, dtype = data.shape, dtype_of(data)
+        data = held_to(dtype, data)
     elif shape is None or dtype is None:
         raise ValueError("give either `data`, or both `shape` and `dtype`")
     metadata = new_array_metadata(
@@ -101,6 +101,7 @@ def from_array(
     A Zarr array's layout, codecs, fill value and attributes are kept unless others are given. It, and any
     other array that is read by slicing, is copied block by block.
     """
+    data = as_source(data)
     given = {
         "chunks": chunks,
         "shards": shards,
@@ -222,9 +223,8 @@ def array(data: Any, **keywords: Any) -> Array:
         keywords = {"attributes": dict(data.attrs)} | keywords
         if keywords.get("zarr_format") in (None, 3):
             keywords.setdefault("dimension_names", getattr(data.metadata, "dimension_names", None))
-    if dtype is None:
-        dtype_of_all(data)
-    return create(data=data, **like_keywords(data, keywords) | {"shape": data.shape})
+    keywords = like_keywords(data, keywords) | {"shape": data.shape}
+    return create(data=held_to(keywords["dtype"], data) if dtype is None else data, **keywords)
 
 
 def _goes_straight(data: Any, dtype: Any) -> bool:

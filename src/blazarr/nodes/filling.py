@@ -35,6 +35,8 @@ def is_lazy(data: Any) -> bool:
 
 def as_source(data: Any) -> Any:
     refuse_group(data)
+    if hasattr(data, "getitem"):  # an `AsyncArray`
+        data = getattr(data, "_array", data)
     return data if is_lazy(data) else np.asarray(data)
 
 
@@ -50,19 +52,23 @@ def dtype_of(data: Any) -> Any:
     raise ValueError(_MIXED_OBJECTS)
 
 
-def dtype_of_all(data: Any) -> Any:
-    """`dtype_of` a source whose values will be stored. NumPy would turn a None among strings into "None"."""
-    dtype = dtype_of(data)
-    if dtype is str and is_lazy(data):
-        block = aligned_block(data.shape, [1] * len(data.shape), BLOCK_BYTES // data.dtype.itemsize)
-        for region in regions(data.shape, block):
-            if not all(isinstance(item, str) for item in _values_in(data, region).flat):
-                raise ValueError(_MIXED_OBJECTS)
-    return dtype
+class _OnlyStrings:
+    """A lazy source whose type came from a sample. NumPy would turn a later None into "None"."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+        self.shape, self.dtype, self.chunks = source.shape, source.dtype, regular_chunks(source)
+
+    def __getitem__(self, key: Any) -> NDArray[Any]:
+        values = np.asarray(self._source[key])
+        if not all(isinstance(item, str) for item in values.flat):
+            raise ValueError(_MIXED_OBJECTS)
+        return values
 
 
-def _values_in(source: Any, region: tuple[slice, ...]) -> NDArray[Any]:
-    return np.asarray(source[region[0] if len(region) == 1 else region or ...])
+def held_to(dtype: Any, data: Any) -> Any:
+    """The source, refusing any value that is not of its `dtype_of`."""
+    return _OnlyStrings(data) if dtype is str and is_lazy(data) else data
 
 
 def regular_chunks(data: Any) -> tuple[int, ...] | None:
@@ -90,8 +96,12 @@ def create_filled(engine: Engine, data: Any, settings: Settings, policy: Policy)
     """Store the engine's array, with `data` unless that is None."""
     shape = engine.metadata.shape
     creation = Creation(engine.store_path, engine.metadata, settings, policy)
+    # Filters may refuse values, which shows only when they are encoded.
+    may_refuse = not (engine.array.chain.flat or engine.metadata.dtype.hasobject)
     if data is None:
         creation.commit()
+    elif creation.existing and (may_refuse or (is_lazy(data) and data.shape == shape)):
+        _replace_by_way_of_copy(creation, engine, data, settings)
     elif not is_lazy(data) or data.shape != shape:
         values = engine.coerce(data)
         try:
@@ -100,15 +110,13 @@ def create_filled(engine: Engine, data: Any, settings: Settings, policy: Policy)
             raise ValueError(f"data of shape {values.shape} does not fit the shape {shape}") from None
         creation.commit()
         engine.write(select_basic(..., shape), values, settings)
-    elif creation.existing:
-        _replace_by_way_of_copy(creation, engine, data, settings)
     else:
         creation.commit()
         _copy(data, engine, settings)
 
 
 def _replace_by_way_of_copy(creation: Creation, engine: Engine, data: Any, settings: Settings) -> None:
-    """A lazy source may read from the node being replaced, or fail halfway: take it whole first."""
+    """A source may read from the node being replaced, or fail halfway: take it whole first."""
     import shutil
     import tempfile
 
@@ -145,4 +153,5 @@ def _copy(source: Any, engine: Engine, settings: Settings) -> None:
     spanning = [-(-max(a, 1) // b) * b for a, b in zip(regular_chunks(source) or unit, unit, strict=True)]
     block = aligned_block(shape, spanning if math.prod(spanning) <= items else unit, items)
     for region in regions(shape, block):
-        engine.write(select_basic((*region, ...), shape), _values_in(source, region), settings)
+        values = source[region[0] if len(region) == 1 else region or ...]
+        engine.write(select_basic((*region, ...), shape), np.asarray(values), settings)
