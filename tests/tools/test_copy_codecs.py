@@ -129,13 +129,17 @@ def test_a_new_compressor_keeps_the_checksum(tmp_path, zarr_format, old, new):
 
 
 @pytest.mark.parametrize(
-    ("values", "codec"),
+    ("values", "codecs"),
     [
-        (NOISE, Quantize(2, "f8", "f4")),
-        (NOISE, Base64()),
-        (np.where(NOISE > 300, "hot", "cold"), Categorize(["hot", "cold"], "U4")),
+        (NOISE, [Quantize(2, "f8", "f4")]),
+        (NOISE, [Base64()]),
+        (RAMPS.astype("u1"), [Base64(), Shuffle(3)]),
+        (RAMPS.astype("i4"), [Delta("i4"), Delta("i2")]),
+        (np.where(NOISE > 300, "hot", "cold"), [Categorize(["hot", "cold"], "U4")]),
     ],
-    ids=["quantize", "base64", "categorize"],
+    ids=["quantize", "base64", "shuffled base64", "two deltas", "categorize"],
 )
-def test_codecs_that_zarr_python_reads_only_in_v2_stay_out_of_v3(tmp_path, values, codec):
-    assert codec.codec_id not in copied(tmp_path, values, [codec], changes={"zarr_format": 3}, zarr_format=2)
+def test_codecs_that_zarr_python_reads_only_in_v2_stay_out_of_v3(tmp_path, values, codecs):
+    assert codecs[0].codec_id not in copied(
+        tmp_path, values, codecs, changes={"zarr_format": 3}, zarr_format=2
+    )

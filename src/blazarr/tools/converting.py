@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from blazarr.codecs import ShardingCodec
 from blazarr.codecs.chain import build_chain
-from blazarr.codecs.registry import PREFIX, kind_of, split_codecs
+from blazarr.codecs.registry import PREFIX, split_codecs
 from blazarr.codecs.specs import to_spec, to_specs, to_v2_config
 from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata, CodecSpec, GroupMetadata, NodeMetadata, check_node_name
@@ -22,7 +22,7 @@ from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.properties import unsharded_codecs
 from blazarr.tools.contents import Contents
 from blazarr.tools.conventions import labels_for_v2, labels_for_v3
-from blazarr.tools.filters import filters_for_v3, is_read_in_v3, without_drift
+from blazarr.tools.filters import compressors_for_v3, filters_for_v3, without_drift
 from blazarr.tools.hierarchy import WORK_FOLDER, Found, is_npy
 
 KEEP = "keep"
@@ -223,7 +223,6 @@ def _to_v3(source: ArrayMetadata, chunks: Edges) -> ArrayMetadata:
         raise ValueError("Zarr v3 has no data type for arbitrary Python objects")
     specs = to_specs(configs, dtype)
     filters = filters_for_v3(specs, dtype)
-    compressors = [spec for spec in specs if kind_of(spec) == "compressor" and is_read_in_v3(spec)]
     if dtype.byteorder == ">":
         serializer = CodecSpec("bytes", {"endian": "big"})
     if not filters and not dtype.hasobject:
@@ -232,7 +231,7 @@ def _to_v3(source: ArrayMetadata, chunks: Edges) -> ArrayMetadata:
         shape=source.shape,
         dtype=bytes if dtype.kind == "O" else dtype,
         chunks=chunks,
-        codecs=[*filters, serializer, *compressors],
+        codecs=[*filters, serializer, *compressors_for_v3(specs)],
         zarr_format=3,
         **labels._asdict(),
     )

@@ -58,19 +58,26 @@ def without_drift(source: ArrayMetadata, fill: Fill, encodes_fill: Callable[[], 
 
 
 def filters_for_v3(specs: Sequence[CodecSpec], dtype: DType) -> list[CodecSpec]:
-    """Of a v2 array's codecs. None if v3 cannot apply them in the same way: the values need none."""
+    """Of a v2 array's codecs. None if zarr-python cannot apply them in v3 as in v2: the values need none."""
     filters = [spec for spec in specs if kind_of(spec) == "filter"]
-    types = filters and conversion(_name(filters[0]), filters[0].configuration)
-    resizes = types and types[0].itemsize != dtype.itemsize
-    misplaced = specs[: len(filters)] != filters or dtype.byteorder == ">" or resizes
-    return [] if misplaced or not all(map(is_read_in_v3, filters)) else filters
+    if specs[: len(filters)] != filters or dtype.byteorder == ">":
+        return []
+    for spec in filters:
+        name = _name(spec)
+        taken, given = conversion(name, spec.configuration) or (dtype, dtype)
+        unknown = name == "categorize" or (name == "quantize" and given.itemsize != taken.itemsize)
+        if unknown or taken.itemsize != dtype.itemsize:
+            return []
+        dtype = np.dtype("u1") if name == "packbits" else given
+    return filters
 
 
-def is_read_in_v3(spec: CodecSpec) -> bool:
-    """zarr-python reads some of numcodecs' codecs only in v2."""
-    if _name(spec) == "quantize" and (types := conversion("quantize", spec.configuration)):
-        return types[0].itemsize == types[1].itemsize
-    return _name(spec) not in ("base64", "categorize")
+def compressors_for_v3(specs: Sequence[CodecSpec]) -> list[CodecSpec]:
+    """Of the same. zarr-python has base64 only in v2, and a shuffle may be set for what that gave."""
+    found = [spec for spec in specs if kind_of(spec) == "compressor"]
+    if "base64" not in map(_name, found):
+        return found
+    return [spec for spec in found if _name(spec) not in ("base64", "shuffle")]
 
 
 def _name(spec: CodecSpec) -> str:
