@@ -152,3 +152,15 @@ def test_cached_padding_does_not_hide_what_another_library_appended(tmp_path):
     assert blazarr.create_array(tmp_path, data=[1, 2, 3], chunks=10, config=cached)[:].tolist() == [1, 2, 3]
     zarr.open_array(tmp_path).append(np.array([4, 5]))
     assert blazarr.open_array(tmp_path, config=cached)[:].tolist() == [1, 2, 3, 4, 5]
+
+
+def test_a_link_that_is_pointed_elsewhere(tmp_path):
+    first, second = (blazarr.create_array(tmp_path / str(n), data=[n], config=CACHE) for n in (1, 2))
+    (link := tmp_path / "latest").symlink_to("1")
+    latest = blazarr.open_array(link).with_config(CACHE)
+    assert latest[0] == 1
+    link.unlink()
+    link.symlink_to("2")
+    assert (latest[0], first[0], second[0]) == (2, 1, 2)
+    latest[0] = 9
+    assert (first[0], second[0]) == (1, 9)

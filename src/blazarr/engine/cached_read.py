@@ -23,7 +23,7 @@ def read(array: StoredArray, settings: Settings, regions: Sequence[Region]) -> N
     if not limit or max(r.cell_count(edges) for r in regions) * (layout.nbytes + caches.ENTRY_BYTES) > limit:
         return Read(array, settings, regions).run()
 
-    shared, cache = caches.shared(array), caches.decoded
+    shared, cache = caches.shared(array, afresh=True), caches.decoded
     with cache.lock:
         undisturbed = None if shared.changes_under_way else shared.changes_begun
 

@@ -95,9 +95,10 @@ _shared_by_url: weakref.WeakValueDictionary[str, Shared] = weakref.WeakValueDict
 _shared_by_handle: weakref.WeakKeyDictionary[StoredArray, Shared] = weakref.WeakKeyDictionary()
 
 
-def shared(array: StoredArray) -> Shared:
+def shared(array: StoredArray, *, afresh: bool = False) -> Shared:
+    """`afresh` follows any links again, since they may have been pointed elsewhere."""
     found = _shared_by_handle.get(array)
-    if found is None:
+    if found is None or (afresh and found.url != array.url):
         url = array.url
         scheme, _, path = url.partition("://")
         if scheme in ("file", "zip"):  # Links give a place several names.
@@ -113,7 +114,7 @@ class changing:
     __slots__ = ("_array", "_keys", "_shared")
 
     def __init__(self, array: StoredArray, keys: Sequence[str]) -> None:
-        self._array, self._keys, self._shared = array, keys, shared(array)
+        self._array, self._keys, self._shared = array, keys, shared(array, afresh=decoded.nbytes > 0)
 
     def __enter__(self) -> None:
         try:
