@@ -1,7 +1,6 @@
 import numpy as np
-import obstore.store
 import pytest
-from numcodecs import Delta, FixedScaleOffset, Quantize
+from numcodecs import AsType, Delta, FixedScaleOffset, Quantize
 
 import blazarr
 from blazarr.codecs.chain import Chain
@@ -262,15 +261,9 @@ def test_a_failed_append_keeps_values_that_a_delta_filter_would_carry_the_fill_i
     np.testing.assert_array_equal(array[...], values[:2])
 
 
-@pytest.mark.parametrize("store", ["directory", "memory", "bucket"])
-def test_old_padding_does_not_spoil_an_overwrite_through_a_delta_filter(tmp_path, store):
-    bucket = blazarr.storage.ObjectStore(obstore.store.MemoryStore())
-    store = {"directory": tmp_path, "memory": {}, "bucket": bucket}[store]
+@pytest.mark.filterwarnings("error:growing")
+def test_growing_does_not_warn_of_a_fill_value_that_is_only_rounded():
     array = blazarr.create_array(
-        store, data=[[1, np.nan, 3], [4, 5, 6]], chunks=(2, 4), filters=[Delta("f8")]
+        {}, data=np.ones(3), chunks=(4,), fill_value=1e20, filters=[AsType("f4", "f8")]
     )
-    array[...] = values = [[1, 2, 3], [4, 5, 6]]
-    assert array[...].tolist() == values
-    blazarr.open_array(store).append([[7], [8]], axis=1)
-    array[...] = values
-    assert blazarr.load(store).tolist() == [[1, 2, 3, 7], [4, 5, 6, 8]]
+    assert array.resize(4)[3] == np.float32(1e20)

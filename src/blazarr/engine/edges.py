@@ -24,6 +24,7 @@ from blazarr.storage.base import Conflict, Missing
 
 # With more objects than this along an edge, listing what is stored is cheaper than asking for each.
 _MOST_PROBES = 4096
+_MOST_ROUNDING = 0.1
 
 
 def clear_outside(array: StoredArray, shape: Edges, settings: Settings) -> None:
@@ -75,7 +76,7 @@ def clear_overhang(array: StoredArray, shape: Edges, settings: Settings) -> None
             if not _spoils_the_rest(array, region, shape, settings):
                 _require_same_shape(array)
                 Write(array, settings, region).run()
-            if not array.chain.lossless and _holds_values(array, region, settings):
+            if not array.chain.lossless and _holds_values(array, region, settings, roughly=True):
                 left.append(array.key_template % cell)
 
     left: list[str] = []
@@ -122,13 +123,17 @@ def _blank(array: StoredArray, corner: Edges, counts: Edges) -> Region:
     return Region(spans, np.broadcast_to(array.layout.fill, counts))
 
 
-def _holds_values(array: StoredArray, region: Region, settings: Settings) -> bool:
-    """Whether a box inside one object reads as anything but the fill value."""
+def _holds_values(array: StoredArray, region: Region, settings: Settings, *, roughly: bool = False) -> bool:
+    """Whether a box inside one object reads as anything but the fill value, or `roughly` as that rounded."""
     if not region.size or not _exists(array, region.cells(array.object_shape)[0]):
         return False
     layout = array.layout
     for box in region.boxes(layout.edges, max(tuning.REQUEST_BYTES // layout.nbytes, 1)):
-        if not layout.all_fill(_read(array, *_corner_and_counts(box), settings)[np.newaxis])[0]:
+        values = _read(array, *_corner_and_counts(box), settings)
+        if roughly and values.dtype.kind in "fc":
+            if not np.allclose(values, layout.fill, rtol=_MOST_ROUNDING, equal_nan=True):
+                return True
+        elif not layout.all_fill(values[np.newaxis])[0]:
             return True
     return False
 

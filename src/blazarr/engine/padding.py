@@ -14,7 +14,6 @@ from blazarr.engine import caches
 from blazarr.engine.stored import StoredArray
 from blazarr.errors import BaseZarrError
 from blazarr.format import load_json
-from blazarr.storage.base import Missing, Reader
 
 
 class Padding:
@@ -22,15 +21,10 @@ class Padding:
         self._array = array
         self._with_same_shape: Buffer | None = None
 
-    def is_spare(self, old: Reader | None = None) -> bool:
-        """The answer holds for the objects that the caller had locked before asking, and for `old`."""
+    def is_spare(self) -> bool:
+        """The answer holds for the objects that the caller had locked before asking."""
         array = self._array
-        is_idle = array.store.is_idle(array.stream_key)
-        if is_idle is None and not array.chain.lossless:
-            # Old padding that went through such codecs would spoil the new values, which is the greater risk.
-            with suppress(Missing):
-                is_idle = old is None or old.size >= 0  # which fixes a remote object's version
-        if caches.shared(array).writer or not is_idle:
+        if caches.shared(array).writer or not array.store.is_idle(array.stream_key):
             return False
         document = array.store.get(array.metadata_key)
         if document is not None and document != self._with_same_shape:

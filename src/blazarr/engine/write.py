@@ -180,7 +180,7 @@ class Write:
         covers = old is not None and any(
             region.lacking_only_padding(self.array.object_shape, self.array.shape)
         )
-        return None if covers and self._padding.is_spare(old) else old
+        return None if covers and self._padding.is_spare() else old
 
     def _build_shard(
         self, key: str, region: Region, writer: Writer, reader: Reader | None, may_remove: bool

@@ -282,9 +282,9 @@ class Store(ABC):
         """
         return []
 
-    def is_idle(self, key: str) -> bool | None:
-        """Whether no writer, in any process, holds the key's lock. None if the store cannot tell."""
-        return None
+    def is_idle(self, key: str) -> bool:
+        """Whether it is certain that no writer, in any process, holds the key's lock."""
+        return False
 
     def stalls(self, key: str, settings: Settings) -> bool:
         """Whether a thread that stores this object is likely to spend much of its time waiting for a disk."""
