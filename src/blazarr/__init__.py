@@ -1,9 +1,10 @@
 """Fast, safe Zarr arrays in pure Python, with zarr-python's API."""
 
 import importlib
+from types import FunctionType
 from typing import TYPE_CHECKING
 
-from blazarr import codecs, config, errors, imports, storage  # noqa: F401  `imports` only watches for forks.
+from blazarr import codecs, config, errors, storage
 from blazarr.api import (
     consolidate_metadata,
     create_group,
@@ -21,6 +22,7 @@ from blazarr.api import (
 from blazarr.array import Array
 from blazarr.async_array import AsyncArray
 from blazarr.group import Group
+from blazarr.imports import _restore
 
 # As in zarr-python, `blazarr.array` and `blazarr.group` are functions; they hide the modules of those names.
 from blazarr.nodes.factories import (
@@ -75,8 +77,8 @@ __all__ = [
 ]
 
 # A pickle then names the package first, as it must where threads may be the first to load it: see `imports`.
-for _public in map(globals().__getitem__, __all__):
-    if callable(_public):
+for _public in (_restore, *map(globals().__getitem__, __all__)):
+    if isinstance(_public, FunctionType):
         _public.__module__ = __name__
 
 if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from blazarr.config import Settings
 from blazarr.errors import NodeTypeValidationError
 from blazarr.format import ArrayMetadata, node_from_dict
+from blazarr.imports import _restore
 from blazarr.indexing import select
 from blazarr.locking import Lock
 from blazarr.nodes import properties, resizing
@@ -315,7 +316,7 @@ class Array(Node, Selections):
         return node_html(f"Array {self.store_path}", self.info, self.attrs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.store_path, self.metadata, self._config, self._unsaved)
+        return _restore, (type(self), self.store_path, self.metadata, self._config, self._unsaved)
 
     def _count_objects(self) -> int:
         return sum(1 for _ in properties.live_objects(self._engine))

@@ -10,6 +10,7 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from blazarr.array import Array
+from blazarr.imports import _restore
 from blazarr.nodes.display import Report
 from blazarr.nodes.offloading import off_loop
 
@@ -36,6 +37,9 @@ class AsyncArray:
 
     def __init__(self, array: Array) -> None:
         self._array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self._array), vars(self)
 
     @classmethod
     async def create(cls, store: Any, **keywords: Any) -> Self:

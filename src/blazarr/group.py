@@ -12,12 +12,13 @@ from blazarr.array import Array
 from blazarr.config import Settings, current
 from blazarr.errors import ContainsArrayError, ContainsGroupError
 from blazarr.format import ArrayMetadata, GroupMetadata, dump_json, normalize_path
+from blazarr.imports import _restore
 from blazarr.nodes import factories
 from blazarr.nodes.consolidation import refresh
 from blazarr.nodes.creation import parse_dtype
 from blazarr.nodes.display import Report, Tree, node_html, printable
 from blazarr.nodes.documents import Stored, find
-from blazarr.nodes.filling import dtype_of
+from blazarr.nodes.filling import dtype_of, rehearse
 from blazarr.nodes.layout import parse_shape
 from blazarr.nodes.lifecycle import Creation, Policy, check_writable, delete
 from blazarr.nodes.members import Member, Members
@@ -237,8 +238,13 @@ class Group(Node):
         dtype = dtype_of(np.asarray(data)) if dtype is None else dtype
         values = factories.checked_values(data, dtype, self._format)
         values = values if shape is None else np.broadcast_to(values, parse_shape(shape))
-        array = self.create_array(name, shape=values.shape, dtype=dtype, **keywords)
-        if keywords.get("write_data", True):
+        keywords |= {"shape": values.shape, "dtype": dtype}
+        writes = keywords.get("write_data", True)
+        if writes and keywords.get("overwrite"):
+            trial = Group.from_store({}, zarr_format=self._format).create_array("trial", **keywords)
+            rehearse(trial._engine, values, trial._settings())
+        array = self.create_array(name, **keywords)
+        if writes:
             array[...] = values
         return array
 
@@ -306,7 +312,7 @@ class Group(Node):
         return list(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.store_path, self._metadata.with_consolidated(None), self._members)
+        return _restore, (type(self), self.store_path, self._metadata.with_consolidated(None), self._members)
 
     @property
     def _format(self) -> int:

@@ -21,6 +21,11 @@ _PATIENCE_SECONDS = 10
 _POLL_SECONDS = 0.002
 
 
+def _restore(kind: type, *arguments: object) -> object:
+    """What the pickle of a handle names first. The package passes it off as its own."""
+    return kind(*arguments)
+
+
 def _imports_for_blazarr(frame: FrameType | None) -> bool:
     importing = False
     while frame is not None:

@@ -205,8 +205,11 @@ def test_a_lazy_source_of_strings_with_anything_else_is_refused(tmp_path, missin
 
 
 def test_values_that_a_filter_refuses_leave_the_old_array(tmp_path):
-    blazarr.create_array(tmp_path, data=DATA)
+    group = blazarr.open_group(tmp_path)
+    group["a"], tmp_path = DATA, tmp_path / "a"
     options = {"filters": [Delta("i4", "i2")], "overwrite": True}
+    with pytest.raises(OverflowError):
+        group.create_dataset("a", data=DATA + 100_000, dtype="i4", **options)
     with pytest.raises(OverflowError):
         blazarr.create_array(tmp_path, data=DATA + 100_000, **options)
     np.testing.assert_array_equal(blazarr.load(tmp_path), DATA)

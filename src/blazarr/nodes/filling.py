@@ -35,7 +35,7 @@ def is_lazy(data: Any) -> bool:
 
 def as_source(data: Any) -> Any:
     refuse_group(data)
-    if hasattr(data, "getitem"):  # an `AsyncArray`
+    if hasattr(type(data), "getitem"):  # an `AsyncArray`
         data = getattr(data, "_array", data)
     return data if is_lazy(data) else np.asarray(data)
 
@@ -92,31 +92,43 @@ def regions(shape: Sequence[int], block: Sequence[int]) -> Iterator[tuple[slice,
         yield tuple(slice(low, min(low + step, n)) for low, step, n in zip(corner, block, shape, strict=True))
 
 
+class _Nowhere(dict[str, Any]):
+    def __setitem__(self, key: str, value: Any) -> None:
+        pass
+
+
+def rehearse(engine: Engine, values: NDArray[Any], settings: Settings) -> None:
+    """Raise what writing the values would, if filters may refuse them. Nothing is stored."""
+    if not (engine.array.chain.flat or engine.metadata.dtype.hasobject):
+        stand_in = Engine(resolve(_Nowhere(), mode="a"), engine.metadata)
+        stand_in.write(select_basic(..., engine.metadata.shape), values, settings)
+
+
 def create_filled(engine: Engine, data: Any, settings: Settings, policy: Policy) -> None:
     """Store the engine's array, with `data` unless that is None."""
     shape = engine.metadata.shape
     creation = Creation(engine.store_path, engine.metadata, settings, policy)
-    # Filters may refuse values, which shows only when they are encoded.
-    may_refuse = not (engine.array.chain.flat or engine.metadata.dtype.hasobject)
     if data is None:
         creation.commit()
-    elif creation.existing and (may_refuse or (is_lazy(data) and data.shape == shape)):
-        _replace_by_way_of_copy(creation, engine, data, settings)
     elif not is_lazy(data) or data.shape != shape:
         values = engine.coerce(data)
         try:
             np.broadcast_to(values, shape)
         except ValueError:
             raise ValueError(f"data of shape {values.shape} does not fit the shape {shape}") from None
+        if creation.existing:
+            rehearse(engine, values, settings)
         creation.commit()
         engine.write(select_basic(..., shape), values, settings)
+    elif creation.existing:
+        _replace_by_way_of_copy(creation, engine, data, settings)
     else:
         creation.commit()
         _copy(data, engine, settings)
 
 
 def _replace_by_way_of_copy(creation: Creation, engine: Engine, data: Any, settings: Settings) -> None:
-    """A source may read from the node being replaced, or fail halfway: take it whole first."""
+    """A lazy source may read from the node being replaced, or fail halfway: take it whole first."""
     import shutil
     import tempfile
 
