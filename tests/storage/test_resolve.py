@@ -150,8 +150,11 @@ def test_an_archive_of_fsspec_stays_the_same_file_after_chdir(tmp_path, monkeypa
 
 
 def test_a_zip_that_has_gone_does_not_read_as_the_fill_value(tmp_path):
-    blazarr.create_array(path := tmp_path / "a.zip", data=[1]).store.close()
+    blazarr.create_array(path := tmp_path / "a.zip", data=[1] * 40, chunks=(1,)).store.close()
     pickled = pickle.dumps(blazarr.open(path, mode="r"))
     path.unlink()
-    with pytest.raises(FileNotFoundError, match=r"a\.zip is not there"):
-        pickle.loads(pickled)[0]
+    for key in (0, ...):
+        with pytest.raises(FileNotFoundError, match=r"a\.zip is not there"):
+            pickle.loads(pickled)[key]
+    with pytest.raises(blazarr.errors.NodeNotFoundError):
+        blazarr.open_array(pickle.loads(pickled).store, mode="r")

@@ -76,16 +76,22 @@ def for_threads(value: Any) -> Any:
     return value
 
 
-def with_absolute_path(fs: Any) -> Any:
-    """Or an archive that was opened by a relative path would be another one when it is opened again."""
-    if protocol_of(fs) not in ARCHIVES or getattr(fs, "mode", "r") != "r":
-        return fs
-    arguments, options, opened = fs.storage_args, fs.storage_options, getattr(fs, "of", None)
+def recipe_of(fs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments that make it again, in any working directory."""
+    arguments, options = fs.storage_args, fs.storage_options
+    opened = getattr(fs, "of", None) if protocol_of(fs) in ARCHIVES else None
     given = arguments[0] if arguments else options.get("fo")
-    if not (isinstance(given, str) and is_plain_local(getattr(opened, "fs", None))) or os.path.isabs(given):
-        return fs
-    path = getattr(opened, "path", given)
-    return type(fs)(path, *arguments[1:], **options) if arguments else type(fs)(**options | {"fo": path})
+    is_relative = isinstance(given, str) and not os.path.isabs(given)
+    if is_relative and opened is not None and is_plain_local(getattr(opened, "fs", None)):
+        return ((opened.path, *arguments[1:]), options) if arguments else ((), options | {"fo": opened.path})
+    return arguments, options
+
+
+def for_pickling(fs: Any) -> Any:
+    require_reopenable(fs)
+    arguments, options = recipe_of(fs)
+    as_made = (arguments, options) == (fs.storage_args, fs.storage_options)
+    return fs if as_made else type(fs)(*arguments, **options)
 
 
 def require_reopenable(fs: Any) -> None:
@@ -104,8 +110,9 @@ def _renewed(value: Any, *, forked: bool) -> Any:
     if type(value) is dict:
         return {name: _renewed(item, forked=forked) for name, item in value.items()}
     if _is_filesystem(value):
-        arguments = [_renewed(item, forked=forked) for item in value.storage_args]
-        return type(value)(*arguments, **_renewed(for_threads(value.storage_options), forked=forked))
+        given, options = recipe_of(value)
+        arguments = [_renewed(item, forked=forked) for item in given]
+        return type(value)(*arguments, **_renewed(for_threads(options), forked=forked))
     if not hasattr(value, "seek"):
         return value
     # An open file, which the reader of a tar expects at its start.

@@ -18,14 +18,14 @@ from blazarr.storage.adapter import Adapter
 from blazarr.storage.base import JointRequest, Store, Unlistable
 from blazarr.storage.filesystems import (
     ONE_AT_A_TIME,
+    for_pickling,
     for_this_process,
     for_threads,
     is_plain_local,
     protocol_of,
     protocols_in,
-    require_reopenable,
+    recipe_of,
     turn_at,
-    with_absolute_path,
     without_folders,
 )
 from blazarr.storage.listing import below, join, stays_inside
@@ -77,7 +77,7 @@ class FsspecStore(Adapter):
     ) -> None:
         if not hasattr(fs, "cat_file"):
             raise TypeError(f"fs must be an fsspec filesystem, not {type(fs).__name__}")
-        self._fs, self._process = with_absolute_path(for_threads(fs)), os.getpid()
+        self._fs, self._process = for_threads(fs), os.getpid()
         forks.keep_in_children(self._fs)
         self.read_only = read_only
         self.allowed_exceptions = tuple(allowed_exceptions)
@@ -90,7 +90,7 @@ class FsspecStore(Adapter):
         self._secrets = tuple(remote.secrets_in(self._fs.storage_options))
         self._name = remote.scrub(url := self.path if "://" in self.path else f"{protocol}://{self.path}")
         # The options can choose the data, as a server's address or a file of references does.
-        if (options := (self._fs.storage_args, self._fs.storage_options)) != ((), {}):
+        if (options := recipe_of(self._fs)) != ((), {}):
             self._name = f"{remote.fingerprint(options)}::{self._name}"
         if remote.scrub(url) != url:  # So can a query, which is not shown.
             self._name = f"{remote.fingerprint(url)}::{self._name}"
@@ -145,8 +145,7 @@ class FsspecStore(Adapter):
         return self._fs
 
     def __getstate__(self) -> dict[str, Any]:
-        require_reopenable(self._fs)
-        return vars(self)
+        return vars(self) | {"_fs": for_pickling(self._fs)}
 
     def safest(self) -> Store:
         fs, path = without_folders(self._fs, self.path)

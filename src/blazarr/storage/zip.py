@@ -105,13 +105,15 @@ class ZipStore(WholeObjectStore):
     def _entries(self) -> dict[str, Entry]:
         if entries := {} if self._to_be_emptied else self._archive.entries:
             self._had_entries = True
-        elif self._had_entries and not self._may_make_anew and not files.mode_of(self._path):
-            raise FileNotFoundError(f"{self._path} is not there any more, or this process cannot see it")
         return entries
 
-    @property
-    def _may_make_anew(self) -> bool:
-        return not self.read_only and self._owner == _this_process()
+    def _require_file(self, key: str) -> None:
+        """For an absent entry: a chunk must not read as the fill value because the whole zip has gone."""
+        if self._entries or not self._had_entries or key.rpartition("/")[2].startswith((".z", "zarr.json")):
+            return
+        may_make_anew = not self.read_only and self._owner == _this_process()
+        if not (may_make_anew or files.mode_of(self._path)):
+            raise FileNotFoundError(f"{self._path} is not there any more, or this process cannot see it")
 
     def __getstate__(self) -> dict[str, Any]:
         if self._is_file_object:
@@ -130,6 +132,7 @@ class ZipStore(WholeObjectStore):
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         entry = self._entries.get(key)
         if entry is None:
+            self._require_file(key)
             raise Missing(key)
         return entry.open(self.url(key))
 
@@ -138,6 +141,8 @@ class ZipStore(WholeObjectStore):
     ) -> Sequence[Buffer | None]:
         from blazarr.storage.zip_batches import read_whole
 
+        if keys:
+            self._require_file(keys[0])
         share = len(room) // max(len(keys), 1)
         found = read_whole(list(map(self._entries.get, keys)), min(share, limit or share), room)
         return super().get_many(keys, limit, room) if found is None else found
