@@ -344,3 +344,32 @@ def test_a_member_named_as_the_record_of_progress_is_refused(tmp_path):
     with pytest.raises(ValueError, match="records its progress under that name"):
         copy(tmp_path / "in", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_resuming_is_refused_after_the_zip_that_holds_the_source_has_changed(tmp_path):
+    def make(value):
+        with blazarr.storage.ZipStore(tmp_path / "in.zip", mode="w") as store:
+            values = np.full((8, 64), value, "u1")
+            blazarr.create_array(store, name="a", data=values, chunks=(1, 64), compressors=None)
+        os.utime(tmp_path / "in.zip", (value, value))
+
+    def stop(what, done, total):
+        if done:
+            raise RuntimeError("stopped")
+
+    make(1)
+    with pytest.raises(RuntimeError, match="stopped"):
+        copy(tmp_path / "in.zip" / "a", tmp_path / "out", progress=stop)
+    make(2)
+    with pytest.raises(Exception, match="changed since"):
+        copy(tmp_path / "in.zip" / "a", tmp_path / "out", resume=True)
+
+
+@pytest.mark.parametrize(("zarr_format", "document"), [(3, "zarr.json"), (2, ".zarray")])
+def test_a_member_whose_document_is_a_link_to_nothing_is_not_passed_over(tmp_path, zarr_format, document):
+    blazarr.open_group(tmp_path / "in", zarr_format=zarr_format)["a"] = np.arange(3)
+    (link := tmp_path / "in" / "a" / document).unlink()
+    link.symlink_to("unfetched")
+    assert [each["key"] for each in verify(tmp_path / "in")["damaged"]] == [f"a/{document}"]
+    with pytest.raises(Exception, match="a link to a file that is absent"):
+        copy(tmp_path / "in", tmp_path / "out")

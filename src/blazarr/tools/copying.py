@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from blazarr.config import Settings
@@ -176,8 +177,8 @@ def _digest(
     """Equal for two runs only if they make the same copy of the same data."""
     path = local_path(nodes[0].at)
     digest = hashlib.sha256(os.fsencode(os.path.realpath(path) if path else str(nodes[0].at)))
-    if path and os.path.isfile(path):
-        digest.update(str(os.stat(path).st_mtime_ns).encode())
+    for file in filter(os.path.isfile, (Path(path), *Path(path).parents) if path else ()):  # zip or .npy
+        digest.update(str(os.stat(file).st_mtime_ns).encode())
     for node in nodes:
         digest.update(
             json.dumps([node.path, node.metadata.documents(), converted[node.path].documents()]).encode()

@@ -20,7 +20,7 @@ from blazarr.nodes.documents import DOCUMENT_NAMES, Stored, decode, find, names_
 from blazarr.nodes.opening import not_found
 from blazarr.nodes.walking import Stretch, unfold
 from blazarr.storage.base import Unlistable
-from blazarr.storage.listing import join
+from blazarr.storage.listing import METADATA_NAMES, join
 from blazarr.storage.local import LocalStore
 from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
@@ -93,7 +93,11 @@ def broken_links(node: Found) -> dict[str, str]:
     if not isinstance(node.at.store, LocalStore):
         return {}
     folder = os.path.join(node.at.store.root, node.at.path)
-    documents = filter(os.path.islink, (os.path.join(folder, name) for name in DOCUMENT_NAMES))
+    # Without its document, a member is not even found.
+    members = () if isinstance(node.metadata, ArrayMetadata) else node.at.store.children(node.at.path)
+    of_members = (f"{member}/{name}" for member in members for name in METADATA_NAMES)
+    names = itertools.chain(DOCUMENT_NAMES, of_members)
+    documents = filter(os.path.islink, (os.path.join(folder, name) for name in names))
     return {
         os.path.relpath(link, folder).replace(os.sep, "/"): f"{link} is a link to a file that is absent"
         for link in (links_below(folder) if isinstance(node.metadata, ArrayMetadata) else documents)
