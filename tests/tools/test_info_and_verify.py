@@ -162,3 +162,24 @@ def test_lost_attributes_that_the_consolidated_copy_lists(tmp_path):
     blazarr.consolidate_metadata(tmp_path)
     (tmp_path / "x/.zattrs").unlink()
     assert [each["key"] for each in verify(tmp_path)["damaged"]] == ["x/.zattrs"]
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize(("zarr_format", "name"), [(2, ".zmetadata"), (3, "zarr.json")])
+@pytest.mark.parametrize("change", [{"shape": 9}, {"dtype": "f4"}, {"chunks": 2}, None])
+def test_a_consolidated_copy_that_another_library_left_behind(tmp_path, zarr_format, name, change):
+    zarr = pytest.importorskip("zarr")
+    layout = {"shape": 6, "dtype": "i4", "chunks": 3}
+    root = zarr.group(tmp_path, zarr_format=zarr_format)
+    root.create_array("x", **layout)
+    zarr.consolidate_metadata(tmp_path)
+    assert verify(tmp_path)["ok"]
+    if change:
+        root.create_array("x", **layout | change, overwrite=True)
+    else:
+        root.create_group("x", overwrite=True)
+    (damage,) = verify(tmp_path)["damaged"]
+    assert damage["key"] == name
+    assert "'x' is a (6,) int32 array in objects of (3,), but" in damage["cause"]
+    blazarr.consolidate_metadata(tmp_path)
+    assert verify(tmp_path)["ok"]

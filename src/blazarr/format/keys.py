@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from blazarr.format.documents import as_extension, brief, check_understood
 
 V2_FILES = (".zarray", ".zgroup", ".zattrs")
+DOCUMENT_NAMES = frozenset({"zarr.json", ".zmetadata", *V2_FILES})
 
 # xarray stores an unnamed DataArray under this name in v3 too, and looks for no other.
 _UNNAMED_VARIABLE = "__xarray_dataarray_variable__"
@@ -68,7 +69,7 @@ def check_node_name(name: str, zarr_format: int) -> None:
         cause = "it is empty or all dots"
     elif any(character in name for character in "/\\\0"):
         cause = "it contains a slash or a NUL character"
-    elif name in ("zarr.json", ".zmetadata", *V2_FILES):
+    elif name in DOCUMENT_NAMES:
         cause = "it is the name of a metadata file"
     elif name.startswith(".") and name.endswith(".partial"):
         cause = "names of that form are kept for unfinished writes"

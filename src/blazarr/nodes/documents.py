@@ -19,6 +19,7 @@ from blazarr.format import (
     parse_node,
 )
 from blazarr.format.group import type_of_node
+from blazarr.format.keys import DOCUMENT_NAMES
 from blazarr.nodes.nesting import as_laid_out
 from blazarr.storage.path import StorePath
 
@@ -28,7 +29,6 @@ V3, V2_ARRAY, V2_GROUP = "zarr.json", ".zarray", ".zgroup"
 V2_ATTRIBUTES, V2_CONSOLIDATED = ".zattrs", ".zmetadata"
 # A node exists if one of these does; the first found wins.
 _MARKERS = {None: (V3, V2_ARRAY, V2_GROUP), 3: (V3,), 2: (V2_ARRAY, V2_GROUP)}
-DOCUMENT_NAMES = {V3, V2_ARRAY, V2_GROUP, V2_ATTRIBUTES, V2_CONSOLIDATED}
 
 # Orders the reads and changes of this process.
 clock = itertools.count(1)

@@ -12,6 +12,7 @@ from blazarr import config
 from blazarr.buffers import NO_ROOM, Buffer
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError, StorageError
+from blazarr.format.keys import DOCUMENT_NAMES
 from blazarr.storage import files
 from blazarr.storage.base import Missing, Reader, Writer
 from blazarr.storage.listing import METADATA_NAMES, below, first_names, join
@@ -109,7 +110,7 @@ class ZipStore(WholeObjectStore):
 
     def _require_file(self, key: str) -> None:
         """For an absent entry: a chunk must not read as the fill value because the whole zip has gone."""
-        if self._entries or not self._had_entries or key.rpartition("/")[2].startswith((".z", "zarr.json")):
+        if self._entries or not self._had_entries or key.rpartition("/")[2] in DOCUMENT_NAMES:
             return
         may_make_anew = not self.read_only and self._owner == _this_process()
         if not (may_make_anew or files.mode_of(self._path)):

@@ -15,8 +15,9 @@ from blazarr.config import Settings
 from blazarr.engine import map_requests
 from blazarr.errors import BaseZarrError, MetadataValidationError
 from blazarr.format import ArrayMetadata, GroupMetadata, NodeMetadata
+from blazarr.format.keys import DOCUMENT_NAMES
 from blazarr.nodes.consolidation import name_of_copy
-from blazarr.nodes.documents import DOCUMENT_NAMES, Stored, decode, find, names_below
+from blazarr.nodes.documents import Stored, decode, find, names_below
 from blazarr.nodes.opening import not_found
 from blazarr.nodes.walking import Stretch, unfold
 from blazarr.storage.base import Unlistable

@@ -17,10 +17,10 @@ from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.sources import ChunkSource, LooseChunks, open_window
 from blazarr.errors import BaseZarrError, CorruptChunkError
-from blazarr.format import ArrayMetadata, GroupMetadata
+from blazarr.format import ArrayMetadata, GroupMetadata, NodeMetadata, parse_node
 from blazarr.indexing import Edges
 from blazarr.nodes.consolidation import name_of_copy
-from blazarr.nodes.documents import V2_ATTRIBUTES, find_all
+from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find_all
 from blazarr.nodes.nesting import engine_for
 from blazarr.storage import LocalStore, StorePath, ZipStore
 from blazarr.storage.base import Missing
@@ -98,23 +98,41 @@ def _leftovers(at: StorePath) -> set[str]:
 
 
 def _check_consolidated(node: Found, group: GroupMetadata, settings: Settings) -> dict[str, str]:
-    """A member that has lost its own document shows in no listing: only the consolidated copy knows it."""
+    """The copy is what readers go by, and it alone knows of a member that has lost its own document."""
     entries = group.consolidated
     if entries is None or not can_list(node.at):
         return {}
     damaged, cause = {}, "it is absent, though the consolidated metadata lists it"
+    copy = join(node.path, name_of_copy(group.zarr_format))
     stored = find_all([node.at / path for path in entries], settings, group.zarr_format)
     for path, found in zip(entries, stored, strict=True):
         try:
             member = entries[path]
         except BaseZarrError as error:
-            damaged[join(node.path, name_of_copy(group.zarr_format))] = str(error)
+            damaged[copy] = str(error)
             continue
         if not found:
             damaged[join(node.path, f"{path}/{member.marker}")] = cause
         elif group.zarr_format == 2 and member.attributes and V2_ATTRIBUTES not in found.contents:
             damaged[join(node.path, f"{path}/{V2_ATTRIBUTES}")] = cause
+        elif (own := _outline_of_stored(found)) not in (None, copied := _outline(member)):
+            damaged[copy] = f"its consolidated copy of {path!r} is {copied}, but {own} is stored"
     return damaged
+
+
+def _outline(node: NodeMetadata) -> str:
+    """What no writer spells differently in a copy."""
+    if isinstance(node, GroupMetadata):
+        return "a group"
+    return f"a {node.shape} {node.dtype} array in objects of {node.chunk_shape}"
+
+
+def _outline_of_stored(stored: Stored) -> str | None:
+    """None if it cannot be read, which the walk reports."""
+    try:
+        return _outline(parse_node(stored.documents(), str(stored.at)))
+    except BaseZarrError:
+        return None
 
 
 class _ArrayCheck:
