@@ -161,6 +161,16 @@ def test_points_only_reads_the_users_pyramid(bench, tmp_path):
 
 
 @needs("tensorstore")
+def test_points_numbers_levels_by_their_names(bench, tmp_path):
+    image = blazarr.group(tmp_path / "image.zarr")
+    for level in (1, 2):
+        image.ones(name=level, shape=8 >> level)
+    rows, _ = bench("points --library blazarr --no-dask --level 2", tmp_path / "image.zarr")
+    assert [(row["parameters"]["level"], row["parameters"]["shape"]) for row in rows] == [(2, [2])]
+    image.attrs["multiscales"] = [{"datasets": [{"path": "1"}, {"path": "lost"}]}]
+    assert "image.zarr/lost" in invoke("bench", "points", str(tmp_path / "image.zarr")).stderr
+
+
 def test_points_takes_file_urls_and_skips_peers_on_zip_files(bench, tmp_path):
     blazarr.create_array(tmp_path / "a", data=waves_of(8))
     archive = shutil.make_archive(tmp_path / "a", "zip", tmp_path / "a")
@@ -265,6 +275,7 @@ def test_a_missing_library_is_a_row(bench, monkeypatch):
         ("tune b --read 1 --json a --html a", 2, "same file"),
         ("bench points a --store-prefix ./a/b", 2, "only ever read"),
         ("bench points --quick --level 7", 1, "no level 7"),
+        ("bench suite --quick --row copies-*-cast --library z5py", 1, "only blazarr"),
         ("bench report missing.json", 1, "missing.json"),
         ("demo missing\x1b[31m.zarr", 1, "missing\\x1b[31m.zarr"),
     ],

@@ -2,13 +2,16 @@ import itertools
 import json
 import shlex
 import types
+import zipfile
 
 import numpy as np
 import pytest
 
 import blazarr
-from blazarr.bench.tune import verdict
+from blazarr.bench.tune import charts, verdict
 from blazarr.tools import candidates, trials, tune, tuning
+from blazarr.tools.boxes import Box
+from blazarr.tools.coverage import Coverage
 from tests.support.s3 import s3  # noqa: F401
 
 
@@ -122,7 +125,76 @@ def test_bad_input(images, tmp_path, run):
         ([images[0], "--read", "1,1,1", "--budget", "nan"], 2, "not a number"),
         ([images[0], "--read", "1,1"], 1, "2 dimensions"),
         ([images[0], "--read", "1,1,1", "--store-prefix", images[0] / "x"], 1, "only ever read"),
+        ([images[0], "--read", "1,1,1", "--json", images[0] / "zarr.json"], 2, "would be overwritten"),
+        ([images[0], "--read", "1,1,1", "--html", images[0] / "c/0/0/0"], 2, "would be overwritten"),
+        ([f"zip::file://{tmp_path}/a.zip", "--read", "1", "--json", tmp_path / "a.zip"], 2, "overwritten"),
+        ([images[0], "--read", "x=1,x=2"], 2, "twice"),
         ([tmp_path / "group", "--read", "1"], 1, "is a group"),
     ]:
         result = run("tune", *words)
         assert (result.exit_code, cause in result.stderr) == (status, True), result.stderr
+
+
+def test_coverage_counts_the_cells_of_another_grid():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        shape, edges, grid = (tuple(random.integers(1, high, 3).tolist()) for high in (14, 7, 7))
+        stored = random.random(Box.whole(shape).in_cells(edges).shape) < random.random()
+        covered = np.kron(stored, np.ones(edges))[Box.whole(shape).slices]
+        box = Box(tuple(random.integers(shape).tolist()), shape)
+        inside = covered[box.slices]
+        expected = sum(inside[piece.slices].any() for piece in Box.whole(box.shape).pieces(grid))
+        assert Coverage(map(tuple, np.argwhere(stored).tolist()), edges).cells(box, grid) == expected
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks", "written", "read"),
+    [
+        ((1500, 1500), (30, 30), [np.s_[n : n + 30, n : n + 30] for n in range(0, 1500, 150)], (1, -1)),
+        ((1500, 1500), (100, 100), [np.s_[:400, :400]], (1, -1)),
+        ((70, 70, 70), (1, 70, 70), [...], (32, 32, 32)),
+    ],
+)
+def test_sizes_hold_for_partly_filled_and_ragged_arrays(tmp_path, shape, chunks, written, read):
+    array = blazarr.create_array(tmp_path / "a", shape=shape, dtype="u4", chunks=chunks)
+    for key in written:
+        array[key] = np.random.default_rng(0).integers(1, 2**32, array[key].shape)
+    for row in tune(array, [read], budget=3)["results"]:
+        layout = {"chunks": row["chunks"], "shards": row["shards"], "compressor": row["compressor"]}
+        blazarr.tools.copy(array, tmp_path / "b", **layout, overwrite=True)
+        actual = blazarr.tools.info(tmp_path / "b")
+        assert row["objects"] == actual["stored_objects"]
+        assert row["stored_bytes"] == pytest.approx(actual["stored_bytes"], rel=0.3), row
+
+
+@pytest.mark.parametrize("prefix", ["", "new/folders/deep", "new/trials.zip"])
+@pytest.mark.parametrize("form", ["zip::a.zip", "zip::file://{}/a.zip"])
+def test_a_chained_url_gets_a_command_that_works_and_no_trial_is_left(
+    tmp_path, run, monkeypatch, form, prefix
+):
+    pytest.importorskip("fsspec")
+    monkeypatch.chdir(tmp_path)
+    objects = {}
+    blazarr.create_array(objects, data=np.arange(1, 41), chunks=4)
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        for key, value in objects.items():
+            archive.writestr(key, value)
+    monkeypatch.setattr(trials, "_READS_IN_ROUND", 1)
+    advice = tune(form.format(tmp_path), [(9,)], store_prefix=prefix, budget=1e12)
+    assert [each.name for each in tmp_path.iterdir()] == ["a.zip"]
+    words = shlex.split(advice["command"])
+    assert words[3] == str(tmp_path / prefix / "a-tuned.zarr")
+    if not prefix:
+        assert run(*words[1:]).exit_code == 0
+        np.testing.assert_array_equal(blazarr.load(words[3]), np.arange(1, 41))
+
+
+def test_each_run_in_a_chart_is_measured_against_its_own_present_layout():
+    common = {"reads": [[9]], "chunks": [3], "shards": None, "compressor": "none"}
+    common |= {"stored_bytes": 1, "write_seconds": 1, "best": False}
+    rows = [
+        common | {"run": run, "present": seconds > 2, "seconds": seconds, "read_seconds": [seconds]}
+        for run, seconds in [("a", 100), ("a", 2), ("b", 3), ("b", 1)]
+    ]
+    bars = {bar.label: bar.value for bar in charts(rows)[0].bars}
+    assert bars == {"present [a]": 1, "3 raw, no shards [a]": 50, "present [b]": 1, "3 raw, no shards [b]": 3}

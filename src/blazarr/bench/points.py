@@ -41,10 +41,11 @@ def run(
 ) -> list[Row]:
     quick = lab.options.quick
     found = _find_levels(path) if path else _generate_levels(256 if quick else 4096)
+    numbered = {level.number: level for level in found}
     for number in levels:
-        if number >= len(found):
-            raise BenchError(f"there is no level {number}: the pyramid has levels 0 to {len(found) - 1}")
-    chosen = [found[number] for number in levels] or (found[:1] if quick else found)
+        if number not in numbered:
+            raise BenchError(f"there is no level {number}: the levels are {', '.join(map(str, numbered))}")
+    chosen = [numbered[number] for number in levels] or (found[:1] if quick else found)
     sizes = [2**power for power in dask_powers or ((14, 26) if quick else DASK_POWERS)] * dask
     if dask:  # which looks for a cluster on its first compute
         lab.workers.preload("dask.array", "distributed")
@@ -86,12 +87,12 @@ def _find_levels(path: str) -> list[_Level]:
         return [_describe(0, url, node)]
     try:
         attributes: Any = node.attrs.get("ome", node.attrs)
-        names = [dataset["path"] for dataset in attributes["multiscales"][0]["datasets"]]
+        names = list(enumerate(dataset["path"] for dataset in attributes["multiscales"][0]["datasets"]))
     except (LookupError, TypeError):
-        names = sorted(filter(str.isdecimal, node.array_keys()), key=int)
+        names = sorted((int(name), name) for name in node.array_keys() if name.isdecimal())
     if not names:
         raise BenchError(f"{path} is a group with no pyramid levels: give an array, or the image's own group")
-    return [_describe(number, f"{url}/{name}", node[name]) for number, name in enumerate(names)]
+    return [_describe(number, f"{url}/{name}", node.get_array(name)) for number, name in names]
 
 
 def _describe(number: int, url: str, array: Any) -> _Level:

@@ -92,12 +92,13 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
         ]
         return BarChart(title, subtitle, bars)
 
-    ordered = _ordered(rows)
+    ordered = sorted(_ordered(rows), key=lambda row: row.get("run", ""))
+    present = {row.get("run"): row["read_seconds"] for row in rows if row["present"]}
     gains = [
         chart(
             f"Read {shape_text(read)}",
             "Times as fast as the present layout; more is better",
-            [ordered[0]["read_seconds"][place] / row["read_seconds"][place] for row in ordered],
+            [present[row.get("run")][place] / row["read_seconds"][place] for row in ordered],
             lambda gain: f"{number_text(gain)}×",
         )
         for place, read in enumerate(rows[0]["reads"])
@@ -113,7 +114,8 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
 
 
 def _label(row: Row) -> str:
+    run = f" [{row['run']}]" if row.get("run") else ""
     if row["present"]:
-        return "present"
+        return f"present{run}"
     compressor = "raw" if row["compressor"] == "none" else row["compressor"]
-    return f"{shape_text(row['chunks'])} {compressor}" + ", no shards" * (not row["shards"])
+    return f"{shape_text(row['chunks'])} {compressor}" + ", no shards" * (not row["shards"]) + run

@@ -36,7 +36,7 @@ def command(**options: Any) -> None:
             raise click.UsageError("--cold evicts local files, so it cannot be used with a URL")
         if prefix and f"{locate(prefix)}/".startswith(f"{url}/"):
             raise click.UsageError("the store prefix is inside PATH, which is only ever read")
-        spare_input(url, options["json_file"], options["html_file"])
+        spare_input(options["path"], options["json_file"], options["html_file"])
     if options["dask_powers"] and not options["dask"]:
         warn("--dask-power does nothing with --no-dask")
     conduct("points", points.run, options)

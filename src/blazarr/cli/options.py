@@ -9,6 +9,9 @@ from typing import Any, TypeVar
 
 import click
 
+from blazarr.format.keys import DOCUMENT_NAMES
+from blazarr.storage.resolve import file_path
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 POSITIVE = click.IntRange(min=1)
 
@@ -51,7 +54,12 @@ def check_outputs(*files: Path | None) -> None:
 
 
 def spare_input(place: str | Path, *files: Path | None) -> None:
-    """No output may replace the file that is read, or the zip file that holds it."""
+    """No output may replace what is read or an archive that holds it, or pass for an object inside it."""
+    names = {str(place), *str(place).split("::")}
+    inputs = [Path(file_path(name) if name.startswith("file:") else name).expanduser() for name in names]
     for file in filter(None, files):
-        if Path(place).resolve().is_relative_to(file.resolve()):
-            raise click.UsageError(f"{file} is an input, and would be overwritten")
+        target = file.resolve()
+        is_plain_result = target.suffix in (".json", ".html") and target.name not in DOCUMENT_NAMES
+        for each in map(Path.resolve, inputs):
+            if each.is_relative_to(target) or (target.is_relative_to(each) and not is_plain_result):
+                raise click.UsageError(f"{file} is an input or a part of one, and would be overwritten")

@@ -10,7 +10,6 @@ from blazarr.bench import tune as view
 from blazarr.bench.report.model import Section
 from blazarr.bench.report.page import save_page
 from blazarr.bench.results import save_run
-from blazarr.bench.scratch import locate
 from blazarr.cli.options import check_outputs, html_option, json_option, seconds_option, spare_input
 from blazarr.cli.terminal import exiting_on_signals, progress_bar, say, show_table
 from blazarr.tools import tune
@@ -51,7 +50,7 @@ def command(
 ) -> None:
     """Find the chunks, shards and compressor that suit an array and its reads."""
     check_outputs(json_file, html_file)
-    spare_input(locate(path), json_file, html_file)
+    spare_input(path, json_file, html_file)
     with exiting_on_signals(), progress_bar() as progress:
         advice = tune(path, reads, store_prefix=store_prefix, budget=budget, progress=progress)
     run = view.to_run(advice, {"store_prefix": store_prefix, "budget": budget})

@@ -52,6 +52,8 @@ def parse_lengths(text: str) -> tuple[int, ...] | dict[str, int]:
     names = [name.strip() for name, _, _ in items]
     if any(names) and not all(names):
         raise ValueError(f"{text!r} must name all of its dimensions or none")
+    if any(names) and len(set(names)) < len(names):
+        raise ValueError(f"{text!r} names a dimension twice")
     return dict(zip(names, lengths, strict=True)) if any(names) else lengths
 
 

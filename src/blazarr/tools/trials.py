@@ -18,6 +18,7 @@ from blazarr.indexing import Edges
 from blazarr.nodes.filling import BLOCK_BYTES, aligned_block
 from blazarr.tools.boxes import Box
 from blazarr.tools.candidates import chunks_touched
+from blazarr.tools.coverage import Coverage
 from blazarr.tools.staging import Values
 
 _READS_IN_ROUND = 64
@@ -57,18 +58,31 @@ class Trial:
         self.engine, self._shape, self._reads, self._settings = engine, shape, reads, settings
         self._random = np.random.default_rng(0)
         self._rounds: list[list[float]] = [[] for _ in reads]
-        # Both for each element.
+        # All for the whole array, which is taken to be full and uncompressed until a sample is written.
         self.write_seconds: float | None = None
-        self.stored_bytes: float | None = None
+        self.stored_bytes = math.prod(shape) * engine.array.dtype.itemsize
+        self.objects = Box.whole(shape).in_cells(engine.array.object_shape).size
 
-    def write(self, values: Values) -> None:
+    def write(self, values: Values, corner: Edges, coverage: Coverage) -> None:
+        """Store the values that the array has from `corner` on, and scale what that takes."""
         engine, shape = self.engine, values.shape
         block = aligned_block(shape, engine.array.object_shape, BLOCK_BYTES // values.itemsize)
         started = time.perf_counter()
         for piece in Box.whole(shape).pieces(block):
             engine.write(piece.selection(shape), values[piece.slices], self._settings)
-        self.write_seconds = (time.perf_counter() - started) / values.size
-        self.stored_bytes = sum(size for _, _, size in engine.stored_objects()) / values.size
+        self._scale(time.perf_counter() - started, Box.at(corner, shape), coverage)
+
+    def _scale(self, seconds: float, sample: Box, coverage: Coverage) -> None:
+        array, whole = self.engine.array, Box.whole(self._shape)
+        index = array.sharding.index_nbytes if array.sharding else 0
+        nbytes = sum(size - index for _, _, size in self.engine.stored_objects())
+        # Padding and fill values compress to nearly nothing. Uncompressed, a chunk takes its full size.
+        unit = array.chunk_shape if array.chain.encoded.exact else (1,) * len(self._shape)
+        in_all, in_sample = coverage.cells(whole, unit), coverage.cells(sample, unit)
+        each = nbytes / in_sample if in_sample else math.prod(unit) * array.dtype.itemsize
+        self.objects = coverage.cells(whole, array.object_shape)
+        self.stored_bytes = round(each * in_all) + self.objects * index
+        self.write_seconds = seconds * in_all / in_sample if in_sample else None
 
     def time_reads(self, seconds: float) -> None:
         """One more round of each read, at random places, after a read that is not timed."""
@@ -103,7 +117,7 @@ class Trial:
 def stopping_at(deadline: float) -> Iterator[None]:
     """Ends the block, quietly, at the engine's first batch after the deadline."""
     token = Cancellation()
-    timer = threading.Timer(max(deadline - time.perf_counter(), 0), token.cancel)
+    timer = threading.Timer(min(max(deadline - time.perf_counter(), 0), threading.TIMEOUT_MAX), token.cancel)
     timer.start()
     try:
         with contextlib.suppress(Cancelled), token:

@@ -12,7 +12,10 @@ import shlex
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from blazarr.codecs.registry import split_codecs
 from blazarr.config import Settings
@@ -23,10 +26,11 @@ from blazarr.indexing import Edges
 from blazarr.nodes.layout import parse_block_shape
 from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.properties import live_objects, unsharded_codecs
-from blazarr.storage import LocalStore, StorePath
+from blazarr.storage import LocalStore, StorePath, ZipStore
 from blazarr.tools.boxes import Box
 from blazarr.tools.candidates import CHUNK_BYTES, COMPRESSORS, Layout, block_for, shards_for
 from blazarr.tools.converting import KEEP, convert_array, needs_v2
+from blazarr.tools.coverage import Coverage
 from blazarr.tools.destination import from_outermost_group, lies_in
 from blazarr.tools.hierarchy import Found, Unreadable, is_npy, listing, local_path, locate, walk
 from blazarr.tools.options import Progress, no_progress, options_for, plain_settings
@@ -74,6 +78,7 @@ def tune(
     if not reads or not all(isinstance(read, Sequence) and not isinstance(read, str) for read in reads):
         raise ValueError(f"reads must be a list of shapes, such as [(64, 1, 1)], not {reads!r}")
     spans = [tuple(map(min, parse_block_shape(read, shape, "read"), shape)) for read in reads]
+    store_prefix = None if store_prefix == "" else store_prefix
     options = options_for(store_prefix, storage_options)
     prefix = locate(tempfile.gettempdir() if store_prefix is None else store_prefix, "r+", options)
     if lies_in(prefix, node.at):
@@ -89,7 +94,9 @@ def tune(
     best = search.best()
     for layout, row in rows.items():
         row["best"] = layout == best
-    target = _new_name(node.at, store_prefix and _as_typed(store_prefix, prefix), settings)
+    source = _as_typed(path, node.at)
+    under = None if store_prefix is None else _as_typed(store_prefix, prefix)
+    target = _new_name(node.at, _stem(local_path(node.at) or source), under, settings)
     return {
         "url": str(node.at),
         "shape": list(shape),
@@ -97,22 +104,26 @@ def tune(
         "sample_shape": list(search.sample_shape),
         "results": list(rows.values()),
         "gain": rows[best]["gain"],
-        "command": _command(_as_typed(path, node.at), target, best or search.present, search.source),
+        "command": _command(source, target, best or search.present, search.source),
     }
 
 
 @contextlib.contextmanager
 def _own_folder(prefix: StorePath, settings: Settings) -> Iterator[StorePath]:
     folder, path = prefix / f"blazarr-tune-{secrets.token_hex(4)}", local_path(prefix)
-    is_new = isinstance(prefix.store, LocalStore) and not os.path.lexists(path or "")
+    absent = [each for each in (Path(path), *Path(path).parents) if not os.path.lexists(each)] if path else []
     try:
         yield folder
     finally:
         folder.store.delete_below(folder.path, settings)
         forget_cached()
-        if is_new and path:
+        if isinstance(zipped := prefix.store, ZipStore) and zipped.path in absent:
+            zipped.close()
+            if next(zipped.walk(""), None) is None:
+                zipped.path.unlink(missing_ok=True)
+        for made in absent:
             with contextlib.suppress(OSError):
-                os.rmdir(path)
+                made.rmdir()
 
 
 class _Search:
@@ -138,7 +149,7 @@ class _Search:
         self._shape, self._itemsize = node.metadata.shape, node.metadata.dtype.itemsize
         self._round_seconds = min(budget / 100, 0.25)
         self._centre = tuple(length // 2 for length in self._shape)
-        self._stored_share = 1.0
+        self._coverage = Coverage.full(self._shape)
         self._stored: tuple[int, int] | None = None
 
     def deadline(self, share: float) -> float:
@@ -154,18 +165,19 @@ class _Search:
         box = box_around(self._centre, block_for(shape, reads, ones, items, shape), ones, shape)
         sample = read_sample(self.source, box, self._settings, self.deadline(_SAMPLED))
         self.sample_shape = sample.shape
+        attempt = partial(self._try, sample=sample, corner=box.low)
         can_shard = self._node.metadata.zarr_format == 3 or not needs_v2(self.source.array.dtype)
         for nbytes in CHUNK_BYTES:
             chunks = block_for(shape, reads, ones, nbytes // self._itemsize, sample.shape)
             shards = shards_for(shape, reads, chunks, self._itemsize) if can_shard else None
-            self._try(Layout(chunks, shards), sample)
+            attempt(Layout(chunks, shards))
         sizes, leader = list(filter(None, self.trials)), self._leader()
         for compressor in COMPRESSORS:
-            self._try(leader._replace(compressor=compressor), sample)
+            attempt(leader._replace(compressor=compressor))
         # Another compressor may favour another size.
         for layout in sizes:
-            self._try(layout._replace(compressor=self._leader().compressor), sample)
-        self._try(self._leader()._replace(shards=None), sample)
+            attempt(layout._replace(compressor=self._leader().compressor))
+        attempt(self._leader()._replace(shards=None))
         self._report("timing the best again")
         finalists = dict.fromkeys([None, *self._leaders()[:_FINALISTS]])
         for _, layout in itertools.product(range(_FINAL_ROUNDS), finalists):
@@ -179,18 +191,17 @@ class _Search:
         if (objects := listing(self._node.at, lambda: live_objects(self.source))) is None:
             return
         edges, whole = self.source.array.object_shape, Box.whole(self._shape)
-        count = nbytes = covered = 0
-        largest = 0, whole.low
+        sizes: dict[Edges, int] = {}
         for cell, _, size in objects:
-            count, nbytes, largest = count + 1, nbytes + size, max(largest, (size, cell))
-            covered += whole.piece(cell, edges).size
-            if count % 256 == 0 and time.perf_counter() > self.deadline(_LISTED):
+            sizes[cell] = size
+            if len(sizes) % 256 == 0 and time.perf_counter() > self.deadline(_LISTED):
                 return
-        if not count:
+        if not sizes:
             raise ValueError(f"{self._node.at} has no stored chunks, so there is nothing to take a sample of")
-        self._stored, self._stored_share = (nbytes, count), covered / whole.size
-        if covered < whole.size:
-            box = whole.piece(largest[1], edges)
+        self._stored = sum(sizes.values()), len(sizes)
+        if len(sizes) < whole.in_cells(edges).size:
+            self._coverage = Coverage(sizes, edges)
+            box = whole.piece(max(sizes, key=sizes.__getitem__), edges)
             self._centre = tuple((low + high) // 2 for low, high in zip(*box, strict=True))
 
     def _try_present(self, items: int) -> None:
@@ -202,11 +213,11 @@ class _Search:
             span = block_for(self._shape, self._reads, chunks, items, self._shape)
             box = box_around(self._centre, span, chunks, self._shape)
             values = read_sample(source, box, self._settings, self.deadline(_SAMPLED / 2))
-            trial = self._written(source.metadata, values)
+            trial = self._written(source.metadata, values, box.low)
         trial.time_reads(self._round_seconds)
         self.trials[None] = trial
 
-    def _try(self, layout: Layout, sample: Values) -> None:
+    def _try(self, layout: Layout, sample: Values, corner: Edges) -> None:
         late = time.perf_counter() > self.deadline(_SEARCHED) and len(self.trials) > 1
         metadata = convert_array(self._node, layout.changes())
         # A compressor by name may be the present one, which was tried as kept.
@@ -217,24 +228,21 @@ class _Search:
             return
         self._report(f"trying chunks of {layout.chunks}")
         pool.check()
-        trial = self._written(metadata, whole_chunks(sample, layout.chunks))
+        trial = self._written(metadata, whole_chunks(sample, layout.chunks), corner)
         trial.time_reads(self._round_seconds)
         self.trials[layout] = trial
 
-    def _written(self, metadata: ArrayMetadata, values: Values) -> Trial:
+    def _written(self, metadata: ArrayMetadata, values: Values, corner: Edges) -> Trial:
         engine = Engine(self._folder / str(len(self.trials)), metadata.with_shape(values.shape))
         trial = Trial(engine, self._shape, self._reads, self._settings)
-        trial.write(values)
+        trial.write(values, corner, self._coverage)
         return trial
 
     def _size(self, layout: Layout | None) -> tuple[int, int]:
         """The bytes and the objects that the whole array would have."""
         if layout is None and self._stored:
             return self._stored
-        trial, whole = self.trials[layout], Box.whole(self._shape)
-        objects = math.ceil(whole.in_cells(trial.engine.array.object_shape).size * self._stored_share)
-        each = self._itemsize if trial.stored_bytes is None else trial.stored_bytes
-        return round(each * whole.size * self._stored_share), objects
+        return self.trials[layout].stored_bytes, self.trials[layout].objects
 
     def _leaders(self) -> list[Layout | None]:
         """The layouts that do not take too much room, fastest first."""
@@ -260,7 +268,7 @@ class _Search:
         return None if None in close else min(close, key=lambda layout: self._size(layout)[::-1])
 
     def rows(self) -> dict[Layout | None, dict[str, Any]]:
-        rows, elements = {}, math.prod(self._shape) * self._stored_share
+        rows = {}
         for layout, trial in self.trials.items():
             (nbytes, objects), engine = self._size(layout), trial.engine
             rows[layout] = {
@@ -271,7 +279,7 @@ class _Search:
                 "seconds": trial.seconds,
                 "read_seconds": trial.read_seconds,
                 "gain": self.trials[None].seconds / trial.seconds,
-                "write_seconds": trial.write_seconds and trial.write_seconds * elements,
+                "write_seconds": trial.write_seconds,
                 "stored_bytes": nbytes,
                 "objects": objects,
             }
@@ -290,12 +298,20 @@ def _compressor_name(metadata: ArrayMetadata) -> str:
 
 def _as_typed(given: Any, at: StorePath) -> str:
     """A URL as the user gave it, since a store's own leaves out the login and names the endpoint."""
-    return given if isinstance(given, str) and "://" in given else local_path(at) or str(at)
+    path = local_path(at)
+    return given if isinstance(given, str) and ("://" in given or not path) else path or str(at)
 
 
-def _new_name(source: StorePath, prefix: str | None, settings: Settings) -> str:
+def _stem(place: str) -> str:
+    """Of a path, or of the last URL in a chain, without its login and query."""
+    if "://" in (place := place.rpartition("::")[2]):
+        url = urlsplit(place)
+        place = f"{url.hostname or 'array'}/{url.path}"
+    return re.sub(r"\.(zarr|zip|npy)$", "", place.rstrip("/").rpartition("/")[2])
+
+
+def _new_name(source: StorePath, stem: str, prefix: str | None, settings: Settings) -> str:
     """An unused place: under the prefix, else beside the source's hierarchy, else in the current folder."""
-    stem = re.sub(r"\.(zarr|zip|npy)$", "", str(source).rstrip("/").rpartition("/")[2])
     folder = os.getcwd()
     if prefix is not None:
         folder = prefix

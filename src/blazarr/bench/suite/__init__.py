@@ -43,6 +43,8 @@ def run(
         cases = [_case(lab, row, factor) for row in _chosen(SPEED, rows) for factor in (1, scale)]
     else:
         cases = [_case(lab, row) for row in _chosen(SPEED + SPARSE + STREAM + COPIES, rows)]
+    if lab.options.libraries and not any(case.entrants for case in cases):
+        raise BenchError("these rows measure only blazarr, which --library leaves out")
     if lab.options.quick:
         if not rows:  # these mean little on a tiny array
             cases = [case for case in cases if case.parameters["group"] not in ("copies", "sparse")]
