@@ -51,6 +51,23 @@ def test_netcdf_writes_a_string_fill_as_text(tmp_path):
     assert stored(tmp_path, dtype="|S8", fill_value="none")[0, 0] == b"\x9e\x89\xde"
 
 
+@pytest.mark.parametrize(("dtype", "spelled"), [(">S1", 0), (">S1", 9), ("|S128", "none")])
+def test_netcdfs_fill_outlasts_its_attribute(tmp_path, dtype, spelled):
+    document = {"zarr_format": 2, "shape": [2], "dtype": dtype, "chunks": [2], "fill_value": spelled}
+    (tmp_path / ".zarray").write_text(
+        json.dumps(document | {"order": "C", "compressor": None, "filters": None})
+    )
+    (tmp_path / ".zattrs").write_text(json.dumps({"_FillValue": spelled}))
+    array = blazarr.open_array(tmp_path).resize(3)
+    array.attrs.clear()
+    assert array[2] == blazarr.open_array(tmp_path)[2] == str(spelled).encode()
+
+
+def test_the_largest_integer_after_passing_through_a_float_is_refused(tmp_path):
+    with pytest.raises(blazarr.errors.MetadataValidationError, match="out of range"):
+        stored(tmp_path, dtype="<u8", fill_value=float(2**64 - 1))
+
+
 @pytest.mark.parametrize(("fill", "spelled", "separator"), [(b"N/A", "Ti9B", "."), (b"NA", "TkE=", "/")])
 def test_xarrays_base64_is_not_taken_for_netcdfs_text(fill, spelled, separator):
     options = {"zarr_format": 2, "attributes": {"_FillValue": spelled}, "dimension_separator": separator}

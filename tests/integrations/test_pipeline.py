@@ -247,6 +247,44 @@ def test_a_plug_in_codec_falls_back(pipeline, shards):
     assert ours.store == theirs.store and pipeline == ["write", "read"]
 
 
+class BackwardGzip(zarr.codecs.GzipCodec):
+    def _encode_sync(self, data, spec):
+        return spec.prototype.buffer.from_bytes(data.to_bytes()[::-1])
+
+    async def _encode_single(self, data, spec):
+        return self._encode_sync(data, spec)
+
+    _decode_sync, _decode_single = _encode_sync, _encode_single
+
+
+class BackwardZlib(numcodecs.Zlib):
+    def encode(self, buf, out=None):
+        return bytes(buf)[::-1]
+
+    decode = encode
+
+
+class PaddedKeys(zarr.core.chunk_key_encodings.DefaultChunkKeyEncoding):
+    def encode_chunk_key(self, chunk_coords):
+        return f"c/{chunk_coords[0]:03}"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compressors": BackwardGzip()},
+        {"compressors": BackwardGzip(), "shards": (4,)},
+        {"compressors": BackwardZlib(), "zarr_format": 2},
+        {"compressors": None, "chunk_key_encoding": PaddedKeys()},
+    ],
+)
+def test_a_replacement_under_a_usual_name_falls_back(pipeline, options):
+    ours, theirs = pair(shape=7, chunks=(2,), dtype="i2", **options)
+    ours[1:] = theirs[1:] = np.arange(6)
+    same(ours[:], theirs[:])
+    assert ours.store == theirs.store and pipeline == ["write", "read"]
+
+
 @pytest.mark.skipif("max_decompressed_nbytes" not in zarr.config.get("codec_pipeline"), reason="no limit")
 @pytest.mark.parametrize("shards", [None, (200,)])
 def test_the_limit_on_decompressing_holds(pipeline, shards):

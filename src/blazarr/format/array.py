@@ -27,6 +27,7 @@ AXIS_LIMIT = 32
 SHARDING = "sharding_indexed"
 
 _SHUFFLE_NAMES = ("NONE", "BYTE", "BIT")
+_NETCDF_FIELDS = ("zarr_format", "shape", "dtype", "chunks", "fill_value", "order", "compressor", "filters")
 _V3_FIELDS = (
     "attributes",
     "chunk_grid",
@@ -159,7 +160,7 @@ class ArrayMetadata:
         if self.dtype.kind == "O" and filters[0]["id"] != "vlen-bytes":
             self.fill = boxed(fill_value)
         elif self.dtype.kind == "S" and _is_netcdf_text(fill_value, document, self.attributes):
-            self.fill = cast_fill(fill_value, self.dtype)
+            self.fill = cast_fill(str(fill_value), self.dtype)
         else:
             self.fill = parse_fill(None if fill_value == {} else fill_value, self.dtype)
 
@@ -234,12 +235,17 @@ def _chunk_shape(value: Any, ndim: int, inner: list[int]) -> tuple[int, ...]:
 
 
 def _is_netcdf_text(fill_value: Any, document: Document, attributes: Mapping[str, Any]) -> bool:
-    """netCDF-C writes a string fill as it is, which can pass for base64, and repeats it in an attribute.
+    """netCDF-C writes a string fill as it is, which can pass for base64, and a digit as a bare number.
 
-    xarray's base64 may be repeated there too. But netCDF-C never spells out the default separator.
+    It is known by the order of its fields or, in a copy, by the attribute that repeats the fill. xarray's
+    base64 may be repeated there too, but netCDF-C never spells out the default separator.
     """
-    is_repeated = isinstance(fill_value, str) and fill_value == attributes.get("_FillValue")
-    return is_repeated and document.get("dimension_separator") != "." and not fill_value.endswith("=")
+    if type(fill_value) is int:
+        return document["dtype"] == ">S1" and 0 <= fill_value <= 9
+    if not isinstance(fill_value, str) or document.get("dimension_separator") == ".":
+        return False
+    in_its_order = tuple(document)[: len(_NETCDF_FIELDS)] == _NETCDF_FIELDS
+    return (in_its_order or fill_value == attributes.get("_FillValue")) and not fill_value.endswith("=")
 
 
 def _repaired(chunk_shape: tuple[int, ...], stored: Any) -> bool:

@@ -140,8 +140,7 @@ def _parse(value: Any, dtype: DType) -> Fill:
         value = value[0]
     if kind in "biu":
         number = _integer(value)
-        fill = np.array(number).astype(dtype)
-        if int(fill) != number:
+        if not -(2**63) <= number < 2**64 or int(fill := np.array(number).astype(dtype)) != number:
             raise ValueError("it is out of range")
         return fill
     if kind == "f":

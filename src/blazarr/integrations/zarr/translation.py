@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import zarr
+import zarr.codecs
 import zarr.storage
 
+from blazarr.codecs.registry import KINDS as CODEC_KINDS
+from blazarr.codecs.registry import PREFIX
 from blazarr.config import Settings, current
 from blazarr.engine import Engine
 from blazarr.engine.pool import thread_count
@@ -34,6 +38,7 @@ def metadata_of(theirs: Any, where: str) -> ArrayMetadata:
     fill = boxed(value) if dtype.kind == "O" else np.asarray(value, dtype)
     document = {"zarr_format": theirs.zarr_format, "shape": theirs.shape}
     if theirs.zarr_format == 2:
+        _refuse_replacements(filter(None, [*(theirs.filters or ()), theirs.compressor]))
         document |= {
             "dtype": dtypes.to_v2(dtype),
             "chunks": theirs.chunks,
@@ -44,6 +49,9 @@ def metadata_of(theirs: Any, where: str) -> ArrayMetadata:
             "compressor": theirs.compressor and theirs.compressor.get_config(),
         }
     else:
+        _refuse_replacements(theirs.codecs)
+        if _is_plug_in(theirs.chunk_key_encoding):
+            raise ValueError(f"the key encoding {theirs.chunk_key_encoding} is another package's")
         fill = fill if dtype.isnative else fill.astype(dtype.newbyteorder("="))
         document |= {
             "node_type": "array",
@@ -56,6 +64,21 @@ def metadata_of(theirs: Any, where: str) -> ArrayMetadata:
     metadata = node_from_dict(document | {"fill_value": spell_fill(fill, theirs.zarr_format)}, where)
     assert isinstance(metadata, ArrayMetadata)
     return metadata
+
+
+def _is_plug_in(part: Any) -> bool:
+    return type(part).__module__.partition(".")[0] not in ("zarr", "numcodecs")
+
+
+def _refuse_replacements(codecs: Iterable[Any]) -> None:
+    """Another package's class may do anything under a name for which blazarr would use its own."""
+    for codec in codecs:
+        if _is_plug_in(codec):
+            name = codec.to_dict()["name"] if hasattr(codec, "to_dict") else PREFIX + codec.codec_id
+            if name in CODEC_KINDS:
+                raise ValueError(f"{type(codec).__name__} takes the place of the usual codec {name!r}")
+        elif isinstance(codec, zarr.codecs.ShardingCodec):
+            _refuse_replacements([*codec.codecs, *codec.index_codecs])
 
 
 def store_of(theirs: Any, path: str) -> Store:
