@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import Any, Self
@@ -13,6 +13,10 @@ from blazarr.array import Array
 from blazarr.imports import _restore
 from blazarr.nodes.display import Report
 from blazarr.nodes.offloading import off_loop
+
+
+async def _read(method: Callable[..., Any], selection: Any, keywords: dict[str, Any]) -> Any:
+    return await off_loop(partial(method, selection, **keywords), wait=keywords.get("out") is not None)
 
 
 class _FromArray:
@@ -75,13 +79,13 @@ class AsyncArray:
         return await off_loop(partial(self._array.read_many, selections, out), wait=out is not None)
 
     async def get_orthogonal_selection(self, selection: Any, **keywords: Any) -> Any:
-        return await off_loop(partial(self._array.get_orthogonal_selection, selection, **keywords))
+        return await _read(self._array.get_orthogonal_selection, selection, keywords)
 
     async def get_coordinate_selection(self, selection: Any, **keywords: Any) -> Any:
-        return await off_loop(partial(self._array.get_coordinate_selection, selection, **keywords))
+        return await _read(self._array.get_coordinate_selection, selection, keywords)
 
     async def get_mask_selection(self, mask: Any, **keywords: Any) -> Any:
-        return await off_loop(partial(self._array.get_mask_selection, mask, **keywords))
+        return await _read(self._array.get_mask_selection, mask, keywords)
 
     async def resize(self, new_shape: int | Sequence[int]) -> Self:
         await off_loop(partial(self._array.resize, new_shape), interrupt=False)

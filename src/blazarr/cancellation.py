@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from typing import Self
 
 # How many seconds a wait may last before it looks whether its call was cancelled.
@@ -41,6 +42,15 @@ present = _Present()
 def stop_if_cancelled() -> None:
     if (token := present.token) is not None and token.cancelled:
         raise Cancelled
+
+
+def sleep(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while True:
+        stop_if_cancelled()
+        if (left := end - time.monotonic()) <= 0:
+            return
+        time.sleep(min(left, PATIENCE))
 
 
 if hasattr(os, "register_at_fork"):

@@ -9,6 +9,7 @@ import blazarr
 from blazarr import AsyncArray
 from blazarr.nodes import offloading
 from blazarr.storage import MemoryStore
+from tests.support.http import FileServer
 from tests.support.s3 import s3  # noqa: F401
 
 DATA = np.arange(1000)
@@ -140,3 +141,20 @@ def test_a_cancelled_call_that_has_not_begun_never_does():
 
     asyncio.run(main())
     assert ran == ["later"]
+
+
+def test_a_cancelled_read_does_not_wait_to_try_again(tmp_path):
+    blazarr.create_array(tmp_path, data=DATA)
+
+    async def main(server):
+        array, asked = await AsyncArray.open(server.url), threading.Event()
+        server.requests.clear()
+        server.fault = lambda request: asked.set() or (503, {"retry-after": 30}, b"")
+        task = asyncio.create_task(array.getitem(..., out=np.empty_like(DATA)))
+        await asyncio.to_thread(asked.wait)
+        task.cancel()
+        await asyncio.wait([task])
+
+    with FileServer(tmp_path) as server:
+        asyncio.run(main(server))
+    assert len(server.requests) == 1

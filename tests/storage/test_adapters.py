@@ -499,3 +499,17 @@ def test_a_read_outlasts_a_write_between_its_requests(monkeypatch, key, length):
 
     monkeypatch.setattr(_AdapterReader, "_fetch", write_then_fetch)
     assert np.unique(blazarr.open_array(z.store)[key]).tolist() in ([1], [2])
+
+
+@pytest.mark.parametrize("cache", ["simplecache", "filecache", "blockcache"])
+def test_a_web_server_that_fails_behind_a_cache_does_not_give_the_fill_value(tmp_path, cache):
+    blazarr.create_array(tmp_path / "a", data=np.array([1, 2, 0, 0, 5, 6]), chunks=2, zarr_format=2)
+    options = {"mode": "r", "storage_options": {cache: {"cache_storage": str(tmp_path / "cache")}}}
+    with FileServer(tmp_path) as server:
+        array = blazarr.open_array(url := f"{cache}::{server.url}/a", **options)
+        assert array[:4].tolist() == [1, 2, 0, 0]
+        for fault in 503, 403, "reset":
+            server.fault = lambda request, fault=fault: fault
+            with pytest.raises(StorageError, match="a/2"):
+                array[4:]
+        assert blazarr.open_array(url, **options)[:2].tolist() == [1, 2]

@@ -211,3 +211,11 @@ def test_data_that_is_marked_as_a_web_page_is_read(server, tmp_path):
     blazarr.create_array(tmp_path / "a", data=np.arange(8), chunks=(4,))
     server.fault = marked
     assert blazarr.open(f"{server.url}/a")[:].tolist() == list(range(8))
+
+
+def test_a_stray_percent_sign_in_the_url_leaves_keys_quoted_once(server, tmp_path):
+    (tmp_path / "top5%").mkdir()
+    for name in ("a b", "a%20b"):
+        (tmp_path / "top5%" / name).write_text(name)
+    store = store_at(f"{server.url}/top5%")
+    assert [store.get("a b"), store.get("a%20b")] == [b"a b", b"a%20b"]

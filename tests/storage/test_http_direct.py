@@ -18,6 +18,7 @@ from tests.support.http import FileServer
 OK = b"HTTP/1.1 200 OK\r\n"
 COUNTED = OK + b"Content-Length: 11\r\nETag: x\r\n\r\nhello world"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n6;name=1\r\n world\r\n0\r\n\r\n"
+HINTS = b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"
 ABSENT = CHUNKED.replace(b"200 OK", b"404 Not Found")
 
 
@@ -74,11 +75,12 @@ def store_at(url, *, direct=True, **options):
         (ABSENT, 1),
         (COUNTED.replace(b" OK", b""), 1),
         (COUNTED + b"stray", 1),
+        (HINTS + HINTS + COUNTED, 1),
         (COUNTED.replace(b"1.1", b"1.0"), 3),
         (COUNTED.replace(b"ETag: x", b"Connection: Close"), 3),
         (CHUNKED.replace(b"0\r\n\r\n", b"0\r\nTrailing: 1\r\n\r\n"), 3),
     ],
-    ids=["counted", "chunked", "absent", "no reason", "stray bytes", "1.0", "close", "trailer"],
+    ids=["counted", "chunked", "absent", "no reason", "stray bytes", "hints", "1.0", "close", "trailer"],
 )
 def test_a_plain_answer_needs_no_urllib3_and_keeps_its_connection(server, answer, connections):
     server.answer = answer
@@ -105,6 +107,14 @@ def test_an_unusual_server_costs_one_more_request_in_all(server, answer):
     for _ in range(3):
         assert store_at(server.url, attempts=8).get("k") == b"hello world"
     assert server.heard.count(b"GET") == 1 + 3
+
+
+def test_urllib3_does_not_keep_a_connection_on_which_the_real_answer_is_still_to_come(server):
+    store, server.answer = store_at(server.url, direct=False), HINTS
+    with pytest.raises(StorageError, match="103"):
+        store.get("k")
+    server.answer = COUNTED
+    assert (store.get("k"), server.connections) == (b"hello world", 2)
 
 
 def outcome(store):

@@ -121,13 +121,6 @@ def test_after_a_shared_request_fails_each_chunk_is_asked_for(tmp_path, server, 
     assert len(server.requests) == 1 + 4
 
 
-def test_a_server_that_ignores_ranges_is_not_misread(tmp_path, server):
-    array = opened(references_to(tmp_path, VALUES, url=server.url, chunks=(2, 8)), "http")["v"]
-    server.ranges = False
-    with pytest.raises((CorruptChunkError, StorageError), match=r"v/\d\.0"):
-        array[...]
-
-
 @pytest.mark.parametrize("target", ["file", "http"])
 @pytest.mark.parametrize("codecs", [{}, HDF5], ids=["raw", "hdf5"])
 def test_a_file_that_was_cut_short_is_not_misread(tmp_path, server, codecs, target):
@@ -157,3 +150,13 @@ def test_a_part_of_a_contiguous_variable_is_fetched_alone(tmp_path, monkeypatch,
         np.testing.assert_array_equal(array[700], values[700])
         assert lengths == [4096]
         np.testing.assert_array_equal(array[...], values)
+
+
+@pytest.mark.parametrize("layout", [HDF5, {}])
+def test_a_server_that_ignores_ranges(tmp_path, layout):
+    with FileServer(tmp_path, ranges=False) as server:
+        array = opened(references_to(tmp_path, VALUES, url=server.url, chunks=(2, 8), **layout), "http")["v"]
+        for key in np.s_[...], np.s_[2:4], np.s_[5, 1:3]:
+            np.testing.assert_array_equal(array[key], VALUES[key])
+        with array.store_path.store.open("v/1.0") as reader:
+            assert bytes(reader.read(3, 7)) == bytes(array.store_path.store.get("v/1.0"))[3:7]

@@ -52,6 +52,13 @@ def without_folders(fs: Any, path: str) -> tuple[Any, str]:
     return fs, path
 
 
+def web_behind_cache(fs: Any) -> Any:
+    """The HTTP filesystem that a cache stands for, if that is what this is."""
+    *caches, last = _layers(fs)
+    is_cache = [type(layer).__module__ == "fsspec.implementations.cached" for layer in caches]
+    return last if caches and all(is_cache) and protocol_of(last) in ("http", "https") else None
+
+
 def turn_at(fs: Any) -> AbstractContextManager[Any]:
     """Holds whatever in the filesystem serves one thread at a time. Two archives may be on one open file."""
     shared = [getattr(layer, "fo", layer) for layer in _layers(fs) if protocol_of(layer) in ONE_AT_A_TIME]

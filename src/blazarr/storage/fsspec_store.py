@@ -13,6 +13,7 @@ from blazarr.buffers import NO_ROOM, Buffer
 from blazarr.cancellation import stop_if_cancelled
 from blazarr.config import Settings
 from blazarr.errors import StorageError
+from blazarr.format.keys import DOCUMENT_NAMES
 from blazarr.storage import forks, references, remote
 from blazarr.storage.adapter import Adapter
 from blazarr.storage.base import JointRequest, Store, Unlistable
@@ -26,6 +27,7 @@ from blazarr.storage.filesystems import (
     protocols_in,
     recipe_of,
     turn_at,
+    web_behind_cache,
     without_folders,
 )
 from blazarr.storage.listing import below, join, stays_inside
@@ -177,7 +179,23 @@ class FsspecStore(Adapter):
 
     def _read(self, key: str, span: tuple[int, int] | None) -> Buffer | None:
         bounds = {"start": span[0], "end": span[1]} if span else {}
-        return self._unless_absent(lambda fs: fs.cat_file(self._file(key), **bounds))
+        data = self._unless_absent(lambda fs: fs.cat_file(self._file(key), **bounds))
+        if data is None:
+            return self._read_past_cache(key, bounds)
+        return references.cut(self.fs, self._file(key), data, span) if self._protocol == "reference" else data
+
+    def _read_past_cache(self, key: str, bounds: dict[str, int]) -> Buffer | None:
+        """A cache reports every failure of a web server as absence."""
+        fs, file = without_folders(self.fs, self._file(key))
+        if (web := web_behind_cache(fs)) is None:
+            return None
+        try:
+            return self._unless_absent(lambda _: web.cat_file(file, **bounds))
+        except Exception as error:
+            # What is cached must still open offline, though most documents that are looked for are absent.
+            if hasattr(error, "status") or key.rpartition("/")[2] not in DOCUMENT_NAMES:
+                raise
+            return None
 
     def get_many(
         self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM

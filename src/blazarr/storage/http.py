@@ -7,10 +7,9 @@ import math
 import os
 import re
 import tempfile
-import time
 import urllib.request
 from collections.abc import Hashable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from email.utils import mktime_tz, parsedate_tz
 from numbers import Real
 from typing import IO, Any, NoReturn, Self, TypeAlias
@@ -20,6 +19,7 @@ import urllib3
 from urllib3.response import BaseHTTPResponse
 
 from blazarr.buffers import Buffer
+from blazarr.cancellation import sleep
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError, StorageError
 from blazarr.format.documents import WEB_PAGE_HINT
@@ -98,6 +98,9 @@ class HTTPStore(Store):
             if name.lower() not in _CREDENTIALS
         )
         self._name = f"{remote.fingerprint(chosen_by)}::{self._base}" if chosen_by else self._base
+        # One stray "%" would make urllib3 quote every other, those of the key included.
+        with suppress(ValueError):
+            self._base = urllib3.util.parse_url(self._base).url
         self._redirects = urllib3.Retry(
             total=None, connect=False, read=False, other=0, redirect=10, respect_retry_after_header=False,
             remove_headers_on_redirect=list(self._headers),
@@ -252,7 +255,7 @@ class _HTTPReader(RemoteReader):
         answer = remote.scrub(f"the server answered {status} {response.reason}")
         if status in (408, 429) or status >= 500:
             if (pause := response.headers.get("retry-after", "")).isdecimal():
-                time.sleep(min(int(pause), _LONGEST_RETRY_AFTER))
+                sleep(min(int(pause), _LONGEST_RETRY_AFTER))
             raise _Again(answer)
         hint = f". {remote.FORBIDDEN_HINT}" if status == 403 else ""
         raise self._error(answer + hint, Forbidden if status in (401, 403) else StorageError)
@@ -325,7 +328,8 @@ def _finish(response: Response) -> None:
         response.finish()
         return
     left = getattr(response, "length_remaining", None)
-    if left is not None and left <= PIECE and not _encoding(response):
+    # After a provisional answer, such as 103, the real one would pass for that of the next request.
+    if response.status >= 200 and left is not None and left <= PIECE and not _encoding(response):
         response.drain_conn()
     else:
         response.close()

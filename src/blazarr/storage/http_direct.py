@@ -31,6 +31,7 @@ _PORTS = {"http": 80, "https": 443}
 _TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
 # Only those that have a body of their own, and need no second request.
 _STATUS = re.compile(r"HTTP/1\.([01]) (200|206|[45]\d\d)(?: (.*))?\r\n")
+_EARLY_HINTS = b"HTTP/1.1 103"
 _HEADER = re.compile(rf"({_TOKEN}):(.*)\r\n")
 _CHUNK_HEAD = re.compile(rb"([0-9A-Fa-f]{1,15})[ \t]*(?:;.*)?\r\n")
 
@@ -152,7 +153,9 @@ class Response:
             raise
 
     def _read_head(self) -> None:
-        if not (line := self._file.readline(_LONGEST_LINE)):
+        while (line := self._file.readline(_LONGEST_LINE)).startswith(_EARLY_HINTS):
+            self._read_headers()
+        if not line:
             raise ConnectionError("the server hung up without an answer")
         if not (first := _STATUS.fullmatch(line.decode("latin-1"))):
             raise _Unusual

@@ -30,6 +30,16 @@ def size_of(fs: Any, key: str) -> int | None:
     return None
 
 
+def cut(fs: Any, key: str, data: Buffer, span: tuple[int, int] | None) -> Buffer:
+    """The answer for a key or a span of it, out of the whole file that a server with no ranges sends."""
+    with suppress(Exception):
+        _, start, stop = fs._cat_common(key)
+        low, high = map(int, (start + span[0], start + span[1]) if span else (start, stop))
+        if 0 <= low < high and len(data) > high - low:
+            return data[low:high]
+    return data
+
+
 def _by_target(fs: Any, paths: Mapping[str, str], longest: int) -> dict[str, dict[str, range]]:
     """The keys that are ranges of files, given the path in `fs` of each."""
     by_target: dict[str, dict[str, range]] = defaultdict(dict)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-import time
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from blazarr.buffers import Buffer
+from blazarr.cancellation import sleep
 from blazarr.errors import StorageError
 from blazarr.locking import Lock
 from blazarr.storage.base import Conflict, Missing, Reader
@@ -40,7 +40,7 @@ def attempts(count: int = ATTEMPTS) -> Iterator[int]:
 
     for attempt in range(count):
         if attempt:
-            time.sleep(min(FIRST_PAUSE * 2 ** (attempt - 1), 15) * (0.5 + random.SystemRandom().random()))
+            sleep(min(FIRST_PAUSE * 2 ** (attempt - 1), 15) * (0.5 + random.SystemRandom().random()))
         yield attempt
 
 
