@@ -358,6 +358,22 @@ def test_staged_blocks_are_many_enough_to_keep_every_core_busy(limit):
         assert Box.whole(shape).in_cells(block).size >= 10 * plan.lanes >= 40
 
 
+def test_named_shards_fit_a_datasets_coordinates_and_its_other_axes(tmp_path):
+    dataset, values = blazarr.group(), np.arange(960).reshape(48, 20)
+    dataset.create_array("t", data=values[:, 0], chunks=48, dimension_names=["t"])
+    dataset.create_array("v", data=values, chunks=(1, 10), shards=(4, 20), dimension_names=["t", "x"])
+    copy(dataset, tmp_path, chunks={"x": 3}, shards={"t": 24})
+    new = blazarr.open_group(tmp_path)
+    assert (new["t"].shards, new["v"].shards, new["v"][...].tolist()) == ((48,), (24, 21), values.tolist())
+
+
+def test_a_npy_header_that_is_too_long_is_called_so(tmp_path):
+    with open(tmp_path / "a.npy", "wb") as file:
+        np.lib.format.write_array(file, np.zeros(1, [(f"field{n}", "u1") for n in range(5000)]), (2, 0))
+    with pytest.raises(ValueError, match=r"its header has \d+ bytes"):
+        copy(tmp_path / "a.npy", tmp_path / "out")
+
+
 def test_on_a_dask_cluster(images, tmp_path, run, monkeypatch):
     distributed = pytest.importorskip("distributed")
     source, values = images

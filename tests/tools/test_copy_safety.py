@@ -4,13 +4,16 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 
 import blazarr
+from blazarr.engine import pool
 from blazarr.storage import MemoryStore
 from blazarr.tools import copy, info, verify
+from blazarr.tools.runners import Cluster
 from tests.support.http import FileServer
 
 zarr = pytest.importorskip("zarr")
@@ -119,6 +122,43 @@ def test_staging_elsewhere(images, tmp_path, files):
     assert list((tmp_path / "temp").iterdir()) == []
     with pytest.raises(ValueError, match="outside the source"):
         copy(images[0], tmp_path / "other", temp_dir=images[0] / "temp")
+
+
+@pytest.mark.parametrize("option", ["resume", "overwrite"])
+def test_a_stage_in_another_folder_than_the_present_one_is_removed(images, tmp_path, option):
+    interrupt(images[0], tmp_path / "out", temp_dir=tmp_path / "first")
+    interrupt(images[0], tmp_path / "out", done=5, temp_dir=tmp_path / "second", **{option: True})
+    copy(images[0], tmp_path / "out", **{option: True}, **RECHUNK)
+    assert [*(tmp_path / "first").iterdir(), *(tmp_path / "second").iterdir()] == []
+    np.testing.assert_array_equal(blazarr.load(tmp_path / "out"), images[1])
+
+
+def test_no_task_outlives_a_failed_run_on_a_cluster(tmp_path):
+    distributed = pytest.importorskip("distributed")
+
+    def endless():
+        (tmp_path / "begun").touch()
+        try:
+            for _ in range(2000):
+                time.sleep(0.01)
+                pool.check()
+        finally:
+            (tmp_path / "ended").touch()
+
+    def tasks():
+        yield "endless", endless
+        while not (tmp_path / "begun").exists():
+            time.sleep(0.01)
+        raise Stop
+
+    options = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        distributed.LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        with pytest.raises(Stop):
+            list(Cluster(client).run(tasks(), 1))
+        assert (tmp_path / "ended").exists()
 
 
 class Dying(dict):

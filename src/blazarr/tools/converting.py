@@ -20,6 +20,7 @@ from blazarr.nodes.creation import legacy_array_metadata, new_array_metadata
 from blazarr.nodes.layout import guess_chunks, parse_block_shape
 from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.properties import unsharded_codecs
+from blazarr.tools.boxes import Box
 from blazarr.tools.contents import Contents
 from blazarr.tools.conventions import labels_for_v2, labels_for_v3
 from blazarr.tools.filters import compressors_for_v3, filters_for_v3, without_drift
@@ -112,9 +113,12 @@ def convert_array(node: Found, changes: Changes, *, in_dataset: bool = False) ->
         chunks = guess_chunks(source.shape, source.dtype.itemsize)
     if (given := _lengths_for(source, changes.chunks, chunks)) is not None:
         chunks = parse_block_shape(given, source.shape, "chunks")
-    if (given := _lengths_for(source, changes.shards, shards or chunks)) is not None:
+    inherited = Box.whole(shards or chunks).rounded(chunks).shape
+    if (given := _lengths_for(source, changes.shards, inherited)) is not None:
         if zarr_format == 2:
             raise ValueError("Zarr v2 has no shards; ask for format 3 (--zarr-format 3)")
+        if isinstance(changes.shards, Mapping):
+            given = list(map(_around_one_chunk, given, chunks, source.shape))
         shards = parse_block_shape(given, source.shape, "shards", chunks)
     elif changes.shards is None or zarr_format == 2 or any(map(int.__mod__, shards or (), chunks)):
         shards = None
@@ -132,6 +136,11 @@ def convert_array(node: Found, changes: Changes, *, in_dataset: bool = False) ->
         steady = without_drift(source, old.fill, lambda: moves_fill and not _is_full(node))
         return _laid_out(steady, chunks, shards, changes.compressor)
     return target
+
+
+def _around_one_chunk(shard: Any, chunk: int, length: int) -> Any:
+    """A dataset's coordinate is one chunk as a rule, so a length meant for its variables may not fit it."""
+    return chunk if chunk >= length and isinstance(shard, int) and shard > 0 and shard % chunk else shard
 
 
 def _is_full(node: Found) -> bool:

@@ -103,6 +103,8 @@ class Destination:
         earlier = {} if plan is None else _parse_plan(bytes(plan))
         self.resumed = resume and earlier.get("digest") == digest
         self._token = earlier.get("token") or secrets.token_hex(8)
+        self._stage_name = f"blazarr-copy-{self._token}"
+        self._earlier_stage = str(earlier.get("stage"))
         if plan is None and not existing:
             strays = (key for key, _ in at.store.walk(at.path) if not key.startswith(WORK_FOLDER))
             if key := next(strays, None):
@@ -130,7 +132,7 @@ class Destination:
             temp_dir = StorePath(tempfile.gettempdir())
         if temp_dir is None:
             return self.at / f"{WORK_FOLDER}/stage"
-        return temp_dir / f"blazarr-copy-{self._token}"
+        return temp_dir / self._stage_name
 
     def marks(self, number: int) -> Marks:
         """Of the array with that number."""
@@ -139,15 +141,18 @@ class Destination:
 
     def begin(self, source: Sequence[Found], nodes: Mapping[str, NodeMetadata], stage: StorePath) -> None:
         at, store, settings = self.at, self.at.store, self._settings
+        if self._earlier_stage != local_path(stage) and self._earlier_stage.endswith(f"/{self._stage_name}"):
+            shutil.rmtree(self._earlier_stage, ignore_errors=True)
         if self.resumed:
             for key in list(store.leftovers(at.path)) if isinstance(store, LocalStore) else ():
                 path = f"{local_path(at)}/{key}"
                 (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
+            self._store_plan(self._digest, stage)
             return
         documents = [key for key, _ in store.walk(at.path) if key.rpartition("/")[2] in _MARKERS]
         documents = [key for key in documents if not self._is_behind_link(key)]
         self._refuse_alias(source, {key.rpartition("/")[0] for key in documents})
-        self._store_plan(None)
+        self._store_plan(None, stage)
         for level in _levels(documents, lambda key: (key.count("/"), not key.endswith(V2_CONSOLIDATED))):
             self._delete(level)
         self._announce()
@@ -161,7 +166,7 @@ class Destination:
         map_changes(store, lambda name: store.delete_below(at.key(name), settings), folders, settings)
         self._delete(names)
         stage.store.delete_below(stage.path, settings)
-        self._store_plan(self._digest)
+        self._store_plan(self._digest, stage)
 
     def finish(self, nodes: Mapping[str, NodeMetadata]) -> None:
         at, settings = self.at, self._settings
@@ -208,9 +213,9 @@ class Destination:
         folders = PurePath(key).parents[:-1] if isinstance(self.at.store, LocalStore) else ()
         return any(os.path.islink(f"{local_path(self.at)}/{folder}") for folder in folders)
 
-    def _store_plan(self, digest: str | None) -> None:
+    def _store_plan(self, digest: str | None, stage: StorePath) -> None:
         if not self.transactional:
-            plan = dump_json({"digest": digest, "token": self._token})
+            plan = dump_json({"digest": digest, "token": self._token, "stage": local_path(stage)})
             self.at.store.put(self.at.key(PLAN_KEY), [plan], self._settings)
 
     def _write_documents(self, nodes: Mapping[str, NodeMetadata]) -> None:

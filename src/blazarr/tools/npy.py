@@ -89,6 +89,8 @@ def _parse_header(head: bytes) -> tuple[ArrayMetadata, int]:
         raise ValueError("it does not start as one does")
     start = 10 if head[6] == 1 else 12
     end = start + int.from_bytes(head[8:start], "little")
+    if end > _LONGEST_HEADER:
+        raise ValueError(f"its header has {end} bytes, and the limit is {_LONGEST_HEADER}")
     text = head[start:end].decode("utf-8" if head[6] == 3 else "latin-1").strip()
     try:
         header = ast.literal_eval(text)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from typing import Any
 from weakref import WeakValueDictionary
 
-from blazarr.cancellation import Cancellation
+from blazarr.cancellation import PATIENCE, Cancellation
 from blazarr.config import Settings
 from blazarr.engine import pool
 from blazarr.errors import StorageError
@@ -99,8 +100,13 @@ class Cluster(Threads):
 
         try:
             yield from _completed(tasks, submit, distributed.wait, 2 * sum(self._client.nthreads().values()))
-        finally:
-            self._client.cancel(list(pending))
+        except BaseException:
+            # dask cannot cancel a task that has begun, and one would write into whatever replaces this copy.
+            with contextlib.suppress(Exception):  # the cluster itself may be what failed
+                self._client.cancel(list(pending))
+                while any(self._client.run(_stop, name, lanes, on_error="ignore").values()):
+                    time.sleep(PATIENCE)
+            raise
 
 
 def _completed(
@@ -134,15 +140,40 @@ def _sign(folder: StorePath, settings: Settings) -> str:
     return name
 
 
-_lanes: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+class _Lanes:
+    """One run's tasks on a worker, which may have more threads than the limit has room for blocks."""
+
+    def __init__(self, count: int) -> None:
+        self.seats, self.token = threading.Semaphore(count), Cancellation()
+        self.running: set[int] = set()
 
 
-def _in_lane(name: str, lanes: int, task: Callable[[], None]) -> None:
-    """A worker may have more threads than the limit has room for blocks."""
-    with lock_named(_in_lane):
-        seat = _lanes.setdefault(name, threading.Semaphore(lanes))
-    with seat:
-        task()
+_lanes: WeakValueDictionary[str, _Lanes] = WeakValueDictionary()
+# Kept, since a task may still be on its way to the worker.
+_stopped: set[_Lanes] = set()
+
+
+def _lanes_named(name: str, count: int) -> _Lanes:
+    with lock_named(_lanes_named):
+        return _lanes.setdefault(name, _Lanes(count))
+
+
+def _in_lane(name: str, count: int, task: Callable[[], None]) -> None:
+    lanes = _lanes_named(name, count)
+    lanes.running.add(thread := threading.get_ident())
+    try:
+        with lanes.seats, lanes.token:
+            pool.check()
+            task()
+    finally:
+        lanes.running.remove(thread)
+
+
+def _stop(name: str, count: int) -> bool:
+    """Returns whether any task of the run has yet to end."""
+    _stopped.add(lanes := _lanes_named(name, count))
+    lanes.token.cancel()
+    return bool(lanes.running)
 
 
 @contextlib.contextmanager
