@@ -160,7 +160,6 @@ def test_points_only_reads_the_users_pyramid(bench, tmp_path):
     assert snapshot(tmp_path / "image.zarr") == before
 
 
-@needs("tensorstore")
 def test_points_numbers_levels_by_their_names(bench, tmp_path):
     image = blazarr.group(tmp_path / "image.zarr")
     for level in (1, 2):
@@ -171,6 +170,7 @@ def test_points_numbers_levels_by_their_names(bench, tmp_path):
     assert "image.zarr/lost" in invoke("bench", "points", str(tmp_path / "image.zarr")).stderr
 
 
+@needs("tensorstore")
 def test_points_takes_file_urls_and_skips_peers_on_zip_files(bench, tmp_path):
     blazarr.create_array(tmp_path / "a", data=waves_of(8))
     archive = shutil.make_archive(tmp_path / "a", "zip", tmp_path / "a")

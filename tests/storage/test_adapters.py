@@ -508,7 +508,9 @@ def test_a_web_server_that_fails_behind_a_cache_does_not_give_the_fill_value(tmp
     with FileServer(tmp_path) as server:
         array = blazarr.open_array(url := f"{cache}::{server.url}/a", **options)
         assert array[:4].tolist() == [1, 2, 0, 0]
-        for fault in 503, 403, "reset":
+        server.fault = lambda request: 403 if server.answer(request)[0] == 404 else None
+        assert blazarr.open_array(url, **options)[:4].tolist() == [1, 2, 0, 0]
+        for fault in 503, 401, "reset":
             server.fault = lambda request, fault=fault: fault
             with pytest.raises(StorageError, match="a/2"):
                 array[4:]

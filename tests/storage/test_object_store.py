@@ -17,6 +17,7 @@ from blazarr.storage.cloud_options import store_arguments
 from tests.guarantees.helpers import recorded
 from tests.support.http import FileServer
 from tests.support.processes import fork, output_of, python
+from tests.support.s3 import BUCKET
 
 obstore = pytest.importorskip("obstore")
 SETTINGS = Settings()
@@ -131,6 +132,64 @@ def test_403_and_a_missing_bucket_are_not_absence(s3_proxy):
     assert "forbidden_as_missing" not in str(refusal.value)
     with pytest.raises(StorageError, match="NoSuchBucket"):
         ObjectStore.from_url("s3://no-such-bucket", s3.options).get("k")
+
+
+@pytest.mark.parametrize(
+    "code", ["InvalidTokenId", "ExpiredToken", "AllAccessDisabled", "InvalidObjectState"]
+)
+def test_only_a_plain_refusal_may_stand_for_absence(s3_proxy, code):
+    store = store_at(s3_proxy.s3, forbidden_as_missing=True)
+    s3_proxy.fail(
+        *[(403, {}, f"<Error><Code>{each}</Code></Error>".encode()) for each in ("AccessDenied", code)]
+    )
+    assert store.get("k") is None
+    with pytest.raises(PermissionError, match=code):
+        store.get("k")
+
+
+def test_given_keys_are_not_sent_with_another_keys_token(s3_proxy, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "other")
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "of-the-other")
+    assert store_at(s3_proxy.s3).get("k") is None
+    assert "of-the-other" not in str(s3_proxy.requests)
+
+
+def test_an_endpoint_is_found_wherever_the_aws_tools_take_it(tmp_path, monkeypatch):
+    url = "http://127.0.0.1:9"
+    (tmp_path / "config").write_text(
+        f"[profile lab]\nservices = m\n[services m]\ns3 =\n  endpoint_url = {url}\n"
+    )
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    for options in (
+        {"profile": "lab"},
+        {"anon": True, "endpoint_url": url, "client_kwargs": {"endpoint_url": None}},
+    ):
+        assert store_arguments("s3://bucket", options)[1]["config"]["endpoint"] == url
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"endpoint_url": "127.0.0.1:9"}, {"endpoint_url": "http://127.0.0.1:9 "}, {"key": "dummy\n"}]
+)
+def test_what_obstore_would_panic_at_is_refused(mistake):
+    with pytest.raises(ValueError, match="http://|line break"):
+        ObjectStore.from_url(
+            "s3://b", {"key": "a", "secret": "b", "endpoint_url": "http://127.0.0.1:9"} | mistake
+        )
+
+
+def test_the_mark_of_a_folder_does_not_stand_in_the_way_of_an_array(s3):
+    s3.boto().put_object(Bucket=BUCKET, Key=f"{s3.prefix}/c/", Body=b"")
+    blazarr.create_array(s3.url, data=np.ones((2, 2)), overwrite=True, storage_options=s3.options)
+    assert blazarr.open(s3.url, storage_options=s3.options)[1, 1] == 1
+
+
+def test_a_forked_child_encrypts_as_the_environment_says(s3_proxy, monkeypatch):
+    monkeypatch.setenv("AWS_SERVER_SIDE_ENCRYPTION", "AES256")
+    s3_proxy.fault = lambda request: (200, {"etag": '"x"'}, b"")
+    store = store_at(s3_proxy.s3)
+    store.put("k", [b"1"], SETTINGS)
+    fork(lambda: store.put("k", [b"2"], SETTINGS))()
+    assert [each.headers["x-amz-server-side-encryption"] for each in s3_proxy.requests] == ["AES256"] * 2
 
 
 @pytest.mark.parametrize(

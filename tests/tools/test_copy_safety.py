@@ -118,7 +118,10 @@ def test_staged_values_go_as_they_are_written_and_the_rest_can_be_resumed(images
 def test_staging_elsewhere(images, tmp_path, files):
     interrupt(images[0], tmp_path / "out", done=0, temp_dir=tmp_path / "temp")
     assert sum(map(len, files(tmp_path / "temp").values())) == images[1].nbytes
-    copy(images[0], tmp_path / "out", resume=True, temp_dir=tmp_path / "temp", **RECHUNK)
+    (tmp_path / "link").symlink_to("temp")
+    assert copy(images[0], tmp_path / "out", resume=True, temp_dir=tmp_path / "link", **RECHUNK)[
+        "resumed_tasks"
+    ]
     assert list((tmp_path / "temp").iterdir()) == []
     with pytest.raises(ValueError, match="outside the source"):
         copy(images[0], tmp_path / "other", temp_dir=images[0] / "temp")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -59,7 +60,7 @@ def spare_input(place: str | Path, *files: Path | None) -> None:
     inputs = [Path(file_path(name) if name.startswith("file:") else name).expanduser() for name in names]
     for file in filter(None, files):
         target = file.resolve()
-        is_plain_result = target.suffix in (".json", ".html") and target.name not in DOCUMENT_NAMES
+        is_key = target.name in DOCUMENT_NAMES or re.fullmatch(r"[c.\d]+", target.name)
         for each in map(Path.resolve, inputs):
-            if each.is_relative_to(target) or (target.is_relative_to(each) and not is_plain_result):
+            if each.is_relative_to(target) or (target.is_relative_to(each) and is_key):
                 raise click.UsageError(f"{file} is an input or a part of one, and would be overwritten")

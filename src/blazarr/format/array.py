@@ -237,15 +237,15 @@ def _chunk_shape(value: Any, ndim: int, inner: list[int]) -> tuple[int, ...]:
 def _is_netcdf_text(fill_value: Any, document: Document, attributes: Mapping[str, Any]) -> bool:
     """netCDF-C writes a string fill as it is, which can pass for base64, and a digit as a bare number.
 
-    It is known by the order of its fields or, in a copy, by the attribute that repeats the fill. xarray's
-    base64 may be repeated there too, but netCDF-C never spells out the default separator.
+    It is known by the order of its fields with its usual width of strings, or by the attribute that repeats
+    the fill. xarray's base64 may be repeated there too, but netCDF-C never spells out the default separator.
     """
     if type(fill_value) is int:
         return document["dtype"] == ">S1" and 0 <= fill_value <= 9
     if not isinstance(fill_value, str) or document.get("dimension_separator") == ".":
         return False
-    in_its_order = tuple(document)[: len(_NETCDF_FIELDS)] == _NETCDF_FIELDS
-    return (in_its_order or fill_value == attributes.get("_FillValue")) and not fill_value.endswith("=")
+    as_it_writes = tuple(document)[: len(_NETCDF_FIELDS)] == _NETCDF_FIELDS and document["dtype"] == "|S128"
+    return (as_it_writes or fill_value == attributes.get("_FillValue")) and not fill_value.endswith("=")
 
 
 def _repaired(chunk_shape: tuple[int, ...], stored: Any) -> bool:

@@ -126,7 +126,8 @@ def delete(stored: Stored, settings: Settings) -> None:
 
 def _objects_below(at: StorePath) -> Iterator[str]:
     # Attributes alone are what an interrupted creation leaves.
-    return (key for key, _ in at.store.walk(at.path) if key != V2_ATTRIBUTES)
+    objects = ((key, size) for key, size in at.store.walk(at.path) if key != V2_ATTRIBUTES)
+    return (key for key, size in objects if size or not at.store.keeps_folder_marks)
 
 
 def store_documents(at: StorePath, metadata: NodeMetadata, settings: Settings) -> None:

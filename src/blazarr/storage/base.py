@@ -189,6 +189,8 @@ class Store(ABC):
     removes_safely: bool = True
     # Listing a folder passes over nothing that lies outside it.
     lists_by_folder: bool = False
+    # An empty object may be a console's mark of a folder, which no delete reaches.
+    keeps_folder_marks: bool = False
     # How many keys `delete_many` needs to be at its fastest.
     deleted_together: int = 1
     # It shows nothing before a commit of its own, and takes only metadata and chunks inside the stored shape.

@@ -23,10 +23,14 @@ _UNDERSTOOD = {
     "bucket", "access_key_id", "secret_access_key", "session_token", "endpoint", "region", "default_region",
     "skip_signature", "request_payer", "conditional_put", "unsigned_payload", "aws_endpoint_url_s3",
 }  # fmt: skip
+# obstore takes these from the environment, and botocore only with each request.
+_ENCRYPTION = {"ServerSideEncryption": "AWS_SERVER_SIDE_ENCRYPTION", "SSEKMSKeyId": "AWS_SSE_KMS_KEY_ID"}
 
 
 def can_stand_in(arguments: Mapping[str, Any]) -> bool:
     provider = arguments.get("credential_provider")
+    if "AWS_SSE_CUSTOMER_KEY_BASE64" in os.environ:
+        return False
     return arguments["config"].keys() <= _UNDERSTOOD and isinstance(provider, ProfileCredentials | None)
 
 
@@ -49,6 +53,7 @@ class BotoClient:
                 response_checksum_validation="when_required",
             ),
         )
+        self._encryption = {name: os.environ[own] for name, own in _ENCRYPTION.items() if own in os.environ}
         self._prefix = arguments.get("prefix") or ""
         self._bucket = {"Bucket": config["bucket"]}
         if str(config.get("request_payer")).lower() in ("true", "requester"):
@@ -77,14 +82,14 @@ class BotoClient:
         return answer.read()
 
     def put(self, key: str, buffers: Sequence[Buffer], over: Stamp | None = None, history: str = "") -> None:
-        request = self._at(key)
+        request = self._at(key) | self._encryption
         if history:
             request |= {"IfMatch": over.tag[0]} if over else {"IfNoneMatch": "*"}
             request["Metadata"] = {HISTORY: history}
         self._client.put_object(Body=b"".join(buffers), **request)
 
     def upload(self, key: str) -> Upload:
-        return _Spooled(self._client, self._at(key))
+        return _Spooled(self._client, self._at(key) | self._encryption)
 
     def delete(self, keys: Sequence[str]) -> None:
         for key in keys:

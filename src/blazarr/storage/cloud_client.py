@@ -23,9 +23,8 @@ _STATUS_OF_ERROR = {
     "PermissionDeniedError": 403, "UnauthenticatedError": 401, "NotImplementedError": 501,
 }  # fmt: skip
 _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
-_BAD_CREDENTIALS = (
-    "SignatureDoesNotMatch", "InvalidAccessKeyId", "RequestTimeTooSkewed", "AuthenticationFailed",
-)  # fmt: skip
+# Any other code tells of bad credentials or of an object that is there. An answer to HEAD has none.
+_PLAIN_REFUSALS = ("", "403", "Forbidden", "AccessDenied", "AuthorizationPermissionMismatch")
 
 
 class Failure(NamedTuple):
@@ -45,7 +44,7 @@ class Failure(NamedTuple):
     @property
     def may_hide_absence(self) -> bool:
         """A bucket that may not be listed answers so for an absent key."""
-        return self.status == 403 and self.code not in _BAD_CREDENTIALS
+        return self.status == 403 and self.code in _PLAIN_REFUSALS
 
     @property
     def may_pass(self) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from blazarr.storage.remote import fingerprint, is_on
+from blazarr.storage.remote import fingerprint, is_on, scrub
 
 KINDS = {
     "s3": "S3Store", "s3a": "S3Store", "gs": "GCSStore", "gcs": "GCSStore",
@@ -78,7 +78,7 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
         raise ValueError(f"the path {prefix!r} in the bucket {bucket!r} has '.', '..' or a control character")
     given = dict(options)
     for group in ("config", "client_kwargs", "config_kwargs", "s3"):
-        given |= given.pop(group, None) or {}
+        given |= {name: value for name, value in (given.pop(group, None) or {}).items() if value is not None}
     arguments: dict[str, Any] = {name: given.pop(name) for name in _ARGUMENTS if name in given}
     client = dict(given.pop("client_options", None) or {})
     config: dict[str, Any] = {}
@@ -106,12 +106,24 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
         _complete_google(config)
     if kind == "S3Store":
         _complete_s3(config, arguments)
+    _check_sendable(kind, config)
     if endpoint_of(kind, config).startswith("http://"):
         client.setdefault("allow_http", True)
     # obstore's timeout covers the whole body, so a slow link would fail where only a silent one should.
     if "timeout" not in client:
         client = {"timeout": "1d", "read_timeout": "60s"} | client
     return kind, arguments | {"prefix": prefix.strip("/") or None, "config": config, "client_options": client}
+
+
+def _check_sendable(kind: str, config: Mapping[str, Any]) -> None:
+    """obstore would panic, with an error that is no `Exception`."""
+    if (endpoint := endpoint_of(kind, config)) and not re.fullmatch(r"https?://\S+", endpoint, re.IGNORECASE):
+        raise ValueError(
+            f"the endpoint {scrub(endpoint)!r} must start with http:// or https://, and have no spaces"
+        )
+    for name in ("access_key_id", "session_token"):
+        if re.search(r"[\0-\x1f\x7f]", str(config.get(name))):
+            raise ValueError(f"the storage option {name!r} has a line break or another control character")
 
 
 def _retry_config(retries: Mapping[str, Any] | int) -> dict[str, int]:
@@ -158,7 +170,9 @@ def _complete_google(config: dict[str, Any]) -> None:
 
 def _complete_s3(config: dict[str, Any], arguments: dict[str, Any]) -> None:
     """obstore reads no AWS profiles, so this does, in the order that the AWS tools use."""
-    name = config.pop("profile", None)
+    name, key = config.pop("profile", None), config.get("access_key_id")
+    if key and "AWS_SESSION_TOKEN" in os.environ and os.environ.get("AWS_ACCESS_KEY_ID", key) != key:
+        config.setdefault("session_token", "")  # obstore would send the token of the other key.
     if "access_key_id" in config or "credential_provider" in arguments or is_on(config.get("skip_signature")):
         name = None
     elif name is None and not os.environ.keys() & {"AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"}:
@@ -208,6 +222,9 @@ def read_profile(name: str) -> dict[str, str]:
             raise ValueError(f"{path} is not a valid AWS settings file")
         for section in filter(parser.has_section, sections):
             settings |= parser[section]
+        for_s3 = parser.get(f"services {settings.get('services')}", "s3", fallback="")
+        if endpoint := re.search(r"^endpoint_url\s*=\s*(\S+)", for_s3, re.MULTILINE):
+            settings["endpoint_url"] = endpoint[1]
     return settings
 
 

@@ -192,10 +192,12 @@ class FsspecStore(Adapter):
         try:
             return self._unless_absent(lambda _: web.cat_file(file, **bounds))
         except Exception as error:
-            # What is cached must still open offline, though most documents that are looked for are absent.
-            if hasattr(error, "status") or key.rpartition("/")[2] not in DOCUMENT_NAMES:
-                raise
-            return None
+            # A bucket that may not be listed answers 403 for an absent key. And what is cached must still
+            # open offline, though most documents that are looked for are absent.
+            status = getattr(error, "status", None)
+            if status == 403 or (status is None and key.rpartition("/")[2] in DOCUMENT_NAMES):
+                return None
+            raise
 
     def get_many(
         self, keys: Sequence[str], limit: int | None = None, room: memoryview = NO_ROOM

@@ -45,7 +45,7 @@ class ObjectStore(Store):
     """
 
     remote = True
-    lists_by_folder = True
+    lists_by_folder = keeps_folder_marks = True
     # Below the bucket's own prefix.
     _folder = ""
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from blazarr.engine import pool
 from blazarr.indexing import Edges
@@ -15,7 +17,7 @@ class Coverage:
     """Some cells of the grid of `edges`."""
 
     def __init__(self, cells: Iterable[Edges], edges: Edges) -> None:
-        self._cells, self._edges = frozenset(cells), edges
+        self._cells, self._edges = np.array(list(cells), np.int64).reshape(-1, len(edges)), edges
         self._counts: dict[tuple[Box, Edges], int] = {}
 
     @classmethod
@@ -24,30 +26,30 @@ class Coverage:
 
     def cells(self, box: Box, grid: Edges) -> int:
         """How many cells of a grid, laid from the box's corner, hold something covered inside the box."""
-
-        @cache
-        def count(tails: frozenset[Edges], axis: int) -> int:
-            """`tails` are covered cells, less their coordinates before the axis."""
-            if axis == len(grid):
-                return 1
-            pool.check()
-            by_index, by_run = defaultdict(set), defaultdict[range, set[Edges]](set)
-            for tail in tails:
-                by_index[tail[0]].add(tail[1:])
-            for index, rest in by_index.items():
-                for run in self._runs(index, axis, box, grid[axis]):
-                    by_run[run] |= rest
-            return sum(len(run) * count(frozenset(rest), axis + 1) for run, rest in by_run.items())
-
         if (box, grid) not in self._counts:
-            self._counts[box, grid] = count(self._cells, 0)
+            self._counts[box, grid] = self._count(box, grid)
         return self._counts[box, grid]
 
-    def _runs(self, index: int, axis: int, box: Box, step: int) -> Iterable[range]:
-        """The grid's cells along one axis that one of ours touches. Only the two ends can be shared."""
-        edge, start = self._edges[axis], box.low[axis]
-        low, high = max(index * edge, start) - start, min((index + 1) * edge, box.high[axis]) - start
-        if low >= high:
-            return ()
-        first, last = low // step, (high - 1) // step
-        return filter(None, {range(first, first + 1), range(first + 1, last), range(last, last + 1)})
+    def _count(self, box: Box, grid: Edges) -> int:
+        """One axis at a time, each of our cells becomes the runs of the grid's cells that it touches."""
+        low, high = box.in_cells(self._edges)
+        starts = self._cells[((self._cells >= low) & (self._cells < high)).all(axis=1)]
+        weights = np.ones(len(starts))
+        for axis, step in enumerate(grid):
+            pool.check()
+            lows = starts[:, axis] * self._edges[axis] - box.low[axis]
+            lows, highs = lows.clip(0), (lows + self._edges[axis]).clip(0, box.shape[axis])
+            # Only a cell that one of ours fills in part can be shared, so each of those is a run of its own.
+            first, end = -(-lows // step), highs // step
+            lengths = np.concatenate([lows % step > 0, end - first, highs % step > 0])
+            starts, weights = np.tile(starts, (3, 1)), np.tile(weights, 3) * lengths
+            starts[:, axis] = np.concatenate([first - 1, first, end])
+            starts, weights = _distinct(starts[lengths > 0], weights[lengths > 0])
+        return round(weights.sum())
+
+
+def _distinct(rows: NDArray[Any], weights: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    order = np.lexsort(rows.T)
+    is_new = np.ones(len(rows), bool)
+    is_new[1:] = np.diff(rows[order], axis=0).any(axis=1)
+    return rows[order[is_new]], weights[order[is_new]]

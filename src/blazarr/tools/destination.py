@@ -141,8 +141,7 @@ class Destination:
 
     def begin(self, source: Sequence[Found], nodes: Mapping[str, NodeMetadata], stage: StorePath) -> None:
         at, store, settings = self.at, self.at.store, self._settings
-        if self._earlier_stage != local_path(stage) and self._earlier_stage.endswith(f"/{self._stage_name}"):
-            shutil.rmtree(self._earlier_stage, ignore_errors=True)
+        self._remove_stage_other_than(stage)
         if self.resumed:
             for key in list(store.leftovers(at.path)) if isinstance(store, LocalStore) else ():
                 path = f"{local_path(at)}/{key}"
@@ -183,6 +182,11 @@ class Destination:
         at.store.delete_below(at.key(WORK_FOLDER), settings)
         if isinstance(at.store, ZipStore):
             at.store.flush()
+
+    def _remove_stage_other_than(self, stage: StorePath) -> None:
+        earlier, present = (os.path.realpath(each or "") for each in (self._earlier_stage, local_path(stage)))
+        if earlier != present and os.path.basename(earlier) == self._stage_name:
+            shutil.rmtree(earlier, ignore_errors=True)
 
     def _refuse_alias(self, source: Sequence[Found], folders: Iterable[str]) -> None:
         """Through a cache, a web server or another client, names do not show that two places are one.

@@ -6,6 +6,7 @@ import contextlib
 import threading
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from typing import Any
@@ -14,7 +15,7 @@ from weakref import WeakValueDictionary
 from blazarr.cancellation import PATIENCE, Cancellation
 from blazarr.config import Settings
 from blazarr.engine import pool
-from blazarr.errors import StorageError
+from blazarr.errors import StorageError, ZarrUserWarning
 from blazarr.storage import MemoryStore, StorePath, ZipStore
 from blazarr.storage.base import Missing
 from blazarr.storage.locks import lock_named
@@ -23,6 +24,7 @@ Tasks = Iterable[tuple[str, Callable[[], None]]]
 
 _CONNECT_SECONDS = 15
 _WORKER_SECONDS = 60
+_ANSWER_SECONDS = 10
 
 
 class Threads:
@@ -101,12 +103,19 @@ class Cluster(Threads):
         try:
             yield from _completed(tasks, submit, distributed.wait, 2 * sum(self._client.nthreads().values()))
         except BaseException:
-            # dask cannot cancel a task that has begun, and one would write into whatever replaces this copy.
-            with contextlib.suppress(Exception):  # the cluster itself may be what failed
-                self._client.cancel(list(pending))
-                while any(self._client.run(_stop, name, lanes, on_error="ignore").values()):
-                    time.sleep(PATIENCE)
+            self._end(name, lanes, list(pending))
             raise
+
+    def _end(self, name: str, lanes: int, pending: list[Any]) -> None:
+        """dask cannot cancel a task that has begun, and one would write into whatever replaces this copy."""
+        options = {"on_error": "ignore", "callback_timeout": _ANSWER_SECONDS}
+        try:
+            self._client.cancel(pending)
+            while any(self._client.run(_stop, name, lanes, **options).values()):
+                time.sleep(PATIENCE)
+        except Exception:  # the cluster itself may be what failed
+            message = "the dask cluster does not answer, so tasks of this copy may still be running"
+            warnings.warn(message, ZarrUserWarning, stacklevel=1)
 
 
 def _completed(
