@@ -41,15 +41,17 @@ class Coverage:
             lows, highs = lows.clip(0), (lows + self._edges[axis]).clip(0, box.shape[axis])
             # Only a cell that one of ours fills in part can be shared, so each of those is a run of its own.
             first, end = -(-lows // step), highs // step
-            lengths = np.concatenate([lows % step > 0, end - first, highs % step > 0])
-            starts, weights = np.tile(starts, (3, 1)), np.tile(weights, 3) * lengths
-            starts[:, axis] = np.concatenate([first - 1, first, end])
-            starts, weights = _distinct(starts[lengths > 0], weights[lengths > 0])
+            lengths = np.stack([lows % step > 0, end - first, highs % step > 0])
+            kinds, ours = np.nonzero(lengths > 0)
+            starts = starts[ours]
+            starts[:, axis] = np.stack([first - 1, first, end])[kinds, ours]
+            starts, weights = _distinct(starts, weights[ours] * lengths[kinds, ours])
         return round(weights.sum())
 
 
 def _distinct(rows: NDArray[Any], weights: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     order = np.lexsort(rows.T)
-    is_new = np.ones(len(rows), bool)
-    is_new[1:] = np.diff(rows[order], axis=0).any(axis=1)
+    is_new = np.arange(len(rows)) == 0
+    for column in rows.T:
+        is_new[1:] |= np.diff(column[order]) != 0
     return rows[order[is_new]], weights[order[is_new]]
