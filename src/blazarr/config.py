@@ -58,7 +58,7 @@ def _one_of(*choices: object) -> Callable[[Any], Any]:
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "threading.max_workers": _count(1, optional=True),
-    "async.concurrency": _count(1),
+    "async.concurrency": lambda value: _count(1, optional=True)(value) or Settings().concurrency,
     "array.order": _one_of("C", "F"),
     "array.write_empty_chunks": _flag,
     "array.read_missing_chunks": _flag,

@@ -172,6 +172,30 @@ def test_a_registered_codec_can_stand_anywhere(names, private_registry):
     np.testing.assert_array_equal(decode(chain, (~values).tobytes()), values)
 
 
+class Reusing(Invert):
+    codec_id, room = "test-reusing", np.empty(4, "u1")
+
+    def encode(self, buf):
+        self.room[:] = np.frombuffer(buf, "u1")
+        return self.room
+
+    def decode(self, buf, out=None):
+        return buf
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("slot", ["filters", "compressors"])
+def test_a_registered_codec_may_reuse_its_buffer(zarr_format, slot, private_registry):
+    codecs.register_codec(Reusing)
+    options = {"compressors": None, slot: [Reusing()], "zarr_format": zarr_format}
+    np.testing.assert_array_equal(blazarr.create_array({}, data=noise(6), chunks=2, **options)[:], noise(6))
+
+
+def test_a_configuration_that_is_no_dict_is_named():
+    with pytest.raises(TypeError, match="'zstd': 'configuration' must be a dict"):
+        to_spec({"name": "zstd", "configuration": [1]}, U2)
+
+
 @pytest.mark.parametrize("zarr_format", [2, 3])
 @pytest.mark.parametrize("slot", ["filters", "compressors"])
 def test_a_registered_codec_in_an_array(tmp_path, zarr_format, slot, private_registry):

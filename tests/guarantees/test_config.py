@@ -157,3 +157,8 @@ def test_get_takes_a_group_of_keys_and_a_default_and_pprint_shows_all(capsys):
     for unknown in ("codec_pipeline.path", "arr", "async.order"):
         with pytest.raises(KeyError, match="unknown config key"):
             config.get(unknown)
+
+
+def test_no_concurrency_means_the_default():
+    with config.set({"async.concurrency": 5}), config.set({"async.concurrency": None}):
+        assert config.get("async.concurrency") == 64

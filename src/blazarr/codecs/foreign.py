@@ -41,6 +41,14 @@ def _as_bytes(value: Any) -> Buffer:
     return value if isinstance(value, bytes) else memoryview(value).cast("B")
 
 
+def _encode(codec_id: str, codec: Any, value: Any) -> Any:
+    """A batch is encoded before any of it is stored, and another package's codec may reuse its buffer."""
+    encoded = codec.encode(value)
+    if PREFIX + codec_id in KINDS or isinstance(encoded, bytes):
+        return encoded
+    return encoded.copy("K") if isinstance(encoded, np.ndarray) else bytearray(encoded)
+
+
 def _as_array(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """What a codec returned, as a chunk. Codecs keep the bytes, but seldom the shape or the type."""
     count = math.prod(shape)
@@ -92,8 +100,10 @@ class Compressor(ByteCodec):
         _, exact, dtype, shape = self._payload
         # Image and floating-point compressors need the values' type and shape.
         if exact and dtype.kind in "biufc" and KINDS.get(PREFIX + self._id) != "compressor":
-            return _as_bytes(self._codec.encode(np.frombuffer(data, dtype).reshape(shape)))
-        return _as_bytes(self._codec.encode(np.frombuffer(data, np.uint8)))
+            values = np.frombuffer(data, dtype).reshape(shape)
+        else:
+            values = np.frombuffer(data, np.uint8)
+        return _as_bytes(_encode(self._id, self._codec, values))
 
     def decode(self, data: Buffer, verify: bool) -> Buffer:
         if self._id in ("bz2", "lzma"):
@@ -165,7 +175,7 @@ class Filter(ArrayCodec):
     def __init__(self, codec_id: str, config: Config, shape: tuple[int, ...], fill: Array) -> None:
         config = with_defaults(codec_id, config, fill.dtype)
         config = in_native_order(codec_id, config) if fill.dtype.isnative else config
-        self._codec, self._decoded = get_numcodec(codec_id, config), (shape, fill.dtype)
+        self._id, self._codec, self._decoded = codec_id, get_numcodec(codec_id, config), (shape, fill.dtype)
         count = math.prod(shape)
         if PREFIX + codec_id in KINDS:
             size, _, self.dtype, _ = _encoded_payload(codec_id, config, Payload(count * fill.dtype.itemsize))
@@ -185,7 +195,7 @@ class Filter(ArrayCodec):
     def encode(self, chunk: Array) -> Array:
         chunk = chunk.astype(object if chunk.dtype.kind == "T" else chunk.dtype, order="C", copy=False)
         try:
-            return _as_array(self._codec.encode(chunk), self.shape, self.dtype)
+            return _as_array(_encode(self._id, self._codec, chunk), self.shape, self.dtype)
         except DecodeError:
             raise ValueError(f"filter {self._codec!r} must always give the same number of bytes") from None
 
@@ -240,7 +250,7 @@ class Pipeline(Serializer):
             if isinstance(codec, ByteCodec):
                 value = np.frombuffer(codec.encode(_as_bytes(value)), np.uint8)
             else:
-                value = codec.encode(value.astype(object) if name in _VLEN else value)
+                value = _encode(name, codec, value.astype(object) if name in _VLEN else value)
         data = _as_bytes(value)
         if len(data) > self.payload.size:
             raise ValueError(f"a chunk of {len(data)} bytes is over the limit of {self.payload.size}")

@@ -49,9 +49,11 @@ def _name_and_config(codec: Any) -> tuple[str, dict[str, Any], bool]:
         )
     if extra := set(entry) - {"name", "configuration", "must_understand"}:
         raise ValueError(f"codec {entry['name']!r}: {', '.join(sorted(extra))} belongs under 'configuration'")
+    if not isinstance(given := entry.get("configuration") or {}, Mapping):
+        raise TypeError(f"codec {entry['name']!r}: 'configuration' must be a dict, not {given!r}")
     # zarr-python's BloscCodec holds stand-ins for the settings that it leaves to the data type.
     left_open = getattr(codec, "_tunable_attrs", ())
-    config = {key: value for key, value in (entry.get("configuration") or {}).items() if key not in left_open}
+    config = {key: value for key, value in given.items() if key not in left_open}
     return entry["name"], config, False
 
 
