@@ -17,14 +17,15 @@ from blazarr.indexing import select
 from blazarr.locking import Lock
 from blazarr.nodes import properties, resizing
 from blazarr.nodes.creation import legacy_array_metadata
-from blazarr.nodes.display import Report, node_html, printable, size_text
+from blazarr.nodes.display import Report, exact_size_text, node_html, printable
 from blazarr.nodes.documents import find
-from blazarr.nodes.filling import BLOCK_BYTES, aligned_block, create_filled
+from blazarr.nodes.filling import BLOCK_BYTES, create_filled
 from blazarr.nodes.lifecycle import Creation, Policy
 from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.node import Node
 from blazarr.nodes.opening import array_config, laid_over, not_found, parse_as
 from blazarr.nodes.selections import Selections
+from blazarr.nodes.tiling import aligned_block, grid_shape
 from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
 
@@ -232,7 +233,7 @@ class Array(Node, Selections):
     @property
     def cdata_shape(self) -> tuple[int, ...]:
         """The number of chunks along each axis."""
-        return properties.grid_shape(self.shape, self.chunks)
+        return grid_shape(self.shape, self.chunks)
 
     @property
     def nchunks(self) -> int:
@@ -241,7 +242,7 @@ class Array(Node, Selections):
     @property
     def nchunks_initialized(self) -> int:
         """The number of stored chunks. Each stored shard counts as all the chunks it has room for."""
-        per_object = math.prod(properties.grid_shape(self.metadata.chunk_shape, self.chunks))
+        per_object = math.prod(grid_shape(self.metadata.chunk_shape, self.chunks))
         return self._count_objects() * per_object
 
     def nbytes_stored(self) -> int:
@@ -279,7 +280,7 @@ class Array(Node, Selections):
         return Report(
             properties.summary(self)
             | {
-                "No. bytes stored": size_text(stored),
+                "No. bytes stored": exact_size_text(stored),
                 "Storage ratio": f"{self.nbytes / max(stored, 1):.1f}",
                 f"{'Shards' if self.shards else 'Chunks'} Initialized": self._count_objects(),
             }

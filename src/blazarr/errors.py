@@ -59,7 +59,7 @@ class MetadataValidationError(BaseZarrError):
 
 
 class NodeTypeValidationError(MetadataValidationError):
-    """An array was found where a group was asked for, or the reverse."""
+    """A group was found where an array was asked for."""
 
 
 class PickleCodecDisabledError(MetadataValidationError):

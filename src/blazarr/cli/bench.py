@@ -19,7 +19,8 @@ from blazarr.bench.results import Row, Run, is_quick, new_run, save_run
 from blazarr.bench.worker.libraries import LIBRARIES
 from blazarr.cli import LazyGroup
 from blazarr.cli.options import POSITIVE, Command, check_outputs, html_option, json_option, seconds_option
-from blazarr.cli.terminal import exiting_on_signals, progress_bar, say, show_table
+from blazarr.cli.tables import show_table
+from blazarr.cli.terminal import exiting_on_signals, progress_bar, say
 from blazarr.nodes.display import printable
 
 _EXPERIMENTS = ("suite", "memory", "shards", "points", "write", "report")

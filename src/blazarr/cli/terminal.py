@@ -7,47 +7,20 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 
-import rich.box
 import rich.progress
-import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from blazarr.bench.report.model import Cell, Table
 from blazarr.nodes.display import printable
 
-_STYLES = {"": "", "good": "green", "bad": "bold red", "dim": "dim"}
 _UNLIMITED_WIDTH = 1000
 
 
 def say(text: str = "", style: str = "") -> None:
-    _console().print(Text(printable(text), style), soft_wrap=True)
+    plain_console().print(Text(printable(text), style), soft_wrap=True)
 
 
-def show_table(table: Table) -> None:
-    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for number, name in enumerate(table.columns):
-        drawn.add_column(
-            _text(name), justify="left" if number < table.text_columns else "right", overflow="fold"
-        )
-    for row in table.rows:
-        drawn.add_row(*map(_text, row))
-    say()
-    say(table.title, "bold")
-    console = _console()
-    for line in console.render_lines(drawn, pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-        text.rstrip()
-        console.print(text, soft_wrap=True)
-    for note in table.notes:
-        say(note)
-
-
-def _text(cell: str | Cell) -> Text:
-    return Text(printable(cell)) if isinstance(cell, str) else Text(printable(cell.text), _STYLES[cell.tone])
-
-
-def _console() -> Console:
+def plain_console() -> Console:
     console = Console()
     if not console.is_terminal:
         console.width = _UNLIMITED_WIDTH

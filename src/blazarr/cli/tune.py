@@ -11,7 +11,8 @@ from blazarr.bench.report.model import Section
 from blazarr.bench.report.page import save_page
 from blazarr.bench.results import save_run
 from blazarr.cli.options import check_outputs, html_option, json_option, seconds_option, spare_input
-from blazarr.cli.terminal import exiting_on_signals, progress_bar, say, show_table
+from blazarr.cli.tables import show_table
+from blazarr.cli.terminal import exiting_on_signals, progress_bar, say
 from blazarr.tools import tune
 from blazarr.tools.options import parse_lengths
 

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from blazarr.format.documents import as_extension, brief, check_understood
 
 V2_FILES = (".zarray", ".zgroup", ".zattrs")
-DOCUMENT_NAMES = frozenset({"zarr.json", ".zmetadata", *V2_FILES})
+# A node exists where one of these does.
+MARKER_NAMES = frozenset({"zarr.json", ".zarray", ".zgroup"})
+DOCUMENT_NAMES = MARKER_NAMES | {".zattrs", ".zmetadata"}
 
 # xarray stores an unnamed DataArray under this name in v3 too, and looks for no other.
 _UNNAMED_VARIABLE = "__xarray_dataarray_variable__"

@@ -22,7 +22,7 @@ def _html(text: str) -> str:
     return html.escape(text)
 
 
-def size_text(count: int) -> str:
+def exact_size_text(count: int) -> str:
     """Such as "4000000 (3.8 MiB)"."""
     power = min((count.bit_length() - 1) // 10, 6)
     return f"{count} ({count / 1024**power:.1f} {' KMGTPE'[power]}iB)" if power > 0 else str(count)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from blazarr.engine import Engine, map_requests, tuning
 from blazarr.engine.values import refuse_group
 from blazarr.indexing import select_basic
 from blazarr.nodes.lifecycle import Creation, Policy
+from blazarr.nodes.tiling import aligned_block, regions
 from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
 
@@ -76,20 +75,6 @@ def regular_chunks(data: Any) -> tuple[int, ...] | None:
     chunks = getattr(data, "chunks", None)
     is_regular = isinstance(chunks, tuple) and all(isinstance(length, int) for length in chunks)
     return chunks if is_regular else None
-
-
-def aligned_block(shape: Sequence[int], unit: Sequence[int], items: int) -> tuple[int, ...]:
-    """The largest block of whole units with at most `items` elements, or one unit. Last axes grow first."""
-    block = list(unit)
-    for axis in reversed(range(len(shape))):
-        room = items // math.prod(map(min, block, (max(length, 1) for length in shape)))
-        block[axis] *= max(1, min(room, -(-shape[axis] // unit[axis])))
-    return tuple(block)
-
-
-def regions(shape: Sequence[int], block: Sequence[int]) -> Iterator[tuple[slice, ...]]:
-    for corner in itertools.product(*map(range, [0] * len(shape), shape, block)):
-        yield tuple(slice(low, min(low + step, n)) for low, step, n in zip(corner, block, shape, strict=True))
 
 
 class _Nowhere(dict[str, Any]):

@@ -16,7 +16,7 @@ from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find, find_all, linea
 from blazarr.storage.path import StorePath
 from blazarr.storage.zip import ZipStore
 
-# What creating a node does about one that is there, named as the modes of `open` are:
+# What creating a node does about one that is there, the first three as in the modes of `open`:
 # keep and return it, replace it, refuse anything stored at the path, or refuse only a node.
 Policy: TypeAlias = Literal["a", "w", "w-", "new"]
 

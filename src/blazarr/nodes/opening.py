@@ -24,7 +24,7 @@ M = TypeVar("M", ArrayMetadata, GroupMetadata)
 
 
 def warn_unused(**options: Any) -> None:
-    """For zarr-python's keywords that have no effect there either."""
+    """For keywords that are accepted only so that other libraries' programs run."""
     for name, value in options.items():
         if value is not None:
             warnings.warn(f"{name!r} does nothing in blazarr", ZarrUserWarning, stacklevel=3)

@@ -10,7 +10,8 @@ from blazarr.codecs.sharding import nested_specs
 from blazarr.engine import Engine
 from blazarr.format import ArrayMetadata, CodecSpec
 from blazarr.format.array import SHARDING
-from blazarr.nodes.display import size_text
+from blazarr.nodes.display import exact_size_text
+from blazarr.nodes.tiling import grid_shape
 
 if TYPE_CHECKING:
     from blazarr.array import Array
@@ -54,10 +55,6 @@ def codecs_of(metadata: ArrayMetadata) -> Codecs:
     return Codecs(tuple(map(describe, filters)), describe(serializer), described)
 
 
-def grid_shape(shape: Sequence[int], chunks: Sequence[int]) -> tuple[int, ...]:
-    return tuple(-(-length // step) for length, step in zip(shape, chunks, strict=True))
-
-
 def live_objects(engine: Engine) -> Iterator[tuple[tuple[int, ...], str, int]]:
     """The cell, key and size of each stored object that lies inside the array's shape."""
     grid = grid_shape(engine.metadata.shape, engine.metadata.chunk_shape)
@@ -87,6 +84,6 @@ def summary(array: Array) -> dict[str, Any]:
         "Filters": array.filters,
         "Serializer": array.serializer,
         "Compressors": array.compressors,
-        "No. bytes": size_text(array.nbytes),
+        "No. bytes": exact_size_text(array.nbytes),
     }
     return {label: value for label, value in rows.items() if value is not None}

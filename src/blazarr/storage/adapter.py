@@ -13,8 +13,9 @@ from blazarr.errors import StorageError
 from blazarr.locking import Lock
 from blazarr.storage import remote
 from blazarr.storage.base import Conflict, Reader, Unlistable
-from blazarr.storage.locks import ObjectLock, WholeObjectStore, lock_named
+from blazarr.storage.locks import ObjectLock, lock_named
 from blazarr.storage.remote import WHOLE, RemoteReader, Span, Stamp
+from blazarr.storage.whole import WholeObjectStore
 
 T = TypeVar("T")
 
@@ -87,9 +88,6 @@ class Adapter(WholeObjectStore):
         with self._changing(key):
             self._changes_to(key).count += 1
             self._attempt("write" if data is not None else "delete", key, lambda: self._write(key, data))
-
-    def _discard(self, key: str) -> None:
-        self._set(key, None)
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return _AdapterReader(self, key, version if self._immutable else None)

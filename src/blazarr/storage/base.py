@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from blazarr.buffers import NO_ROOM, Buffer, Pieces, same_bytes
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage.listing import METADATA_NAMES, join
+from blazarr.format.keys import MARKER_NAMES
+from blazarr.storage.listing import join
 
 _COPIED_AT_ONCE = 4 << 20
 
@@ -319,7 +320,7 @@ class Store(ABC):
         """Remove everything below `prefix`."""
         names = {name for name, _ in self.walk(prefix)}
         # Metadata goes last, so that what an interruption leaves is still a node, and can be overwritten.
-        for group in (names - METADATA_NAMES, names & METADATA_NAMES):
+        for group in (names - MARKER_NAMES, names & MARKER_NAMES):
             if group:
                 self._clear([join(prefix, name) for name in group], settings)
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-METADATA_NAMES = frozenset({"zarr.json", ".zarray", ".zgroup"})
-
 
 def join(prefix: str, name: str) -> str:
     return f"{prefix}/{name}" if prefix and name else prefix or name

@@ -20,7 +20,7 @@ from blazarr.storage.local_tree import Deletion, entries, files_below, is_in_use
 if TYPE_CHECKING:
     from pathlib import Path
 
-_ABSENT = (FileNotFoundError, NotADirectoryError)
+_NOT_THERE = (FileNotFoundError, NotADirectoryError)
 # Bounds the room for checking a group of files; a longer one is read on its own.
 _LONGEST_SHARE = 128 << 10
 # From so many keys on, a sample is looked for first. The stride keeps it small beside a short list.
@@ -121,7 +121,7 @@ class LocalStore(Store):
         for place, key in enumerate(keys):
             try:
                 fd = files.despite_renames(os.open, folder + key, files.READ_FLAGS)
-            except _ABSENT:
+            except _NOT_THERE:
                 found.append(None)
                 continue
             try:
@@ -172,7 +172,7 @@ class LocalStore(Store):
 
         def unchanged(keys: list[str], count: int) -> bool:
             checked = [key for key in keys[:count] if key in expected]
-            return (not may_replace or may_replace()) and (not checked or self._hold(checked, expected))
+            return (not may_replace or may_replace()) and (not checked or self._still_hold(checked, expected))
 
         def in_batches(keys: list[str], store: Callable[..., int]) -> list[str]:
             """Returns the keys that are left."""
@@ -192,7 +192,7 @@ class LocalStore(Store):
         in_batches(small, local_batch.replace)
         return done
 
-    def _hold(self, keys: list[str], expected: Contents) -> bool:
+    def _still_hold(self, keys: list[str], expected: Contents) -> bool:
         contents = [expected[key] for key in keys]
         longest = max(map(len, filter(None, contents)), default=1)
         room = bytearray(min(longest, _LONGEST_SHARE) * len(keys))

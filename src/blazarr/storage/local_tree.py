@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from blazarr.config import Settings
+from blazarr.format.keys import MARKER_NAMES
 from blazarr.storage import file_lock, files, folders, local_writer
 from blazarr.storage.base import Store
-from blazarr.storage.listing import METADATA_NAMES
 
 # Ours, and zarr-python's.
 _TEMPORARY = re.compile(r"(\..+|.*\.[0-9a-f]{32})\.partial")
@@ -79,7 +79,7 @@ class Deletion:
             elif entry.is_dir(follow_symlinks=False):
                 self._visit(f"{below}{entry.name}/")
                 self._folders.append(entry.path)
-            elif entry.name in METADATA_NAMES:
+            elif entry.name in MARKER_NAMES:
                 documents.append(below + entry.name)
             else:
                 self._keys.append(below + entry.name)

@@ -77,7 +77,7 @@ class FileWriter(Writer):
         return files.open_file(self._path)
 
     @property
-    def _to_ext4(self) -> str:
+    def _ext4_role(self) -> str:
         """ext4 flushes a replacement as it is renamed, unless it already has its blocks."""
         if self._ext4_kind is None:
             if linux.filesystem(self._fds[0]) != "ext4":
@@ -88,11 +88,11 @@ class FileWriter(Writer):
 
     def append(self, buffers: Sequence[Buffer]) -> None:
         fd, length = self.lock(), sum(map(len, buffers))
-        if length >= linux.LEAST_RESERVED_BYTES and self._to_ext4 == "new":
+        if length >= linux.LEAST_RESERVED_BYTES and self._ext4_role == "new":
             linux.reserve(fd, os.lseek(fd, 0, os.SEEK_CUR), length)
         files.write(fd, buffers, self._path)
         self._unflushed += length
-        if self._unflushed >= _FLUSH_BYTES and (self._settings.durable or self._to_ext4 == "replacement"):
+        if self._unflushed >= _FLUSH_BYTES and (self._settings.durable or self._ext4_role == "replacement"):
             self._unflushed = 0
             linux.start_flush(fd)
 

@@ -1,22 +1,17 @@
-"""Locks between the threads of one process, and the writer of the stores that rely on them."""
+"""Locks between the threads of one process."""
 
 from __future__ import annotations
 
-import io
 import operator
 import os
 import threading
-from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 from weakref import WeakValueDictionary
 
-from blazarr.buffers import Buffer
 from blazarr.cancellation import PATIENCE, stop_if_cancelled
-from blazarr.config import Settings
 from blazarr.locking import Lock
-from blazarr.storage.base import Reader, Store, Writer
 
 
 def lock_named(name: Hashable) -> Lock:
@@ -70,62 +65,3 @@ def _forget_locks() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_locks)
-
-
-class WholeObjectStore(Store):
-    """A store that takes each object in one piece, and keeps this process's writers apart with a lock."""
-
-    @abstractmethod
-    def _set(self, key: str, data: bytes) -> None: ...
-
-    @abstractmethod
-    def _discard(self, key: str) -> None:
-        """Remove the object if it is there."""
-
-    def __copy__(self) -> Self:
-        """Not by `__getstate__`, which readies a store for another process, or refuses to."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
-
-    def _lock(self, key: str) -> ObjectLock:
-        return ObjectLock(self.url(key))
-
-    def begin(self, key: str, settings: Settings, head: int = 0) -> Writer:
-        return _CollectingWriter(self, key, head)
-
-
-class _CollectingWriter(Writer):
-    def __init__(self, store: WholeObjectStore, key: str, head: int) -> None:
-        self._store, self._key = store, key
-        self._data = io.BytesIO(bytes(head))
-        self._data.seek(head)
-        self._lock: ObjectLock | None = None
-
-    def _take_lock(self) -> None:
-        self._lock = self._lock or self._store._lock(self._key)
-        self._lock.acquire()
-
-    def previous(self) -> Reader:
-        self._take_lock()
-        return self._store.open(self._key)
-
-    def append(self, buffers: Sequence[Buffer]) -> None:
-        self._data.writelines(buffers)
-
-    def commit(self, head: Buffer = b"") -> None:
-        self._data.seek(0)
-        self._data.write(head)
-        self._take_lock()
-        self._store._set(self._key, self._data.getvalue())
-        self.abort()
-
-    def remove(self) -> None:
-        self._take_lock()
-        self._store._discard(self._key)
-        self.abort()
-
-    def abort(self) -> None:
-        self._data.close()
-        if self._lock:
-            self._lock.release()

@@ -10,7 +10,8 @@ from weakref import WeakValueDictionary
 
 from blazarr.storage.base import BufferReader, Missing, Reader
 from blazarr.storage.listing import below, first_names, join
-from blazarr.storage.locks import WholeObjectStore, lock_named
+from blazarr.storage.locks import lock_named
+from blazarr.storage.whole import WholeObjectStore
 
 
 class _Shared:
@@ -64,12 +65,11 @@ class MemoryStore(WholeObjectStore):
             known = self._shared.versions[key] = (value, next(_serials))
         return BufferReader(value, known[1])
 
-    def _set(self, key: str, data: bytes) -> None:
-        self._objects[key] = data
-        self._shared.versions.pop(key, None)
-
-    def _discard(self, key: str) -> None:
-        self._objects.pop(key, None)
+    def _set(self, key: str, data: bytes | None) -> None:
+        if data is None:
+            self._objects.pop(key, None)
+        else:
+            self._objects[key] = data
         self._shared.versions.pop(key, None)
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:

@@ -12,12 +12,13 @@ from blazarr import config
 from blazarr.buffers import NO_ROOM, Buffer
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError, StorageError
-from blazarr.format.keys import DOCUMENT_NAMES
+from blazarr.format.keys import DOCUMENT_NAMES, MARKER_NAMES
 from blazarr.storage import files
 from blazarr.storage.base import Missing, Reader, Writer
-from blazarr.storage.listing import METADATA_NAMES, below, first_names, join
+from blazarr.storage.listing import below, first_names, join
 from blazarr.storage.local import absolute
-from blazarr.storage.locks import ObjectLock, WholeObjectStore, lock_named
+from blazarr.storage.locks import ObjectLock, lock_named
+from blazarr.storage.whole import WholeObjectStore
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -169,6 +170,10 @@ class ZipStore(WholeObjectStore):
         return ObjectLock((self._archive.path, key))
 
     def _set(self, key: str, data: bytes | None) -> None:
+        if data is not None or key in self._entries:
+            self._change(key, data)
+
+    def _change(self, key: str, data: bytes | None) -> None:
         archive, settings = self._archive, self._settings or config.current()
         compression, archive.allow_zip64 = self._options
         if self._to_be_emptied:
@@ -177,10 +182,6 @@ class ZipStore(WholeObjectStore):
                     archive.clear(settings)
                     self._to_be_emptied.clear()
         archive.set(key, data, compression, settings)
-
-    def _discard(self, key: str) -> None:
-        if key in self._entries:
-            self._set(key, None)
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         entries, names = self._entries, self._below(prefix)
@@ -193,7 +194,7 @@ class ZipStore(WholeObjectStore):
         return below([] if self._to_be_emptied else self._archive.keys_near(prefix), prefix)
 
     def _is_node(self, folder: str) -> bool:
-        return any(join(folder, name) in self._entries for name in METADATA_NAMES)
+        return any(join(folder, name) in self._entries for name in MARKER_NAMES)
 
     def _top_folder(self) -> str:
         """The only top folder, where the zip was made from outside the store; else ""."""
@@ -210,7 +211,7 @@ class ZipStore(WholeObjectStore):
     def flush(self) -> None:
         """Write the changes so far to the zip file. This rewrites all of it."""
         if self._to_be_emptied and not files.mode_of(self._path) and self._owner == _this_process():
-            self._set("", None)
+            self._change("", None)
         if not self._is_file_object:
             self._archive.save()
 

@@ -79,6 +79,10 @@ class Contents:
         """Whether every object is stored, or must be taken to be."""
         return self.count == self.possible
 
+    @property
+    def is_known_full(self) -> bool:
+        return self.listed and self.is_full
+
     def cells(self) -> Iterator[Edges]:
         """In C order."""
         if self.is_full:

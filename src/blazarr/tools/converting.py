@@ -18,7 +18,6 @@ from blazarr.format.dtypes import DType
 from blazarr.indexing import Edges
 from blazarr.nodes.creation import legacy_array_metadata, new_array_metadata
 from blazarr.nodes.layout import guess_chunks, parse_block_shape
-from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.properties import unsharded_codecs
 from blazarr.tools.boxes import Box
 from blazarr.tools.contents import Contents
@@ -145,12 +144,8 @@ def _around_one_chunk(shard: Any, chunk: int, length: int) -> Any:
 
 def _is_full(node: Found) -> bool:
     """Whether a listing shows that no chunk is absent."""
-    assert isinstance(node.metadata, ArrayMetadata)
-    engine = engine_for(node.at, node.metadata)
-    if engine.shards:
-        return False
-    contents = Contents(engine)
-    return contents.listed and contents.is_full
+    engine = node.engine()
+    return not engine.shards and Contents(engine).is_known_full
 
 
 def _lengths_for(array: ArrayMetadata, given: Any, present: Edges) -> Any:

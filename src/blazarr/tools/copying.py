@@ -21,17 +21,8 @@ from blazarr.nodes.nesting import engine_for
 from blazarr.storage.path import StorePath
 from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
 from blazarr.tools.crowds import Job, footprint, run_jobs
-from blazarr.tools.destination import Destination, Marks, from_outermost_group, lies_in, refuse_overlap
-from blazarr.tools.hierarchy import (
-    WORK_FOLDER,
-    Found,
-    Unreadable,
-    broken_links,
-    local_path,
-    locate,
-    non_members,
-    walk,
-)
+from blazarr.tools.destination import Destination, Marks
+from blazarr.tools.hierarchy import WORK_FOLDER, Found, Unreadable, broken_links, non_members, walk
 from blazarr.tools.npy import NpyStore
 from blazarr.tools.options import (
     Progress,
@@ -42,8 +33,9 @@ from blazarr.tools.options import (
     plain_settings,
 )
 from blazarr.tools.passes import ArrayCopy, Pass
+from blazarr.tools.places import from_outermost_group, lies_in, local_path, locate, refuse_overlap
 from blazarr.tools.planning import usable
-from blazarr.tools.runners import Inline, Tasks, Threads, runner_for
+from blazarr.tools.runners import Runner, Tasks, runner_for
 
 Lengths = Sequence[int] | Mapping[str, int] | str
 
@@ -191,7 +183,7 @@ class _ArrayRun:
     """Runs, and counts, those tasks of one array that no earlier run has finished."""
 
     def __init__(
-        self, path: str, array: ArrayCopy, runner: Threads, settings: Settings, marks: Marks, stage: StorePath
+        self, path: str, array: ArrayCopy, runner: Runner, settings: Settings, marks: Marks, stage: StorePath
     ) -> None:
         self._path, self.array, self._runner, self._settings = path, array, runner, settings
         self._marks, self._stage = marks, stage
@@ -202,7 +194,7 @@ class _ArrayRun:
         if "array" in (earlier := self._marks.earlier()):
             self.tasks = self.resumed = len(earlier) - 1
             return
-        runner = Inline(self._settings) if progress is None else self._runner
+        runner = Runner() if progress is None else self._runner
         for each in self.array.passes(self._stage):
             self.staged |= each.staged_at is not None
             marks = (
@@ -214,7 +206,7 @@ class _ArrayRun:
         if self.staged:
             self._stage.store.delete_below(self._stage.path, self._settings)
 
-    def _run(self, each: Pass, marks: Marks, runner: Threads, progress: Progress) -> None:
+    def _run(self, each: Pass, marks: Marks, runner: Runner, progress: Progress) -> None:
         what, earlier, done = f"{each.verb} /{self._path}", marks.earlier(), 0
         readers = Counter(each.reads.values())
 

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from blazarr.config import Settings
 from blazarr.format import ArrayMetadata
-from blazarr.nodes.properties import grid_shape
+from blazarr.nodes.tiling import grid_shape
 from blazarr.tools.options import Progress, no_progress
 from blazarr.tools.runners import Threads
 

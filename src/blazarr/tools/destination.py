@@ -24,61 +24,16 @@ from typing import Any, NamedTuple
 from blazarr.config import Settings
 from blazarr.engine import forget_cached, map_changes, map_requests
 from blazarr.format import GroupMetadata, NodeMetadata, dump_json
+from blazarr.format.keys import MARKER_NAMES
 from blazarr.nodes.consolidation import forget_copies, refresh
-from blazarr.nodes.documents import V2_CONSOLIDATED, find
+from blazarr.nodes.documents import V2_CONSOLIDATED
 from blazarr.nodes.lifecycle import Creation, occupied, store_documents, survey
 from blazarr.storage import LocalStore, StorePath, ZipStore
-from blazarr.storage.listing import METADATA_NAMES, join
-from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, Found, links_below, local_path
+from blazarr.storage.listing import join
+from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, Found
+from blazarr.tools.places import local_path
 
-_MARKERS = (V2_CONSOLIDATED, *sorted(METADATA_NAMES))
-
-
-def _lies_in(path: str, folder: str) -> bool:
-    """Whether a path is the folder, is below it, or leads through it, under any of their names."""
-    real, folder = PurePath(os.path.realpath(path)), os.path.realpath(folder)
-    for each in (real, *real.parents, *PurePath(path).parents):
-        with contextlib.suppress(OSError):
-            if str(each) == folder or os.path.samefile(each, folder):
-                return True
-    return False
-
-
-def lies_in(place: StorePath, source: StorePath) -> bool:
-    """Whether writing at `place` would write into `source`."""
-    path, folder = local_path(place), local_path(source)
-    if path is None or folder is None:
-        return f"{place}/".startswith(f"{str(source).rstrip('/')}/")
-    return any(_lies_in(path, each) for each in (folder, *links_below(folder)))
-
-
-def refuse_overlap(source: StorePath, target: StorePath) -> None:
-    if lies_in(target, source):
-        raise ValueError(f"will not copy {source} into itself: the destination {target} is part of it")
-    path, folder = local_path(source), local_path(target)
-    if path is None or folder is None:
-        holds = lies_in(source, target)
-    else:
-        holds = any(_lies_in(each, folder) for each in (path, *links_below(path)))
-    if holds:
-        raise ValueError(f"will not copy {source} over {target}, which holds the source or a part of it")
-
-
-def from_outermost_group(at: StorePath, settings: Settings) -> StorePath:
-    """The same place, in a store that starts at the top of its hierarchy, whose copies must stay true."""
-    outermost = at
-    while isinstance(at.store, LocalStore) and (root := at.store.root) != root.parent:
-        if "\\" in root.name:
-            break
-        at = StorePath(LocalStore(root.parent), f"{root.name}/{at.path}")
-        try:
-            if find(StorePath(at.store), settings):
-                outermost = at
-            elif root.parent.exists():
-                break
-        except PermissionError:
-            break
-    return outermost
+_SIGNS_OF_NODE = (V2_CONSOLIDATED, *sorted(MARKER_NAMES))
 
 
 class Destination:
@@ -148,7 +103,7 @@ class Destination:
                 (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
             self._store_plan(self._digest, stage)
             return
-        documents = [key for key, _ in store.walk(at.path) if key.rpartition("/")[2] in _MARKERS]
+        documents = [key for key, _ in store.walk(at.path) if key.rpartition("/")[2] in _SIGNS_OF_NODE]
         documents = [key for key in documents if not self._is_behind_link(key)]
         self._refuse_alias(source, {key.rpartition("/")[0] for key in documents})
         self._store_plan(None, stage)
@@ -174,7 +129,7 @@ class Destination:
             return
         if self.resumed:
             # Opening the unfinished copy in mode "a" creates a group, perhaps of the other format.
-            for name in _MARKERS:
+            for name in _SIGNS_OF_NODE:
                 at.store.delete(at.key(name), settings)
         self._write_documents(nodes)
         self._announce()

@@ -12,20 +12,21 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from blazarr.config import Settings
-from blazarr.engine import map_requests
+from blazarr.engine import Engine, map_requests
 from blazarr.errors import BaseZarrError, MetadataValidationError
 from blazarr.format import ArrayMetadata, GroupMetadata, NodeMetadata
-from blazarr.format.keys import DOCUMENT_NAMES
+from blazarr.format.keys import DOCUMENT_NAMES, MARKER_NAMES
 from blazarr.nodes.consolidation import name_of_copy
 from blazarr.nodes.documents import Stored, decode, find, names_below
+from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.opening import not_found
 from blazarr.nodes.walking import Stretch, unfold
 from blazarr.storage.base import Unlistable
-from blazarr.storage.listing import METADATA_NAMES, join
+from blazarr.storage.listing import join
 from blazarr.storage.local import LocalStore
 from blazarr.storage.path import StorePath
-from blazarr.storage.resolve import resolve
 from blazarr.tools.npy import NpyStore, open_npy
+from blazarr.tools.places import links_below, locate
 
 T = TypeVar("T")
 
@@ -35,7 +36,6 @@ PLAN_KEY = f"{WORK_FOLDER}/plan.json"
 
 _NPY = re.compile(r"(?:([^?]*)/)?([^/?]+\.npy)(\?.*)?", re.IGNORECASE)
 _QUOTED = re.compile("(https?|file)://", re.IGNORECASE)
-_LOCAL_SCHEME = re.compile("^(file|zip)://")
 
 
 class Found(NamedTuple):
@@ -44,6 +44,11 @@ class Found(NamedTuple):
     path: str
     at: StorePath
     metadata: NodeMetadata
+
+    def engine(self) -> Engine:
+        """Only an array has one."""
+        assert isinstance(self.metadata, ArrayMetadata)
+        return engine_for(self.at, self.metadata)
 
 
 class Unreadable(NamedTuple):
@@ -57,35 +62,6 @@ class Unreadable(NamedTuple):
 _Stretches: TypeAlias = list[Stretch[Found | Unreadable]]
 
 
-def locate(place: Any, mode: str, storage_options: Mapping[str, Any] | None) -> StorePath:
-    """`place` may be an open array or group, also one of zarr-python."""
-    return resolve(getattr(place, "store_path", place), mode=mode, storage_options=storage_options)
-
-
-def local_path(at: StorePath) -> str | None:
-    """The path of a place on this machine's file system; inside a zip file, as if that were a folder."""
-    path, count = _LOCAL_SCHEME.subn("", str(at))
-    return path or "/" if count else None
-
-
-def links_below(folder: str) -> Iterator[str]:
-    """The symbolic links below a folder, and below the folders that they lead to."""
-    seen: set[str] = set()
-
-    def below(folder: str, real: str) -> Iterator[str]:
-        if real not in seen:
-            seen.add(real)
-            with contextlib.suppress(OSError), os.scandir(folder) as entries:
-                for entry in entries:
-                    if is_link := entry.is_symlink():
-                        yield entry.path
-                    if entry.is_dir():
-                        its_real = os.path.realpath(entry) if is_link else os.path.join(real, entry.name)
-                        yield from below(entry.path, its_real)
-
-    return below(folder, os.path.realpath(folder))
-
-
 def broken_links(node: Found) -> dict[str, str]:
     """By key, what is wrong with a node's links that lead nowhere, as git-annex leaves unfetched files.
 
@@ -96,7 +72,7 @@ def broken_links(node: Found) -> dict[str, str]:
     folder = os.path.join(node.at.store.root, node.at.path)
     # Without its document, a member is not even found.
     members = () if isinstance(node.metadata, ArrayMetadata) else node.at.store.children(node.at.path)
-    of_members = (f"{member}/{name}" for member in members for name in METADATA_NAMES)
+    of_members = (f"{member}/{name}" for member in members for name in MARKER_NAMES)
     names = itertools.chain(DOCUMENT_NAMES, of_members)
     documents = filter(os.path.islink, (os.path.join(folder, name) for name in names))
     return {

@@ -11,7 +11,6 @@ from blazarr.config import current
 from blazarr.errors import BaseZarrError
 from blazarr.format import ArrayMetadata, GroupMetadata
 from blazarr.format.dimensions import dimension_names
-from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.properties import unsharded_codecs
 from blazarr.tools.boxes import Box
 from blazarr.tools.crowds import ROOM_BYTES, Job, footprint, run_jobs
@@ -65,9 +64,8 @@ def _group(node: Found) -> dict[str, Any]:
 
 
 def _array(node: Found) -> dict[str, Any]:
-    metadata = node.metadata
-    assert isinstance(metadata, ArrayMetadata)
-    engine, document, names = engine_for(node.at, metadata), metadata.to_dict(), dimension_names(metadata)
+    metadata = (engine := node.engine()).metadata
+    document, names = metadata.to_dict(), dimension_names(metadata)
     itemsize = None if metadata.dtype.hasobject else metadata.dtype.itemsize
     count = size = ratio = None
     if (objects := listing(node.at, engine.stored_objects)) is not None:

@@ -48,7 +48,7 @@ class ArrayCopy:
         self.contents = Contents(source)
         # With another fill value, what is absent in the source must be written out.
         self._fills_in = not same_fill(source.metadata, target.metadata)
-        has_gaps = not (self.contents.listed and self.contents.is_full) or source.shards is not None
+        has_gaps = not self.contents.is_known_full or source.shards is not None
         self._plan: Plan | None = None
         if not self.contents.whole.size or not (self.contents.count or self._fills_in):
             return

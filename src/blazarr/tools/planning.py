@@ -9,9 +9,9 @@ from typing import NamedTuple
 from blazarr.config import Settings
 from blazarr.engine import Engine, tuning
 from blazarr.indexing import Edges
-from blazarr.nodes.display import size_text
-from blazarr.nodes.filling import aligned_block
+from blazarr.nodes.display import exact_size_text
 from blazarr.nodes.properties import unsharded_codecs
+from blazarr.nodes.tiling import aligned_block
 
 _MIB = 1 << 20
 # Codec libraries that load on first use, the plan, and the allocator's slack.
@@ -154,8 +154,8 @@ def make_plan(
     if least + coding > (ceiling := max(limit, _THREAD_BYTES)):
         raise ValueError(
             f"cannot copy {source.store_path} within the memory limit: going from chunks of "
-            f"{source.array.chunk_shape} to chunks of {chunks} needs {size_text(least + coding)} bytes at "
-            "the least. Raise the limit (--max-memory), or choose smaller chunks"
+            f"{source.array.chunk_shape} to chunks of {chunks} needs {exact_size_text(least + coding)} "
+            "bytes at the least. Raise the limit (--max-memory), or choose smaller chunks"
         )
     room = usable(limit)
     in_flight = max(room // 3, request) if request else 0

@@ -27,9 +27,10 @@ _WORKER_SECONDS = 60
 _ANSWER_SECONDS = 10
 
 
-class Threads:
-    def __init__(self, settings: Settings) -> None:
-        self.threads = pool.thread_count(settings)
+class Runner:
+    """Runs the tasks in turn, for a caller that is itself one of many."""
+
+    threads = 1
 
     def require_shared(self, at: StorePath) -> None:
         """Make sure that the tasks see the same storage as the caller, by an object in it."""
@@ -39,6 +40,17 @@ class Threads:
 
     def run(self, tasks: Tasks, lanes: int) -> Generator[str, None, None]:
         """Yield the name of each task that has finished. None still runs when this ends."""
+        for name, task in tasks:
+            pool.check()
+            task()
+            yield name
+
+
+class Threads(Runner):
+    def __init__(self, settings: Settings) -> None:
+        self.threads = pool.thread_count(settings)
+
+    def run(self, tasks: Tasks, lanes: int) -> Generator[str, None, None]:
         token = Cancellation()
 
         def call(task: Callable[[], None]) -> None:
@@ -56,17 +68,7 @@ class Threads:
                 token.cancel()
 
 
-class Inline(Threads):
-    """For a caller that is itself one of many tasks."""
-
-    def run(self, tasks: Tasks, lanes: int) -> Generator[str, None, None]:
-        for name, task in tasks:
-            pool.check()
-            task()
-            yield name
-
-
-class Cluster(Threads):
+class Cluster(Runner):
     """The memory limit holds for each worker process."""
 
     def __init__(self, client: Any) -> None:
@@ -186,7 +188,7 @@ def _stop(name: str, count: int) -> bool:
 
 
 @contextlib.contextmanager
-def runner_for(scheduler: Any, target: StorePath, settings: Settings) -> Iterator[Threads]:
+def runner_for(scheduler: Any, target: StorePath, settings: Settings) -> Iterator[Runner]:
     if scheduler is None:
         yield Threads(settings)
         return

@@ -24,8 +24,8 @@ from blazarr.engine.scratch import Scratch
 from blazarr.errors import StorageError
 from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges
-from blazarr.nodes.filling import aligned_block, regions
 from blazarr.nodes.properties import unsharded_codecs
+from blazarr.nodes.tiling import aligned_block, regions
 from blazarr.storage.base import Missing
 from blazarr.storage.path import StorePath
 from blazarr.tools.boxes import Box

@@ -15,7 +15,8 @@ from blazarr.cancellation import Cancellation, Cancelled
 from blazarr.config import Settings
 from blazarr.engine import Engine
 from blazarr.indexing import Edges
-from blazarr.nodes.filling import BLOCK_BYTES, aligned_block
+from blazarr.nodes.filling import BLOCK_BYTES
+from blazarr.nodes.tiling import aligned_block
 from blazarr.tools.boxes import Box
 from blazarr.tools.candidates import chunks_touched
 from blazarr.tools.coverage import Coverage

@@ -24,16 +24,15 @@ from blazarr.errors import NodeTypeValidationError
 from blazarr.format import ArrayMetadata
 from blazarr.indexing import Edges
 from blazarr.nodes.layout import parse_block_shape
-from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.properties import live_objects, unsharded_codecs
 from blazarr.storage import LocalStore, StorePath, ZipStore
 from blazarr.tools.boxes import Box
 from blazarr.tools.candidates import CHUNK_BYTES, COMPRESSORS, Layout, block_for, shards_for
 from blazarr.tools.converting import KEEP, convert_array, needs_v2
 from blazarr.tools.coverage import Coverage
-from blazarr.tools.destination import from_outermost_group, lies_in
-from blazarr.tools.hierarchy import Found, Unreadable, is_npy, listing, local_path, locate, walk
+from blazarr.tools.hierarchy import Found, Unreadable, is_npy, listing, walk
 from blazarr.tools.options import Progress, no_progress, options_for, plain_settings
+from blazarr.tools.places import from_outermost_group, lies_in, local_path, locate
 from blazarr.tools.staging import Values
 from blazarr.tools.trials import Trial, box_around, read_sample, stopping_at, whole_chunks
 
@@ -139,14 +138,13 @@ class _Search:
         budget: float,
         progress: Progress,
     ) -> None:
-        assert isinstance(node.metadata, ArrayMetadata)
-        self.source = engine_for(node.at, node.metadata)
+        self.source = node.engine()
         self.present = Layout(self.source.chunks, self.source.shards)
         self.trials: dict[Layout | None, Trial] = {}
         self.sample_shape: Edges = ()
         self._node, self._reads, self._folder, self._settings = node, reads, folder, settings
         self._started, self._budget, self._progress = started, budget, progress
-        self._shape, self._itemsize = node.metadata.shape, node.metadata.dtype.itemsize
+        self._shape, self._itemsize = self.source.array.shape, self.source.array.dtype.itemsize
         self._round_seconds = min(budget / 100, 0.25)
         self._centre = tuple(length // 2 for length in self._shape)
         self._coverage = Coverage.full(self._shape)

@@ -17,11 +17,10 @@ from blazarr.engine.scratch import Scratch
 from blazarr.engine.shard_sources import ShardChunks
 from blazarr.engine.sources import ChunkSource, LooseChunks, open_window
 from blazarr.errors import BaseZarrError, CorruptChunkError
-from blazarr.format import ArrayMetadata, GroupMetadata, NodeMetadata, parse_node
+from blazarr.format import GroupMetadata, NodeMetadata, parse_node
 from blazarr.indexing import Edges
 from blazarr.nodes.consolidation import name_of_copy
 from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find_all
-from blazarr.nodes.nesting import engine_for
 from blazarr.storage import LocalStore, StorePath, ZipStore
 from blazarr.storage.base import Missing
 from blazarr.storage.listing import join
@@ -137,11 +136,11 @@ def _outline_of_stored(stored: Stored) -> str | None:
 
 class _ArrayCheck:
     def __init__(self, node: Found, settings: Settings) -> None:
-        assert isinstance(node.metadata, ArrayMetadata)
-        self._engine = engine_for(node.at, node.metadata)
+        self._engine = node.engine()
+        metadata = self._engine.metadata
         self._node, self._array, self._settings = node, self._engine.array, settings
-        self.footprint, self.is_remote = footprint(node.metadata, copies=3), node.at.store.remote
-        self._template = node.metadata.key_encoding.template(node.metadata.ndim)
+        self.footprint, self.is_remote = footprint(metadata, copies=3), node.at.store.remote
+        self._template = metadata.key_encoding.template(metadata.ndim)
         self._in_slabs = is_read_in_slabs(self._engine)
         fitting = tuning.STEP_BYTES // max(self._array.chain.nbytes, 1)
         self._per_batch = min(max(fitting, 1), tuning.MOST_CHUNKS_IN_STEP)

@@ -19,10 +19,10 @@ from blazarr.engine import Engine
 from blazarr.engine.pool import thread_count
 from blazarr.format import ArrayMetadata, dtypes, node_from_dict
 from blazarr.format.fill import boxed, spell_fill
+from blazarr.format.keys import MARKER_NAMES
 from blazarr.storage.base import Store
 from blazarr.storage.cloud_options import KINDS
 from blazarr.storage.filesystems import protocol_of
-from blazarr.storage.listing import METADATA_NAMES
 from blazarr.storage.local import LocalStore
 from blazarr.storage.object_store import ObjectStore
 from blazarr.storage.resolve import resolve
@@ -86,7 +86,7 @@ def store_of(theirs: Any, path: str) -> Store:
     if type(theirs) is zarr.storage.LocalStore and str(theirs.root).startswith("~"):
         # Some arrays have their chunks, but no metadata, where "~" means home: this pipeline put them there.
         at_home = LocalStore(theirs.root, read_only=theirs.read_only)
-        if (names := set(at_home.children(path))) and names.isdisjoint(METADATA_NAMES):
+        if (names := set(at_home.children(path))) and names.isdisjoint(MARKER_NAMES):
             return at_home
     if type(theirs) is zarr.storage.FsspecStore and (scheme := protocol_of(theirs.fs)) in KINDS:
         # fsspec has no conditional puts, but it must do where obstore is absent or refuses an option.

@@ -1,0 +1,93 @@
+"""Where a place that a user names lies, and whether two of them overlap."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+from blazarr.config import Settings
+from blazarr.nodes.documents import find
+from blazarr.storage import LocalStore, StorePath
+from blazarr.storage.resolve import resolve
+
+_LOCAL_SCHEME = re.compile("^(file|zip)://")
+
+
+def locate(place: Any, mode: str, storage_options: Mapping[str, Any] | None) -> StorePath:
+    """`place` may be an open array or group, also one of zarr-python."""
+    return resolve(getattr(place, "store_path", place), mode=mode, storage_options=storage_options)
+
+
+def local_path(at: StorePath) -> str | None:
+    """The path of a place on this machine's file system; inside a zip file, as if that were a folder."""
+    path, count = _LOCAL_SCHEME.subn("", str(at))
+    return path or "/" if count else None
+
+
+def links_below(folder: str) -> Iterator[str]:
+    """The symbolic links below a folder, and below the folders that they lead to."""
+    seen: set[str] = set()
+
+    def below(folder: str, real: str) -> Iterator[str]:
+        if real not in seen:
+            seen.add(real)
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if is_link := entry.is_symlink():
+                        yield entry.path
+                    if entry.is_dir():
+                        its_real = os.path.realpath(entry) if is_link else os.path.join(real, entry.name)
+                        yield from below(entry.path, its_real)
+
+    return below(folder, os.path.realpath(folder))
+
+
+def _lies_in(path: str, folder: str) -> bool:
+    """Whether a path is the folder, is below it, or leads through it, under any of their names."""
+    real, folder = PurePath(os.path.realpath(path)), os.path.realpath(folder)
+    for each in (real, *real.parents, *PurePath(path).parents):
+        with contextlib.suppress(OSError):
+            if str(each) == folder or os.path.samefile(each, folder):
+                return True
+    return False
+
+
+def lies_in(place: StorePath, source: StorePath) -> bool:
+    """Whether writing at `place` would write into `source`."""
+    path, folder = local_path(place), local_path(source)
+    if path is None or folder is None:
+        return f"{place}/".startswith(f"{str(source).rstrip('/')}/")
+    return any(_lies_in(path, each) for each in (folder, *links_below(folder)))
+
+
+def refuse_overlap(source: StorePath, target: StorePath) -> None:
+    if lies_in(target, source):
+        raise ValueError(f"will not copy {source} into itself: the destination {target} is part of it")
+    path, folder = local_path(source), local_path(target)
+    if path is None or folder is None:
+        holds = lies_in(source, target)
+    else:
+        holds = any(_lies_in(each, folder) for each in (path, *links_below(path)))
+    if holds:
+        raise ValueError(f"will not copy {source} over {target}, which holds the source or a part of it")
+
+
+def from_outermost_group(at: StorePath, settings: Settings) -> StorePath:
+    """The same place, in a store that starts at the top of its hierarchy, whose copies must stay true."""
+    outermost = at
+    while isinstance(at.store, LocalStore) and (root := at.store.root) != root.parent:
+        if "\\" in root.name:
+            break
+        at = StorePath(LocalStore(root.parent), f"{root.name}/{at.path}")
+        try:
+            if find(StorePath(at.store), settings):
+                outermost = at
+            elif root.parent.exists():
+                break
+        except PermissionError:
+            break
+    return outermost
