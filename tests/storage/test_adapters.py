@@ -508,10 +508,14 @@ def test_a_web_server_that_fails_behind_a_cache_does_not_give_the_fill_value(tmp
     with FileServer(tmp_path) as server:
         array = blazarr.open_array(url := f"{cache}::{server.url}/a", **options)
         assert array[:4].tolist() == [1, 2, 0, 0]
-        server.fault = lambda request: 403 if server.answer(request)[0] == 404 else None
-        assert blazarr.open_array(url, **options)[:4].tolist() == [1, 2, 0, 0]
         for fault in 503, 401, "reset":
             server.fault = lambda request, fault=fault: fault
             with pytest.raises(StorageError, match="a/2"):
                 array[4:]
-        assert blazarr.open_array(url, **options)[:2].tolist() == [1, 2]
+        server.fault = lambda request: 403 if server.answer(request)[0] == 404 else None
+        with pytest.raises(Exception) as told:
+            array.store.fs.cat_file(f"{server.url}/absent")
+        if told.type is FileNotFoundError:  # Older releases of fsspec raise the real error themselves.
+            assert blazarr.open_array(url, **options)[:4].tolist() == [1, 2, 0, 0]
+            server.fault = lambda request: "reset"
+            assert blazarr.open_array(url, **options)[:2].tolist() == [1, 2]
