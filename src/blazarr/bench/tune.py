@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from blazarr.bench.report.model import Bar, BarChart, Cell, Chart, Table
+from blazarr.bench.report.model import Bar, BarChart, Cell, Chart, Table, with_run
 from blazarr.bench.results import Row, Run, new_run, redact
 from blazarr.bench.units import number_text, shape_text, size_text, time_text
 
@@ -87,7 +87,12 @@ def tables(rows: Sequence[Row]) -> list[Table]:
 def charts(rows: Sequence[Row]) -> list[Chart]:
     def chart(title: str, subtitle: str, values: list[float | None], text: Any) -> BarChart:
         bars = [
-            Bar(_label(row), value, "n/a" if value is None else text(value), highlight=row["best"])
+            Bar(
+                with_run(_label(row), row),
+                value,
+                "n/a" if value is None else text(value),
+                highlight=row["best"],
+            )
             for row, value in zip(ordered, values, strict=True)
         ]
         return BarChart(title, subtitle, bars)
@@ -114,8 +119,7 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
 
 
 def _label(row: Row) -> str:
-    run = f" [{row['run']}]" if row.get("run") else ""
     if row["present"]:
-        return f"present{run}"
+        return "present"
     compressor = "raw" if row["compressor"] == "none" else row["compressor"]
-    return f"{shape_text(row['chunks'])} {compressor}" + ", no shards" * (not row["shards"]) + run
+    return f"{shape_text(row['chunks'])} {compressor}" + ", no shards" * (not row["shards"])

@@ -17,9 +17,13 @@ ARCHIVES = {"tar", "zip", "libarchive"}
 ONE_AT_A_TIME = {*ARCHIVES, "ftp", "sftp", "filecache"}
 
 
+def _is_cache(fs: Any) -> bool:
+    return type(fs).__module__ == "fsspec.implementations.cached"
+
+
 def protocol_of(fs: Any) -> str:
     # In older releases of fsspec, a cache answers with the protocol of what it caches.
-    names = (type(fs) if type(fs).__module__ == "fsspec.implementations.cached" else fs).protocol
+    names = (type(fs) if _is_cache(fs) else fs).protocol
     return str(names if isinstance(names, str) else names[0])
 
 
@@ -55,8 +59,7 @@ def without_folders(fs: Any, path: str) -> tuple[Any, str]:
 def web_behind_cache(fs: Any) -> Any:
     """The HTTP filesystem that a cache stands for, if that is what this is."""
     *caches, last = _layers(fs)
-    is_cache = [type(layer).__module__ == "fsspec.implementations.cached" for layer in caches]
-    return last if caches and all(is_cache) and protocol_of(last) in ("http", "https") else None
+    return last if caches and all(map(_is_cache, caches)) and protocol_of(last) in ("http", "https") else None
 
 
 def turn_at(fs: Any) -> AbstractContextManager[Any]:

@@ -70,7 +70,12 @@ def label(row: Row) -> str:
     name = str(row["library"])
     if row.get("environment"):
         name += f" {row.get('version') or ''}".rstrip() + f" ({row['environment']})"
-    return name + (f" [{row['run']}]" if row.get("run") else "")
+    return with_run(name, row)
+
+
+def with_run(name: str, row: Row) -> str:
+    """The name, and the row's run where a chart shows several."""
+    return f"{name} [{row['run']}]" if row.get("run") else name
 
 
 def by_case(rows: Iterable[Row]) -> dict[str, list[Row]]:
