@@ -11,7 +11,7 @@ import pytest
 import blazarr
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage import ObjectStore
+from blazarr.storage import ObjectStore, remote
 from blazarr.storage.base import Conflict, Missing
 from blazarr.storage.cloud_options import store_arguments
 from tests.guarantees.helpers import recorded
@@ -368,6 +368,33 @@ def test_a_forked_child_carries_on_through_botocore(s3):
 
     fork(child)()
     assert z[:3].tolist() == [0, 10, 2]
+
+
+@pytest.mark.parametrize("forked", [False, True])
+def test_both_clients_ask_again_when_an_answer_breaks_off(s3_proxy, forked):
+    store, data = store_at(s3_proxy.s3), np.random.default_rng(0).bytes(9000)
+    store.put("a/k", [data], SETTINGS)
+    s3_proxy.requests.clear()
+    s3_proxy.fail(*["short", None] * 5)
+
+    def check():
+        assert list(store.walk("")) == [("a/k", 9000)]
+        assert list(store.children("")) == ["a"]
+        assert store.get("a/k") == data
+        assert store.open("a/k").read(5, 8000) == data[5:8000]
+        out = memoryview(bytearray(7000))
+        assert (store.open("a/k").read_into(5, out), out) == (7000, data[5:7005])
+
+    fork(check)() if forked else check()
+    assert len(s3_proxy.requests) == 10
+
+
+def test_a_listing_that_always_breaks_off_is_an_error(s3_proxy, monkeypatch):
+    monkeypatch.setattr(remote, "FIRST_PAUSE", 0)
+    s3_proxy.fault = lambda request: "short"
+    with pytest.raises(StorageError, match="cannot list"):
+        list(store_at(s3_proxy.s3).walk(""))
+    assert len(s3_proxy.requests) == remote.ATTEMPTS
 
 
 def test_both_clients_cut_an_object_just_past_its_limit(s3):

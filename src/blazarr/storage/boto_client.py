@@ -9,6 +9,7 @@ from typing import Any
 
 from botocore import UNSIGNED
 from botocore.config import Config
+from botocore.exceptions import IncompleteReadError, ResponseStreamingError
 from botocore.session import Session
 
 from blazarr.buffers import Buffer
@@ -117,7 +118,9 @@ class BotoClient:
     def explain(self, error: Exception) -> Failure:
         answer = getattr(error, "response", None) or {}
         about, code = answer.get("ResponseMetadata", {}), answer.get("Error", {}).get("Code", "")
-        return Failure(about.get("HTTPStatusCode"), code, str(error), about.get("RetryAttempts") == 0, None)
+        sent_once = about.get("RetryAttempts") == 0
+        broke_off = isinstance(error, IncompleteReadError | ResponseStreamingError)
+        return Failure(about.get("HTTPStatusCode"), code, str(error), sent_once, None, broke_off)
 
 
 class _Spooled:

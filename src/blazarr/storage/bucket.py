@@ -100,7 +100,8 @@ class Bucket:
         raise forks.refusal("obstore", self.name)
 
     def call(self, request: Callable[[Client], T]) -> T:
-        """Run `request`, in the right region. The errors of the client become `Failed`."""
+        """Run `request`, in the right region and to its end. The errors of the client become `Failed`."""
+        retries = 0
         while True:
             client = self._usable_client()
             try:
@@ -109,7 +110,9 @@ class Bucket:
                 raise
             except Exception as error:
                 failure = client.explain(error)
-            if not (self._is_wrong_region(failure) and self._move_region(client, failure)):
+            if failure.broke_off and (retries := retries + 1) < remote.ATTEMPTS:
+                remote.pause_before(retries)
+            elif not (self._is_wrong_region(failure) and self._move_region(client, failure)):
                 raise Failed(failure)
 
     def _is_wrong_region(self, failure: Failure) -> bool:

@@ -36,6 +36,8 @@ class Failure(NamedTuple):
     # The request was certainly sent only once.
     sent_once: bool
     region: str | None
+    # The answer to a read or a listing broke off, and the client does not ask again by itself.
+    broke_off: bool
 
     @property
     def is_absence(self) -> bool:
@@ -169,7 +171,7 @@ class ObstoreClient:
         if number:
             # The rest of the body can quote the request's keys.
             text = f"the server answered {status} {code} {find('<Message>(.*?)</Message>') or ''}".strip()
-        return Failure(status, code, text, sent_once, region)
+        return Failure(status, code, text, sent_once, region, "Error getting list response body" in text)
 
 
 class _Multipart:

@@ -34,13 +34,18 @@ class Forbidden(StorageError, PermissionError):
     """The server refused the request."""
 
 
-def attempts(count: int = ATTEMPTS) -> Iterator[int]:
-    """Counts attempts, with a pause before each retry that doubles, and is spread at random."""
+def pause_before(retry: int) -> None:
+    """The pause doubles with each retry, and is spread at random."""
     import random
 
+    sleep(min(FIRST_PAUSE * 2 ** (retry - 1), 15) * (0.5 + random.SystemRandom().random()))
+
+
+def attempts(count: int = ATTEMPTS) -> Iterator[int]:
+    """Counts attempts, with a pause before each retry."""
     for attempt in range(count):
         if attempt:
-            sleep(min(FIRST_PAUSE * 2 ** (attempt - 1), 15) * (0.5 + random.SystemRandom().random()))
+            pause_before(attempt)
         yield attempt
 
 
