@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from typing import Self
+
+from blazarr.forking import register_at_fork
 
 # How many seconds a wait may last before it looks whether its call was cancelled.
 PATIENCE = 0.05
@@ -53,5 +54,4 @@ def sleep(seconds: float) -> None:
         time.sleep(min(left, PATIENCE))
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(present, "token", None))
+register_at_fork(after_in_child=lambda: setattr(present, "token", None))

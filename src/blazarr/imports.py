@@ -10,11 +10,12 @@ from __future__ import annotations
 
 # Its hook takes a lock that many imports need. Registered before ours, it runs after ours.
 import logging  # noqa: F401
-import os
 import sys
 import threading
 import time
 from types import FrameType
+
+from blazarr.forking import register_at_fork
 
 # The import may itself be waiting for the thread that forks.
 _PATIENCE_SECONDS = 10
@@ -44,5 +45,4 @@ def _wait_for_imports() -> None:
         time.sleep(_POLL_SECONDS)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_wait_for_imports)
+register_at_fork(before=_wait_for_imports)

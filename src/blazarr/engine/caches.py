@@ -13,6 +13,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from blazarr.forking import register_at_fork
 from blazarr.locking import Lock
 
 if TYPE_CHECKING:
@@ -150,5 +151,4 @@ def _start_afresh() -> None:
     _shared_by_handle.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+register_at_fork(after_in_child=_start_afresh)

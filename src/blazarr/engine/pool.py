@@ -23,6 +23,7 @@ from typing import Any, Self, TypeVar
 from blazarr.cancellation import Cancellation, Cancelled, present, stop_if_cancelled
 from blazarr.config import Settings
 from blazarr.errors import ZarrUserWarning
+from blazarr.forking import register_at_fork
 from blazarr.locking import Bell, Lock
 from blazarr.storage.disk import blocks_read
 
@@ -348,5 +349,4 @@ def _start_afresh() -> None:
 
 
 _pool, _here = _Pool(), _Here()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+register_at_fork(after_in_child=_start_afresh)

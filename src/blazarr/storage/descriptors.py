@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
+
+from blazarr.forking import register_at_fork
 
 if sys.platform != "win32":
     import resource
@@ -31,5 +32,4 @@ def give_back() -> None:
     _claims.pop(threading.get_ident(), None)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_claims.clear)
+register_at_fork(after_in_child=_claims.clear)

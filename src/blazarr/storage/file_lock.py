@@ -27,6 +27,7 @@ from typing import TypeVar
 
 from blazarr.cancellation import PATIENCE, present, stop_if_cancelled
 from blazarr.errors import StorageError
+from blazarr.forking import register_at_fork
 from blazarr.locking import Lock
 from blazarr.storage import files, folders
 
@@ -69,8 +70,7 @@ def _in_child() -> None:
     _mutex, registered = [Lock() for _ in range(_MUTEX_PARTS)], set()
 
 
-if hasattr(os, "register_at_fork"):  # Step 8.
-    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
+register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)  # Step 8.
 
 
 def create(fds: list[int], paths: Sequence[str], flags: int = CREATE) -> None:

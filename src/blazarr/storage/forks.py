@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from blazarr.errors import StorageError
+from blazarr.forking import register_at_fork
 
 _PACKAGES = ("obstore", "icechunk")
 
@@ -67,8 +68,7 @@ def _in_child() -> None:
         asyn.reset_lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_kept_alive.pop, after_in_child=_in_child)
+register_at_fork(before=_before_fork, after_in_parent=_kept_alive.pop, after_in_child=_in_child)
 
 
 def claim(package: str) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
 import threading
 from collections.abc import Hashable, Sequence
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from blazarr.cancellation import PATIENCE, stop_if_cancelled
+from blazarr.forking import register_at_fork
 from blazarr.locking import Lock
 
 
@@ -63,5 +63,4 @@ def _forget_locks() -> None:
     _table, _table_lock = WeakValueDictionary(), Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_locks)
+register_at_fork(after_in_child=_forget_locks)

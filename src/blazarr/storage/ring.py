@@ -22,6 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.buffers import ABSENT
+from blazarr.forking import register_at_fork
 from blazarr.storage.linux import filesystem_of, is_unfiltered, libc
 
 T = TypeVar("T")
@@ -246,5 +247,4 @@ def _start_afresh() -> None:
 
 
 _here = _Here()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+register_at_fork(after_in_child=_start_afresh)
