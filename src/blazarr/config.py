@@ -29,6 +29,10 @@ class Settings(NamedTuple):
     file_locks: bool = True
     chunk_cache_bytes: int = 0
 
+    def to_dict(self) -> dict[str, Any]:
+        """The settings as `config=` takes them."""
+        return self._asdict()
+
 
 def _flag(value: Any) -> bool:
     if value not in (True, False):
@@ -86,7 +90,7 @@ _INERT_KEYS = (
 )
 
 # zarr-python binds these to an array when it is opened.
-_BOUND_AT_OPEN = ("order", "write_empty_chunks", "read_missing_chunks")
+BOUND_AT_OPEN = ("order", "write_empty_chunks", "read_missing_chunks")
 
 _NO_DEFAULT = object()
 
@@ -140,7 +144,7 @@ class ArrayConfig:
             self.overrides = dict(values.overrides)
             return
         now, defaults = current()._asdict(), Settings._field_defaults
-        bound = {name: now[name] for name in _BOUND_AT_OPEN if now[name] != defaults[name]}
+        bound = {name: now[name] for name in BOUND_AT_OPEN if now[name] != defaults[name]}
         self.overrides = bound | parse({} if values is None else values)
 
     def resolve(self) -> Settings:

@@ -110,6 +110,14 @@ def test_config_of_one_array(z):
     assert eager.nchunks_initialized > 0
 
 
+def test_the_config_of_either_library_carries_over(z):
+    given = {"order": "F", "write_empty_chunks": True, "read_missing_chunks": False}
+    theirs = pytest.importorskip("zarr").create_array({}, shape=(2,), dtype="i4", config=given).config
+    for config in (theirs, z.with_config(given).config.to_dict()):
+        assert z.with_config(config).config.to_dict().items() >= given.items()
+        assert blazarr.zeros(2, config=config).config.to_dict().items() >= given.items()
+
+
 def test_with_config_changes_what_it_is_given_and_no_more(z):
     lenient = z.with_config({"read_missing_chunks": True, "max_workers": 1})
     with blazarr.config.set({"array.read_missing_chunks": False}):

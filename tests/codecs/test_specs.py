@@ -125,6 +125,14 @@ def test_bad_codecs(convert, codec, error, message):
         convert(codec, U2)
 
 
+def test_a_sharding_codec_from_a_dict_holds_codecs():
+    inner = codecs.ShardingCodec(chunk_shape=(1,), codecs=[codecs.BytesCodec(), codecs.GzipCodec(level=2)])
+    outer = codecs.ShardingCodec(chunk_shape=(2,), codecs=[inner])
+    assert codecs.ShardingCodec.from_dict(outer.to_dict()) == outer
+    foreign = codecs.ShardingCodec(chunk_shape=(2,), codecs=[codecs.BytesCodec(), numcodecs.Zlib()]).to_dict()
+    assert codecs.ShardingCodec.from_dict(foreign).to_dict() == foreign
+
+
 def test_classes_compare_and_show_their_settings():
     assert codecs.ZstdCodec(level=np.int8(1)) == codecs.ZstdCodec.from_dict(
         codecs.ZstdCodec(level=1).to_dict()

@@ -204,5 +204,20 @@ class ShardingCodec(Codec):
         if subchunk_write_order not in (None, "unordered"):
             warnings.warn("subchunk_write_order does nothing in blazarr", ZarrUserWarning, stacklevel=3)
 
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        codec = super().from_dict(data)
+        for key in ("codecs", "index_codecs"):
+            codec._set(key, tuple(map(_as_instance, getattr(codec, key))))
+        return codec
+
+
+def _as_instance(entry: Any) -> Any:
+    """What no class can hold stays as it is, and is checked when an array takes it."""
+    try:
+        return CLASSES[entry["name"]].from_dict(entry)
+    except (KeyError, TypeError, ValueError):
+        return entry
+
 
 CLASSES: dict[str, type[Codec]] = {cls._name: cls for cls in Codec.__subclasses__()}

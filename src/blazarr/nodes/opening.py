@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
-from blazarr.config import ArrayConfig, Settings, current, parse
+from blazarr.config import BOUND_AT_OPEN, ArrayConfig, Settings, current, parse
 from blazarr.errors import (
     ArrayNotFoundError,
     ContainsArrayError,
@@ -47,7 +47,7 @@ def _changes(config: Any, base: Settings) -> Any:
     if isinstance(config, Settings):
         return {name: value for name, value in config._asdict().items() if value != getattr(base, name)}
     if hasattr(config, "to_dict"):
-        return {name: getattr(config, name) for name in ("order", "write_empty_chunks")}
+        return {name: getattr(config, name) for name in BOUND_AT_OPEN if hasattr(config, name)}
     return config
 
 
