@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import blazarr
-from blazarr.bench.tune import charts, verdict
+from blazarr.bench.tune import _shareable, charts, verdict
 from blazarr.tools import candidates, trials, tune, tuning
 from blazarr.tools.boxes import Box
 from blazarr.tools.coverage import Coverage
@@ -198,3 +198,9 @@ def test_each_run_in_a_chart_is_measured_against_its_own_present_layout():
     ]
     bars = {bar.label: bar.value for bar in charts(rows)[0].bars}
     assert bars == {"present [a]": 1, "3 raw, no shards [a]": 50, "present [b]": 1, "3 raw, no shards [b]": 3}
+
+
+def test_a_saved_command_loses_its_secrets_and_nothing_else():
+    place = "server/" + "long/" * 80
+    command = f"blazarr copy 'https://me:hidden@{place}a.zarr?sig=hidden' out"
+    assert _shareable(command) == f"blazarr copy 'https://{place}a.zarr' out"

@@ -118,7 +118,7 @@ class Lab:
         own = writer.library.name
         names = ("zarrista-icechunk", "zarr-icechunk") if writer.library.icechunk else self.checkers
         # Libraries that share an engine come last: they check only if nothing else is installed.
-        names = sorted(names, key=lambda name: name == own or own.endswith(f"-{name}"))
+        names = sorted(names, key=lambda name: not set(name.split("-")).isdisjoint(own.split("-")))
         checker, found = self._assist(writer, names, calls.fingerprint_of, url, layout)
         if found != expected:
             raise Failure(f"WrongResult: {checker} reads back other values than were written")

@@ -28,12 +28,17 @@ _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _URL_QUERY = re.compile(r"(://[^\s?]*)\?\S+")
 
 
-def redact(text: str) -> str:
-    """One short line, without the environment's secrets or a URL's login and query."""
+def without_secrets(text: str) -> str:
+    """Without the environment's secrets, or a URL's login and query."""
     for name, value in os.environ.items():
         if len(value) >= 6 and _SECRET_VARIABLE.search(name.upper()):
             text = text.replace(value, "***")
-    text = " ".join(_URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", text)).split())
+    return _URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", text))
+
+
+def redact(text: str) -> str:
+    """`without_secrets`, as one short line."""
+    text = " ".join(without_secrets(text).split())
     return text if len(text) <= 300 else text[:299] + "…"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from blazarr.bench.report.model import Bar, BarChart, Cell, Chart, Table, with_run
-from blazarr.bench.results import Row, Run, new_run, redact
+from blazarr.bench.results import Row, Run, new_run, without_secrets
 from blazarr.bench.units import number_text, shape_text, size_text, time_text
 
 ABOUT = (
@@ -16,7 +16,7 @@ ABOUT = (
 
 
 def to_run(advice: Mapping[str, Any], options: Mapping[str, Any]) -> Run:
-    command = {"command": _without_secrets(advice["command"])}
+    command = {"command": _shareable(advice["command"])}
     rows = [
         {"library": "blazarr", "status": "ok", "case": _name(row), "reads": advice["reads"]}
         | row
@@ -27,13 +27,13 @@ def to_run(advice: Mapping[str, Any], options: Mapping[str, Any]) -> Run:
     return new_run("tune", options, rows) | facts | command
 
 
-def _without_secrets(command: str) -> str:
+def _shareable(command: str) -> str:
     """A saved run is meant to be shared, and a URL may hold a login or a signature."""
     return " ".join(_redacted(word) if "://" in word else word for word in command.split(" "))
 
 
 def _redacted(word: str) -> str:
-    return redact(word.removesuffix("'")) + "'" * word.endswith("'")
+    return without_secrets(word.removesuffix("'")) + "'" * word.endswith("'")
 
 
 def verdict(rows: Sequence[Row]) -> str:

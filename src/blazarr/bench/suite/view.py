@@ -18,6 +18,7 @@ from blazarr.bench.report.model import (
     status_cell,
     succeeded,
     time_chart,
+    with_run,
 )
 from blazarr.bench.results import Row
 from blazarr.bench.units import number_text, shape_text, size_text
@@ -45,12 +46,12 @@ def _group(row: Row) -> str:
     return str(row["parameters"]["group"])
 
 
+def _is_judged(row: Row, library: str = "blazarr") -> bool:
+    return row["library"] == library and not row["environment"] and "ratio" in row
+
+
 def _own(rows: Sequence[Row], library: str = "blazarr") -> dict[str, Row]:
-    return {
-        row["case"]: row
-        for row in rows
-        if row["library"] == library and not row["environment"] and "ratio" in row
-    }
+    return {row["case"]: row for row in rows if _is_judged(row, library)}
 
 
 def _ratio_cell(row: Row | None, target: float) -> str | Cell:
@@ -198,14 +199,14 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
     result: list[Chart] = []
     ratios = [
         Bar(
-            row["case"] + (f" [{row['run']}]" if row.get("run") else ""),
+            with_run(row["case"], row),
             row["ratio"],
             f"{row['ratio']:.2f}× {row['fastest_peer']}",
             highlight=row["ratio"] >= LEVEL,
         )
         for found in by_case(rows).values()
         for row in found
-        if row["library"] == "blazarr" and not row["environment"] and "ratio" in row
+        if _is_judged(row)
     ]
     if ratios:
         subtitle = "That library's time over blazarr's: right of the dashed line, blazarr is faster"
