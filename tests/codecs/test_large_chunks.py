@@ -259,7 +259,7 @@ def test_windows_hold_little(name, either_zstd):
     assert memory.peak < len(PLAIN) / 3
 
 
-@pytest.mark.parametrize("name", CODECS)
+@pytest.mark.parametrize("name", sorted(CODECS.keys() - {"blosc-many-blocks", "blosc-stored", "lz4"}))
 @pytest.mark.parametrize("threads", [1, 3])
 def test_streams_decode_whole(name, threads):
     chain, _ = prepared(name)

@@ -15,8 +15,9 @@ import pytest
 import zstandard
 
 import blazarr
-from blazarr.errors import MetadataValidationError
+from blazarr.errors import CorruptChunkError, MetadataValidationError
 from tests.support.chains import MIB, zstd_frame
+from tests.support.memory import traced
 
 ROOM = 256 * MIB
 BOMB = 2048 * MIB
@@ -155,6 +156,18 @@ def test_refused_under_a_memory_cap(outcomes, name):
     for outcome in outcomes[name]:
         assert outcome.startswith(error) and cause in outcome and name in outcome
         assert "MemoryError" not in outcome and "alloc" not in outcome
+
+
+@pytest.mark.parametrize("compressor", ["zstd", "gzip", "crc32c"])
+def test_one_element_does_not_fetch_all_of_an_oversized_file(tmp_path, compressor):
+    array = blazarr.create_array(tmp_path, shape=(100,), chunks=(100,), dtype="i4", compressors=compressor)
+    array[:] = 1
+    with (tmp_path / "c/0").open("ab") as file:
+        file.write(b"junk")
+        file.truncate(64 * MIB)
+    with traced() as memory, pytest.raises(CorruptChunkError):
+        array[0]
+    assert memory.peak < 16 * MIB
 
 
 def test_the_zstd_bomb_is_a_sound_frame():

@@ -32,6 +32,7 @@ def encode(chain, values):
 
 
 def stream(chain, data, threads, step=MIB - 7, *, adjacent=False):
+    assert chain.streams
     whole = memoryview(data) if adjacent else data
     pieces = (whole[start : start + step] for start in range(0, len(data), step))
     with pool.Lookahead(threads) as lookahead:

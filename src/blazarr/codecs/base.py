@@ -149,7 +149,7 @@ class ByteCodec:
     skips_in_batch = False  # `decode_batch` heeds what is wanted
     headroom = 0  # bytes for each chunk that `decode_batch` would like to have in front of them all
     wraps = False  # `wrap_window` is implemented
-    streams = False  # `encode_stream` does not gather its input
+    streams = False  # `encode_stream` is implemented, and saves time or memory
 
     def __init__(self, payload: Payload) -> None:
         self.size, self._exact = payload.size, payload.exact
@@ -218,10 +218,7 @@ class ByteCodec:
         raise NotImplementedError
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
-        whole = bytearray()
-        for piece in pieces:
-            whole += piece
-        yield self.encode(whole)
+        raise NotImplementedError
 
 
 class ArrayCodec:

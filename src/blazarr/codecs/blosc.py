@@ -101,9 +101,6 @@ class Blosc(ByteCodec):
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         """Compress runs of blocks side by side. The table comes first, so all are held until the end."""
-        if not self.streams:
-            yield from super().encode_stream(pieces, crew)
-            return
         model = self._model = self._model or Header._make(HEADER.unpack_from(self.encode(bytes(2 * RUN))))
         groups = _regroup(pieces, max(1, RUN // model.blocksize) * model.blocksize)
         runs = list(crew.map(self.encode, groups, crew.threads))

@@ -33,8 +33,7 @@ from blazarr.codecs.registry import is_lossless, split_codecs
 from blazarr.codecs.sharding import Sharding
 from blazarr.errors import MetadataValidationError, PickleCodecDisabledError, UnknownCodecError
 from blazarr.format import CodecSpec
-
-__all__ = ["Chain", "Sharding", "build_chain"]
+from blazarr.format.array import SHARDING
 
 
 def build_chain(
@@ -127,7 +126,7 @@ class Chain:
         as_given = tuple(range(len(self.shape)))
         self._serializer: Serializer
         with _building(serializer):
-            if serializer.name == "sharding_indexed":
+            if serializer.name == SHARDING:
                 inner_order = tuple(range(len(shape)))
                 if not changing:  # Moved inside, transposes leave each chunk within the engine's reach.
                     self._filters, shape, order, inner_order = [], self.shape, as_given, order
@@ -147,6 +146,7 @@ class Chain:
         self.stored_shape = shape if self.flat else self.shape
         self.stored_dtype = self._serializer.payload.dtype if self.flat else self.dtype
         self.windowed = self.flat and self._first.windowed and all(codec.wraps for codec in self._later)
+        self.in_parts = self.raw or self.windowed  # part of a chunk costs less than all of it
         self.quick = self.flat and all(codec.quick for codec in codecs)
         self.repeats_quickly = self.flat and all(codec.repeats_quickly for codec in codecs)
         self.encodes_quickly = self.flat and all(codec.encodes_quickly for codec in codecs)
@@ -245,7 +245,8 @@ class Chain:
         """Read parts of one chunk of a flat chain."""
         if not self.windowed:
             decoded = empty(self.nbytes)
-            self._first.decode_batch(self._undo_later([source.read(0, source.size)], verify), decoded, verify)
+            encoded = source.read(0, min(source.size, self.limit + 1))
+            self._first.decode_batch(self._undo_later([encoded], verify), decoded, verify)
             return DecodedWindow(decoded)
         if not self._later:
             return self._first.window(source, verify)
@@ -255,7 +256,7 @@ class Chain:
         return opener(source)
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
-        """Encode one chunk of a flat chain. Unless it is raw, a piece must not change once it is given."""
+        """Encode one chunk, if the chain `streams`. Unless it is raw, a piece must not change once given."""
         stream = self._first.encode_stream(map(self._rounded, pieces), crew)
         for codec in self._later:
             stream = codec.encode_stream(stream, crew)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 from blazarr.errors import ZarrUserWarning
 from blazarr.format import CodecSpec
+from blazarr.format.array import SHARDING
 
 
 class BloscShuffle(StrEnum):
@@ -189,7 +190,7 @@ class VLenBytesCodec(Codec):
 class ShardingCodec(Codec):
     """Stores a grid of inner chunks, each encoded by `codecs`, in one object with an index."""
 
-    _name = "sharding_indexed"
+    _name = SHARDING
     chunk_shape: Iterable[int]
     codecs: Iterable[Any] = (BytesCodec(endian="little"),)
     index_codecs: Iterable[Any] = (BytesCodec(endian="little"), Crc32cCodec())

@@ -109,9 +109,6 @@ class Deflate(ByteCodec):
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         """Runs of blocks that each end on a byte boundary can be made side by side, and form one stream."""
-        if not self.streams:
-            yield from super().encode_stream(pieces, crew)
-            return
         update, checksum = (_streaming.crc32, 0) if self._gzip else (_streaming.adler32, 1)
 
         def compress(piece: Buffer) -> tuple[Buffer, bytes]:

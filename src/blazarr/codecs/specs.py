@@ -22,6 +22,7 @@ from blazarr.codecs.registry import (
 from blazarr.codecs.sharding import nested_specs
 from blazarr.errors import UnknownCodecError
 from blazarr.format import CodecSpec
+from blazarr.format.array import SHARDING
 
 _SHUFFLES = [shuffle.value for shuffle in BloscShuffle]  # by numcodecs' numbers
 _CHECKED_ON_FIRST_USE = ("bz2", "jenkins_lookup3", "lz4", "lzma")
@@ -35,7 +36,7 @@ def _name_and_config(codec: Any) -> tuple[str, dict[str, Any], bool]:
     if isinstance(codec, str):
         return codec, {}, False
     if type(codec).__name__ == "ShardingCodec":  # `to_dict` would fix the inner codecs' open settings
-        return "sharding_indexed", {f.name: getattr(codec, f.name) for f in fields(ShardingCodec)}, False
+        return SHARDING, {f.name: getattr(codec, f.name) for f in fields(ShardingCodec)}, False
     entry = codec
     if hasattr(codec, "to_dict"):
         entry = codec.to_dict()
@@ -83,7 +84,7 @@ def check_filters(filters: Iterable[tuple[str, Config]], dtype: np.dtype[Any]) -
     """numcodecs takes a chunk's bytes for whatever type its filter was told, and loses the values."""
     for name, config in filters:
         name = name.removeprefix(PREFIX)
-        if name == "sharding_indexed":
+        if name == SHARDING:
             return check_filters(nested_specs(config, "codecs"), dtype)
         if name in ("bitround", "transpose"):
             continue
@@ -118,7 +119,7 @@ def _v3_config(name: str, config: dict[str, Any], dtype: np.dtype[Any]) -> dict[
             config["shuffle"] = "bitshuffle" if itemsize == 1 else "shuffle"
         elif shuffle in (0, 1, 2):
             config["shuffle"] = _SHUFFLES[shuffle]
-    elif name == "sharding_indexed":
+    elif name == SHARDING:
         given: Any = ShardingCodec(**config)
         for key, inner_dtype in (("codecs", dtype), ("index_codecs", np.dtype(np.uint64))):
             config[key] = [spec.to_dict() for spec in to_specs(getattr(given, key), inner_dtype)]
@@ -195,7 +196,7 @@ def describe(spec: CodecSpec) -> Any:
             return get_numcodec(name.removeprefix(PREFIX), config) if known else spec.to_dict()
         if name == "bytes":
             config.setdefault("endian", None)
-        elif name == "sharding_indexed":
+        elif name == SHARDING:
             config |= {key: map(describe, nested_specs(config, key)) for key in ("codecs", "index_codecs")}
         return CLASSES[name](**config)
     except (TypeError, ValueError, UnknownCodecError):  # reading is more lenient than the classes are

@@ -177,11 +177,7 @@ class Zstd(ByteCodec):
 
     def encode_stream(self, pieces: Iterable[Buffer], crew: Crew) -> Iterator[Buffer]:
         level, threads = self._level, crew.share_of(self.size)
-        if not self.streams:
-            yield from super().encode_stream(pieces, crew)
-        elif (
-            threads > 1 and zstd_parts.AVAILABLE and level <= zstd_parts.HIGHEST_LEVEL and not self._checksum
-        ):
+        if threads > 1 and zstd_parts.AVAILABLE and level <= zstd_parts.HIGHEST_LEVEL and not self._checksum:
             yield from zstd_parts.frame(level, self.size, pieces, crew)
         else:
             yield from self._stream(pieces, threads)

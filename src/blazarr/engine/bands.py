@@ -26,7 +26,7 @@ from blazarr.indexing import Region, Span
 _FEW_SLABS = 8
 
 
-def width(array: StoredArray, region: Region, effort: Effort) -> int:
+def chunks_at_once(array: StoredArray, region: Region, effort: Effort) -> int:
     """How many of the region's chunks to read as one band; 1 if that does not pay."""
     layout, edges = array.layout, array.chunk_shape
     if not (array.chain.raw and array.store.reads_freely) or layout.nbytes <= 4 * tuning.BAND_SLAB_BYTES:

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from blazarr.config import Settings
 from blazarr.engine import caches, inventory, pool, tuning
-from blazarr.engine.objects import map_requests
 from blazarr.engine.padding import has_shape
 from blazarr.engine.read import Read
+from blazarr.engine.requests import map_requests
 from blazarr.engine.stored import StoredArray
 from blazarr.engine.write import Write
 from blazarr.errors import ZarrUserWarning

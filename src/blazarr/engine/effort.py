@@ -27,8 +27,7 @@ def _copies(array: StoredArray, region: Region) -> bool:
 
 def _stalls(array: StoredArray, settings: Settings, region: Region) -> bool:
     """Whether the write replaces objects or is durable, by its first object."""
-    first = next(region.boxes(array.object_shape, 1)).cells(array.object_shape)[0]
-    return array.store.stalls(array.key_template % first, settings)
+    return array.store.stalls(array.key_template % region.first_cell(array.object_shape), settings)
 
 
 def _takes_spare_writers(array: StoredArray, settings: Settings, region: Region) -> bool:

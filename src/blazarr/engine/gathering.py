@@ -15,7 +15,7 @@ from blazarr.indexing import Edges
 from blazarr.storage.base import JointRequest
 
 
-def width(array: StoredArray, effort: Effort) -> int:
+def chunks_at_once(array: StoredArray, effort: Effort) -> int:
     """How many chunks are gathered. Each thread may hold so many while it waits for its turn to decode."""
     nbytes = array.layout.nbytes
     if array.chain.raw and nbytes > tuning.WORTH_SKIPPING_BYTES:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from blazarr.config import Settings
-from blazarr.engine.objects import map_requests
+from blazarr.engine.requests import map_requests
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
 from blazarr.storage.listing import join

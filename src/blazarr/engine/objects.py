@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TypeVar
 
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
-from blazarr.engine import pool, tuning
+from blazarr.engine import pool
 from blazarr.errors import StorageError
 from blazarr.storage.base import Conflict, Missing, Store
 
-T = TypeVar("T")
 R = TypeVar("R")
 
 _PATIENCE_SECONDS = 600
@@ -78,20 +77,3 @@ def update_object(
                     f"{store.url(key)}: the store's answer was lost while another writer was at work, "
                     "so this change may or may not have been made"
                 ) from None
-
-
-def map_changes(store: Store, change: Callable[[T], object], items: Iterable[T], settings: Settings) -> None:
-    """`map_requests` for changes to nodes, which a transactional store must get in order."""
-    width = 1 if store.transactional else tuning.requests_at_once(store, settings)
-    pool.run(items, change, width, abandon=True)
-
-
-def map_requests(store: Store, function: Callable[[T], R], items: Iterable[T], settings: Settings) -> list[R]:
-    """`function` of each item: all at once on a remote store, otherwise in turn."""
-    results: dict[int, R] = {}
-
-    def call(numbered: tuple[int, T]) -> None:
-        results[numbered[0]] = function(numbered[1])
-
-    pool.run(enumerate(items), call, tuning.requests_at_once(store, settings), abandon=True)
-    return [results[number] for number in range(len(results))]

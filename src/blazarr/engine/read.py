@@ -97,10 +97,12 @@ class Read:
         effort, regions, shard_edges = self.effort, self.regions, self.array.object_shape
         if (shards := sum([region.cell_count(shard_edges) for region in regions])) == 1:
             return 1
-        chunks = sparse.width(self.array, self._sparse, effort) if self._sparse else effort.from_several
+        chunks = effort.from_several
+        if self._sparse:
+            chunks = sparse.chunks_at_once(self.array, self._sparse, effort)
         fitting = chunks * shards // effort.chunk_count
         if fitting < shards and not self._sparse and len(regions) == 1 and self.array.store.reads_freely:
-            band = self._band_width(regions)
+            band = self._chunks_in_band(regions)
             first = next(regions[0].boxes(self.edges, max(effort.per_step, band)))
             abreast = (first if band > 1 else first.parts[-1]).cell_count(shard_edges)
             in_batch = min(effort.per_batch * shards // effort.chunk_count, tuning.FEW_SHARDS)
@@ -162,16 +164,22 @@ class Read:
         if source.remote:
             pool.run(self._requests(source, regions), operator.call, effort.width, abandon=abandon)
             return
-        most = sparse.width(self.array, self._sparse, effort) if self._sparse else self._band_width(regions)
+        shortcut: _Shortcut
+        if self._sparse:
+            most = sparse.chunks_at_once(self.array, self._sparse, effort)
+            shortcut = partial(sparse.read_raw, self._sparse, self.settings)
+        else:
+            most, shortcut = self._chunks_in_band(regions), bands.read
         if self._sparse or most > 1:
-            shortcut = partial(sparse.read_raw, self._sparse, self.settings) if self._sparse else bands.read
             boxes = regions[0].boxes(self.edges, most)
             pool.run(boxes, partial(self._read_box, shortcut, source), effort.threads, abandon=abandon)
             return
         pool.run(self._steps(source, regions), self._compute, effort.threads, abandon=abandon)
 
-    def _band_width(self, regions: Sequence[Region]) -> int:
-        return 1 if self.observer or len(regions) > 1 else bands.width(self.array, regions[0], self.effort)
+    def _chunks_in_band(self, regions: Sequence[Region]) -> int:
+        if self.observer or len(regions) > 1:
+            return 1
+        return bands.chunks_at_once(self.array, regions[0], self.effort)
 
     def _read_box(self, shortcut: _Shortcut, source: ChunkSource, box: Region) -> None:
         if not shortcut(self.array, source, box, self.effort.threads):
@@ -197,7 +205,7 @@ class Read:
         if array.sharding:
             most = max(tuning.REQUEST_BYTES // self.layout.nbytes, 1)
         else:
-            most = gathering.width(array, self.effort)
+            most = gathering.chunks_at_once(array, self.effort)
         for batch in split(regions, self.edges, most, compact=array.sharding is not None):
             if array.sharding or most == 1:
                 yield partial(self._read_request, source, batch)
@@ -283,7 +291,7 @@ class Read:
     def _read_absent(self, regions: list[Region]) -> None:
         for region in regions:
             if not self.settings.read_missing_chunks:
-                raise self.array.absent(next(region.boxes(self.edges, 1)).cells(self.edges)[0])
+                raise self.array.absent(region.first_cell(self.edges))
             for box in region.boxes(self.edges, 64 * self.effort.per_step):
                 pool.check()
                 if self._crops:
@@ -296,7 +304,7 @@ class Read:
 
     @property
     def _in_parts(self) -> bool:
-        return not self.observer and (self.array.chain.raw or self.array.chain.windowed)
+        return not self.observer and self.array.chain.in_parts
 
     def _read_slabs(self, source: ChunkSource, regions: list[Region]) -> None:
         try:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from blazarr.buffers import NO_ROOM
 
 _BUFFER_BYTES = 2 << 20
-_STEP_BYTES = 512 << 10
+_ROUNDING_BYTES = 512 << 10
 _LARGEST_USUAL_BYTES = 9 << 20  # the largest chunk that is taken whole by choice, with room to spare
 _KEPT_COUNT = 3 * (os.cpu_count() or 1) + 2
 # Codecs that take only whole chunks need larger buffers. Beyond this size, glibc would not keep one either.
@@ -40,7 +40,7 @@ def _borrow(nbytes: int) -> NDArray[np.uint8]:
     except IndexError:
         pass
     # Rounded up, as the next step may be a little longer.
-    return np.empty(max(nbytes + -nbytes % _STEP_BYTES, _BUFFER_BYTES) + 64, np.uint8)
+    return np.empty(max(nbytes + -nbytes % _ROUNDING_BYTES, _BUFFER_BYTES) + 64, np.uint8)
 
 
 def _keep(buffer: NDArray[np.uint8]) -> None:

@@ -15,7 +15,7 @@ def reaches(array: StoredArray, chunks: Sequence[Edges], regions: Sequence[Regio
     """The offsets of the first and the last wanted element of each chunk; None if skipping cannot pay."""
     chain, edges, strides = array.chain, array.chunk_shape, array.layout.strides
     least = tuning.WORTH_SKIPPING_IN_BATCH_BYTES if chain.skips_in_batch else _worth_opening(array)
-    skips = chain.raw or chain.windowed or chain.skips_in_batch
+    skips = chain.in_parts or chain.skips_in_batch
     if not skips or chain.nbytes <= least or all(region.fills(edges) for region in regions):
         return None
     if len(regions) == 1:
@@ -29,8 +29,7 @@ def reaches(array: StoredArray, chunks: Sequence[Edges], regions: Sequence[Regio
 
 def one_by_one(array: StoredArray, chunks: Sequence[Edges], reaches: Ranges) -> Ranges | None:
     """The bytes to decode of each chunk, if it pays to open each on its own and fetch only those."""
-    in_parts = array.chain.raw or array.chain.windowed
-    return _stretches(array, chunks, reaches, _worth_opening(array)) if in_parts else None
+    return _stretches(array, chunks, reaches, _worth_opening(array)) if array.chain.in_parts else None
 
 
 def _worth_opening(array: StoredArray) -> int:

@@ -26,10 +26,10 @@ class SmallReader:
     def __init__(self, array: StoredArray) -> None:
         self._array, chain = array, array.chain
         self._axes = list(zip(array.shape, array.chunk_shape, array.layout.strides, strict=True))
-        in_parts = chain.raw or chain.windowed or (chain.flat and chain.nbytes <= tuning.SLAB_BYTES)
+        cheap = chain.in_parts or (chain.flat and chain.nbytes <= tuning.SLAB_BYTES)
         self._order = "C" if list(array.layout.order) == sorted(array.layout.order) else None
         # A record scalar would keep the stored byte order.
-        self._suits = in_parts and array.dtype.kind != "V" and not array.store.remote
+        self._suits = cheap and array.dtype.kind != "V" and not array.store.remote
         # Whether the latest object was absent. It is only a guess at the next, so threads may race on it.
         self._missed = False
 

@@ -90,10 +90,10 @@ def of_raw_chunks(array: StoredArray, region: Region, effort: Effort) -> Stretch
     cut = cheapest(layout, region, part_cost=tuning.PART_COST_BYTES)
     # A long stretch would need room of its length, where slabs need little.
     pays = cut and cut.length <= tuning.SLAB_BYTES and 2 * cut.cost <= whole
-    return cut if pays and bands.width(array, region, effort) == 1 else None
+    return cut if pays and bands.chunks_at_once(array, region, effort) == 1 else None
 
 
-def width(array: StoredArray, cut: Stretches, effort: Effort) -> int:
+def chunks_at_once(array: StoredArray, cut: Stretches, effort: Effort) -> int:
     """How many chunks to take stretches from at a time."""
     return tuning.open_at_once(array, cut.per_step * effort.chunk_count // cut.number, effort.threads)
 

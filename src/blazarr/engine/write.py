@@ -41,9 +41,9 @@ class Write:
         self.effort = Effort(array, settings, [region])
         self.encoder = Encoder(array, settings, region, self.effort)
         self._padding = Padding(array)
+        self._held_whole = self.store.remote and array.object_nbytes <= tuning.WHOLE_SHARD_BYTES
         # Objects that are built a few at a time are sent while later ones are still being encoded.
-        sent_whole = self.store.remote and array.object_nbytes <= tuning.WHOLE_SHARD_BYTES
-        self._building = Seats(self.effort.threads) if sent_whole else None
+        self._building = Seats(self.effort.threads) if self._held_whole else None
 
     def run(self) -> None:
         pool.run(self._tasks(), operator.call, self.effort.width, abandon=True)
@@ -188,7 +188,7 @@ class Write:
         array, shard, old = self.array, ShardWriter(self.array, writer), None
         if reader is not None:
             with contextlib.suppress(Missing):
-                if self.store.remote and array.object_nbytes <= tuning.WHOLE_SHARD_BYTES:
+                if self._held_whole:
                     reader = in_memory(reader)
                 old = ShardChunks.load(array, key, reader, self.settings)
         try:

@@ -174,7 +174,7 @@ def parse_node(documents: Documents, where: str) -> NodeMetadata:
 
 
 def node_from_dict(data: Mapping[str, Any], where: str) -> NodeMetadata:
-    """The reverse of `to_dict`, ours or zarr-python's."""
+    """The reverse of `to_dict`, ours or zarr-python's, less the consolidated copies of a v2 group."""
     if not isinstance(data, Mapping):
         raise TypeError(f"metadata must be a mapping, not {type(data).__name__}")
     document = to_json(data, "the metadata")

@@ -75,6 +75,10 @@ class Region:
         tuples = [cells if isinstance(cells[0], tuple) else list(zip(cells)) for cells in along]
         return [in_order(sum(row, ())) for row in itertools.product(*tuples)]
 
+    def first_cell(self, edges: Edges) -> Edges:
+        """The first of `cells`, without listing the rest."""
+        return next(self.boxes(edges, 1)).cells(edges)[0]
+
     def fills(self, edges: Edges) -> bool:
         """Whether every element of every touched cell is selected."""
         return all(part.fills(edges) for part in self.parts)
@@ -190,7 +194,7 @@ def split(
 def _tile(regions: Sequence[Region], edges: Edges, most: int) -> tuple[Edges, int]:
     """A box of at most `most` cells, in the proportions of the largest region; and its number of cells."""
     wanted = [1] * len(edges)
-    if most > 1 and regions:
+    if most > 1:
         for part in max(regions, key=lambda region: region.size).parts:
             count = part.cell_count(edges)
             # Room for a region to straddle few tiles.

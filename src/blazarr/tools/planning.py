@@ -86,8 +86,7 @@ def grow(shape: Edges, unit: Edges, other: Edges, items: int, within: Edges | No
 
 
 def is_read_in_slabs(source: Engine) -> bool:
-    chain = source.array.chain
-    return tuning.is_large(source.array) and (chain.raw or chain.windowed)
+    return tuning.is_large(source.array) and source.array.chain.in_parts
 
 
 def _read_unit(source: Engine, items: int) -> Edges:
