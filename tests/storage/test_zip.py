@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 
 import blazarr
+from blazarr import tools
 from blazarr.config import Settings
-from blazarr.errors import CorruptChunkError, StorageError
+from blazarr.errors import BaseZarrError, CorruptChunkError, StorageError
 from blazarr.storage import ZipStore, files
 from tests.guarantees.helpers import run_python
+from tests.support.chains import flip
 from tests.support.memory import traced
 from tests.support.processes import fork, output_of, python
 
@@ -58,7 +60,14 @@ def test_data_descriptors_duplicates_and_names_that_lead_outside(path, method):
 def test_a_zip_of_a_folder_opens_with_or_without_the_folder(path):
     objects = {}
     blazarr.open_group(objects).create_array("v", data=np.arange(4))
-    make(path, [("__MACOSX/x", b""), *((f"top.zarr/{key}", data) for key, data in objects.items())])
+    make(
+        path,
+        [
+            ("__MACOSX/x", b""),
+            ("META-INF/MANIFEST.MF", b""),
+            *((f"top.zarr/{key}", data) for key, data in objects.items()),
+        ],
+    )
     for node in (blazarr.open(path, mode="r")["v"], blazarr.open(path, path="top.zarr/v", mode="r")):
         assert node[:].tolist() == [0, 1, 2, 3]
 
@@ -336,3 +345,78 @@ def test_collecting_a_dropped_store_does_not_cut_into_the_save_at_exit(tmp_path)
     done = run_python(code, tmp_path / "a.zip")
     assert (done.returncode, done.stderr) == (0, "")
     assert blazarr.open(tmp_path / "a.zip")[:].tolist() == list(range(6))
+
+
+def objects_of(data, **layout):
+    objects = {}
+    blazarr.create_array(objects, data=data, compressors=None, **layout)
+    return objects
+
+
+def test_an_overwrite_drops_what_another_process_wrote(path):
+    group = blazarr.open_group(path)
+    group.create_array("a", shape=(8,), chunks=(2,), dtype="i1")
+    group.store.flush()
+    assert not group["a"][:].any()
+    run_python(f"import blazarr; blazarr.open({str(path)!r})['a'][:] = 7")
+    assert not group.create_array("a", shape=(8,), chunks=(2,), dtype="i1", overwrite=True)[:].any()
+
+
+def test_mode_x_spares_a_zip_that_appears_later(path):
+    store = ZipStore(path, mode="x")
+    make(path, [("theirs", b"1")])
+    with pytest.raises(FileExistsError, match="mode is 'x'"):
+        blazarr.create_array(store, data=np.arange(4))
+    store.close()
+    assert contents(path) == [("theirs", b"1")]
+
+
+@pytest.mark.parametrize("shards", [None, (8,)])
+def test_a_zip_that_is_rewritten_in_place_is_not_misread(path, shards):
+    make(path, objects_of(np.arange(8), chunks=(2,), shards=shards).items())
+    array = blazarr.open(path, mode="r")
+    assert array[:].tolist() == list(range(8))
+    make(path, objects_of(np.arange(8) + 100, chunks=(2,), shards=shards).items())
+    for key in (0, ...):
+        with pytest.raises(CorruptChunkError, match="rewritten since it was opened"):
+            array[key]
+
+
+def test_damage_to_the_central_directory_is_found(tmp_path):
+    data, good = np.arange(1, 7, dtype="u1"), io.BytesIO()
+    make(good, sorted(objects_of(data, chunks=(2,)).items(), reverse=True))
+    whole = good.getvalue()
+    harmless = 0
+    for position in range(whole.index(b"PK\x01\x02"), len(whole)):
+        for mask in (0x01, 0x40, 0x80):
+            (path := tmp_path / f"{position}-{mask}.zip").write_bytes(flip(whole, position, mask))
+            with suppress(BaseZarrError, OSError):
+                if tools.verify(path)["ok"]:
+                    assert blazarr.open(path, mode="r")[:].tolist() == data.tolist(), (position, mask)
+                    harmless += 1
+    assert harmless
+
+
+@pytest.mark.parametrize("key", ["c/1", "c"])
+def test_a_link_is_refused_and_kept(path, key):
+    link = zipfile.ZipInfo(key)
+    link.external_attr = 0o120777 << 16
+    objects = objects_of(np.ones(3, "u1"), chunks=(1,))
+    make(path, [*(item for item in objects.items() if not item[0].startswith(key)), (link, b"0")])
+    array = blazarr.open(path)
+    array.attrs["saved"] = True
+    array.store.flush()
+    for selection in (1, ...):
+        with pytest.raises(StorageError, match=f"{key} is a symbolic link"):
+            array[selection]
+    assert not tools.verify(path)["ok"]
+    array.store.delete(key, SETTINGS)
+    assert array[1] == 0
+
+
+def test_a_name_that_no_zip_can_hold_is_refused_at_once(path):
+    with ZipStore(path, mode="w") as store:
+        store.put("k", [b"1"], SETTINGS)
+        with pytest.raises(ValueError, match="UTF-8"):
+            store.put("bad\udcff", [b"2"], SETTINGS)
+    assert contents(path) == [("k", b"1")]

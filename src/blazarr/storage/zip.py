@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from blazarr.storage.zip_entries import Entry
 
 _RUN = os.urandom(8)
+_ADDED_BY_ARCHIVERS = {"__MACOSX", ".DS_Store", "META-INF"}
 
 
 @atexit.register
@@ -83,11 +84,15 @@ class ZipStore(WholeObjectStore):
             self._handle = Handle(Archive(self._path, source))
         else:
             self._path = absolute(source, "path")
-            if mode == "x" and files.mode_of(self._path):
-                raise FileExistsError(f"{self._path} exists, and mode is 'x'")
+            if mode == "x":
+                self._require_absent()
         # The old entries go with the first write, so that a call that fails before it destroys nothing.
         # It is a list so that `with_read_only` twins share it.
-        self._to_be_emptied = [True] if mode in ("w", "x") and not self.read_only else []
+        self._to_be_emptied = [mode] if mode in ("w", "x") and not self.read_only else []
+
+    def _require_absent(self) -> None:
+        if files.mode_of(self._path):
+            raise FileExistsError(f"{self._path} exists, and mode is 'x'")
 
     @property
     def path(self) -> Path | None:
@@ -117,6 +122,21 @@ class ZipStore(WholeObjectStore):
         if not (may_make_anew or files.mode_of(self._path)):
             raise FileNotFoundError(f"{self._path} is not there any more, or this process cannot see it")
 
+    @property
+    def _links(self) -> list[str]:
+        return [] if self._to_be_emptied else self._archive.links()
+
+    def _misnamed(self) -> list[str]:
+        return [] if self._to_be_emptied else self._archive.misnamed()
+
+    def _refuse_link(self, key: str) -> None:
+        """Its text must not pass for a chunk, nor a linked folder's chunks for absent. It is just no node."""
+        for link in self._links:
+            if key == link or (key.startswith(f"{link}/") and key.rpartition("/")[2] not in DOCUMENT_NAMES):
+                raise StorageError(
+                    f"{self.url(link)} is a symbolic link; make the zip from what it points to"
+                )
+
     def __getstate__(self) -> dict[str, Any]:
         if self._is_file_object:
             raise TypeError("a ZipStore on a file object cannot be pickled; open it by its path")
@@ -132,6 +152,7 @@ class ZipStore(WholeObjectStore):
         return join(f"zip://{self._path}", key)
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
+        self._refuse_link(key)
         entry = self._entries.get(key)
         if entry is None:
             self._require_file(key)
@@ -143,6 +164,8 @@ class ZipStore(WholeObjectStore):
     ) -> Sequence[Buffer | None]:
         from blazarr.storage.zip_batches import read_whole
 
+        if self._links:
+            return super().get_many(keys, limit, room)
         if keys:
             self._require_file(keys[0])
         share = len(room) // max(len(keys), 1)
@@ -162,6 +185,8 @@ class ZipStore(WholeObjectStore):
                 f"{self.url()} can be written only by the process that opened it; write to a directory from "
                 "several processes, and copy that to a zip afterwards"
             )
+        if not key.isascii() and any("\ud800" <= letter <= "\udfff" for letter in key):
+            raise ValueError(f"the names in {self.url()} are UTF-8, which cannot hold {key!r}")
         self._settings = settings
         return super().begin(key, settings, head)
 
@@ -179,9 +204,16 @@ class ZipStore(WholeObjectStore):
         if self._to_be_emptied:
             with lock_named((ZipStore, self._path)):
                 if self._to_be_emptied:
+                    if self._to_be_emptied == ["x"]:
+                        self._require_absent()
                     archive.clear(settings)
                     self._to_be_emptied.clear()
         archive.set(key, data, compression, settings)
+
+    def delete_below(self, prefix: str, settings: Settings) -> None:
+        if not self._is_file_object:
+            self._archive.refresh()  # Another process may have added entries.
+        super().delete_below(prefix, settings)
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         entries, names = self._entries, self._below(prefix)
@@ -198,7 +230,7 @@ class ZipStore(WholeObjectStore):
 
     def _top_folder(self) -> str:
         """The only top folder, where the zip was made from outside the store; else ""."""
-        tops = set() if self._is_node("") else set(self.children("")) - {"__MACOSX", ".DS_Store"}
+        tops = set() if self._is_node("") else set(self.children("")) - _ADDED_BY_ARCHIVERS
         return tops.pop() if len(tops) == 1 else ""
 
     def _locate(self, path: str) -> str:

@@ -20,6 +20,7 @@ from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.locking import Lock
 from blazarr.storage import files, local_writer
+from blazarr.storage.listing import stays_inside
 from blazarr.storage.locks import lock_named
 from blazarr.storage.zip_entries import PIECE, BorrowedSource, Entry, Source, read_directory
 
@@ -31,7 +32,9 @@ class Archive:
     def __init__(self, path: str, file: IO[bytes] | None = None) -> None:
         self.path = path
         self.allow_zip64 = True
-        self._entries = None if file is None else read_directory(BorrowedSource(file), path)[0]
+        self._entries: dict[str, Entry] | None = None
+        self._listed: list[tuple[str, Entry]] = []  # as in the file, with those that do not count
+        self._links: list[str] = []
         self._sorted: tuple[dict[str, Entry], list[str]] | None = None
         self._comment = b""
         self._identity: tuple[int, ...] | None = None
@@ -42,6 +45,8 @@ class Archive:
         self._staged_bytes = self._wasted_bytes = 0
         self._writing_process = 0
         self._loss: str | None = None  # of changes, which the next `save` reports
+        if file is not None:
+            self._read(BorrowedSource(file))
 
     def _exclusive(self) -> Lock:
         return lock_named((Archive, self.path))
@@ -69,14 +74,31 @@ class Archive:
         keys = known[1]
         return keys[bisect_left(keys, f"{prefix}/") : bisect_left(keys, f"{prefix}0")]  # "0" follows "/"
 
+    def links(self) -> list[str]:
+        """The keys of entries that are symbolic links."""
+        entries = self.entries
+        return self._links and [key for key in self._links if (entry := entries.get(key)) and entry.is_link]
+
+    def misnamed(self) -> list[str]:
+        """The names in the file's directory that the entries' own headers do not bear out."""
+        with self._exclusive():
+            self._load()
+            return [name for name, entry in self._listed if entry.start() is None]
+
+    def _read(self, source: Source) -> dict[str, Entry]:
+        self._listed, self._comment = read_directory(source, self.path)
+        self._links = [name for name, entry in self._listed if entry.is_link]
+        # Of two with one name the later counts, as in zarr-python.
+        self._entries = {name: entry for name, entry in self._listed if stays_inside(name)}
+        return self._entries
+
     def _load(self) -> dict[str, Entry]:
         if self._entries is None:
             self._identity = self._identity_on_disk()
             if self._identity is None or os.path.getsize(self.path) == 0:
                 self._entries, self._comment = {}, b""
             else:
-                source = Source(open(self.path, "rb"), os.path.dirname(self.path))  # noqa: SIM115
-                self._entries, self._comment = read_directory(source, self.path)
+                return self._read(Source(open(self.path, "rb"), os.path.dirname(self.path)))
         return self._entries
 
     def refresh(self) -> None:
@@ -103,6 +125,7 @@ class Archive:
         if self._writer is not None:
             self._writer.abort()
         self._entries = self._sorted = self._writer = self._staging = self._original = None
+        self._listed = []
         self._staged_bytes = self._wasted_bytes = 0
 
     def _start_changes(self, settings: Settings) -> None:
@@ -131,7 +154,8 @@ class Archive:
     def clear(self, settings: Settings) -> None:
         with self._exclusive():
             self._start_changes(settings)
-            self._entries, self._comment, self._identity = {}, b"", self._identity_on_disk()
+            self._entries, self._listed, self._comment = {}, [], b""
+            self._identity = self._identity_on_disk()
 
     def set(self, key: str, data: bytes | None, compression: int, settings: Settings) -> None:
         """Replace or delete an entry."""
@@ -188,7 +212,7 @@ class Archive:
             for key, entry in self._entries.items():
                 self._copy(key, entry, target)
         if os.name == "nt":  # There, an open file cannot be replaced.
-            self._entries = self._original = None
+            self._entries, self._original, self._listed = None, None, []
         self._writer.commit()
         self._forget()
 
@@ -196,6 +220,8 @@ class Archive:
         info = zipfile.ZipInfo(key, entry.info.date_time if entry.info else time.localtime()[:6])
         info.compress_type = entry.info.compress_type if entry.info else entry.compression
         info.file_size, info.external_attr = entry.size, 0o644 << 16
+        if entry.info:
+            info.create_system, info.external_attr = entry.info.create_system, entry.info.external_attr
         with entry.open(f"{self.path}/{key}") as reader, target.open(info, "w") as out:
             for start in range(0, entry.size, PIECE):
                 out.write(reader.read(start, start + PIECE))

@@ -10,7 +10,7 @@ from typing import Any
 import deflate
 
 from blazarr.buffers import ABSENT, Buffer, Packed
-from blazarr.storage.zip_entries import ENCRYPTED, LOCAL_HEADER, Entry, Source, starts_after
+from blazarr.storage.zip_entries import ENCRYPTED, Entry, Source
 
 _BEYOND_ANY_FILE = 1 << 62
 # Deflating seldom adds more to what does not shrink.
@@ -61,9 +61,9 @@ def _is_usual(entry: Entry, source: Source, longest: int) -> bool:
 
 
 def _fetch(entries: list[Entry], out: Packed) -> bool:
-    source, offsets, size = entries[0].source, [entry.offset for entry in entries], LOCAL_HEADER.size
-    headers = memoryview(bytearray(size * len(entries)))
-    if not source.plan_ranges(offsets, [size] * len(entries))(headers):
+    source, sizes = entries[0].source, [entry.header_size for entry in entries]
+    headers = Packed(memoryview(bytearray(sum(sizes))), sizes)
+    if not source.plan_ranges([entry.offset for entry in entries], sizes)(headers.whole):
         return False
-    starts = starts_after(headers, offsets)
-    return len(starts) == len(entries) and source.plan_ranges(starts, out.lengths)(out.whole)
+    starts: list[Any] = list(map(Entry.start_after, entries, headers))
+    return None not in starts and source.plan_ranges(starts, out.lengths)(out.whole)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import stat
 import struct
 import tempfile
 import zipfile
@@ -18,12 +19,12 @@ from blazarr.errors import CorruptChunkError, StorageError
 from blazarr.locking import Lock
 from blazarr.storage import files, ranges
 from blazarr.storage.base import Reader
-from blazarr.storage.listing import stays_inside
 from blazarr.storage.locks import lock_named
 
-LOCAL_HEADER = struct.Struct("<4s22xHH")
-_SIGNATURE = b"PK\x03\x04"
-ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+# Signature, CRC-32, and the lengths of the name and the extra field, which follow it.
+_LOCAL_HEADER = struct.Struct("<4s10xL8xHH")
+_SIGNATURE, _DIRECTORY_SIGNATURE = b"PK\x03\x04", b"PK\x01\x02"
+ENCRYPTED, _CRC_FOLLOWS, _UTF8_NAME = 0x1, 0x8, 0x800
 PIECE = 1 << 20
 _INFLATED_IN_MEMORY = 32 << 20
 # zipfile bounds the output of deflate alone. The others are fed so little that they cannot make much of it.
@@ -82,16 +83,41 @@ class Entry(NamedTuple):
     size: int
     info: zipfile.ZipInfo | None = None
     compression: int = zipfile.ZIP_STORED  # that such an entry is to get
+    stored_name: bytes = b""
+
+    @property
+    def header_size(self) -> int:
+        return _LOCAL_HEADER.size + len(self.stored_name)
+
+    @property
+    def is_link(self) -> bool:
+        return self.info is not None and stat.S_IFMT(self.info.external_attr >> 16 & 0xFFFF) == stat.S_IFLNK
+
+    def start(self) -> int | None:
+        """`start_after` the header that is there now."""
+        return self.start_after(self.source.read(self.offset, self.header_size)) if self.offset >= 0 else None
+
+    def start_after(self, header: Buffer) -> int | None:
+        """Where the bytes begin, which only the entry's own header tells. None if that is not its header."""
+        if self.info is None or len(header) < self.header_size:
+            return None
+        signature, crc, name_size, extra_size = _LOCAL_HEADER.unpack_from(header)
+        name = bytes(header[_LOCAL_HEADER.size :]).replace(b"\\", b"/")
+        # A writer that cannot seek leaves the CRC for after the bytes.
+        same_bytes = crc in (self.info.CRC, 0) or self.info.flag_bits & _CRC_FOLLOWS
+        if same_bytes and (signature, name_size, name) == (_SIGNATURE, len(name), self.stored_name):
+            return self.offset + len(header) + int(extra_size)
+        return None
 
     def open(self, where: str) -> Reader:
         if self.info is None:
             return _StoredReader(self, self.offset, where)
         if self.info.flag_bits & ENCRYPTED:
             raise StorageError(f"{where}: the zip entry is encrypted")
-        header = self.source.read(self.offset, LOCAL_HEADER.size) if self.offset >= 0 else b""
-        if len(header) < LOCAL_HEADER.size or not (starts := starts_after(header, [self.offset])):
-            raise CorruptChunkError(f"{where}: the zip entry's header is damaged")
-        [start] = starts
+        if (start := self.start()) is None:
+            raise CorruptChunkError(
+                f"{where}: the zip entry's header is damaged, or the zip was rewritten since it was opened"
+            )
         if self.info.compress_type != zipfile.ZIP_STORED:
             return _InflatingReader(self, start, where)
         if self.size != self.info.compress_size or not self.source.read(start + self.size - 1, 1):
@@ -99,30 +125,33 @@ class Entry(NamedTuple):
         return _StoredReader(self, start, where)
 
 
-def starts_after(headers: Buffer, offsets: list[int]) -> list[int]:
-    """Where the bytes of entries begin, which only their own headers tell. Damaged ones are left out."""
-    return [
-        offset + LOCAL_HEADER.size + name + extra
-        for offset, (signature, name, extra) in zip(offsets, LOCAL_HEADER.iter_unpack(headers), strict=True)
-        if signature == _SIGNATURE
-    ]
-
-
-def read_directory(source: Source, where: str) -> tuple[dict[str, Entry], bytes]:
-    """A zip's files by name, and its comment. Of two with one name the later counts, as in zarr-python."""
+def read_directory(source: Source, where: str) -> tuple[list[tuple[str, Entry]], bytes]:
+    """A zip's entries with their names, and its comment."""
     try:
         with zipfile.ZipFile(source.file) as archive:
             infos, comment = archive.infolist(), archive.comment
     except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
         raise StorageError(f"{where} is not a readable zip file: {error}") from None
-    entries = {}
+    listed = []
     for info in infos:
+        stored_name = _stored_name(info)
+        # With a damaged length, one record swallows those after it, and zipfile does not count them.
+        if _DIRECTORY_SIGNATURE in stored_name or info.comment.startswith(_DIRECTORY_SIGNATURE):
+            raise StorageError(f"{where} is not a readable zip file: its central directory is damaged")
         name = info.filename.replace("\\", "/").removeprefix("./").lstrip("/")
         if not name.isascii() and not info.flag_bits & _UTF8_NAME:
             name = _as_utf8(name)
-        if stays_inside(name):
-            entries[name] = Entry(source, info.header_offset, info.file_size, info)
-    return entries, comment
+        listed.append(
+            (name, Entry(source, info.header_offset, info.file_size, info, stored_name=stored_name))
+        )
+    return listed, comment
+
+
+def _stored_name(info: zipfile.ZipInfo) -> bytes:
+    name = info.orig_filename
+    return name.encode("utf-8" if name.isascii() or info.flag_bits & _UTF8_NAME else "cp437").replace(
+        b"\\", b"/"
+    )
 
 
 def _as_utf8(name: str) -> str:

@@ -22,9 +22,10 @@ from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.opening import not_found
 from blazarr.nodes.walking import Stretch, unfold
 from blazarr.storage.base import Unlistable
-from blazarr.storage.listing import join
+from blazarr.storage.listing import below, join
 from blazarr.storage.local import LocalStore
 from blazarr.storage.path import StorePath
+from blazarr.storage.zip import ZipStore
 from blazarr.tools.npy import NpyStore, open_npy
 from blazarr.tools.places import links_below, locate
 
@@ -65,8 +66,11 @@ _Stretches: TypeAlias = list[Stretch[Found | Unreadable]]
 def broken_links(node: Found) -> dict[str, str]:
     """By key, what is wrong with a node's links that lead nowhere, as git-annex leaves unfetched files.
 
-    They read as absent: chunks as fill, and attributes as none.
+    They read as absent: chunks as fill, and attributes as none. In a zip, no link is followed.
     """
+    if isinstance(node.at.store, ZipStore) and isinstance(node.metadata, ArrayMetadata):
+        keys = below(node.at.store._links, node.at.path)
+        return {key: f"{node.at / key} is a symbolic link inside a zip file" for key in keys}
     if not isinstance(node.at.store, LocalStore):
         return {}
     folder = os.path.join(node.at.store.root, node.at.path)

@@ -60,6 +60,7 @@ def verify(
             continue
         if not node.path and not is_npy(node):
             leftovers = sorted(_leftovers(node.at))
+            damaged |= _misnamed_entries(node.at)
         damaged |= {join(node.path, key): cause for key, cause in broken_links(node).items()}
         try:
             if isinstance(node.metadata, GroupMetadata):
@@ -94,6 +95,13 @@ def _leftovers(at: StorePath) -> set[str]:
         elif key.endswith(".partial"):
             found.add(key)
     return found
+
+
+def _misnamed_entries(at: StorePath) -> dict[str, str]:
+    """A chunk whose name is damaged in a zip's directory would pass for absent."""
+    names = at.store._misnamed() if isinstance(at.store, ZipStore) else ()
+    cause = "the zip's directory and the entry's own header disagree"
+    return {name.removeprefix(f"{at.path}/"): cause for name in names}
 
 
 def _check_consolidated(node: Found, group: GroupMetadata, settings: Settings) -> dict[str, str]:
