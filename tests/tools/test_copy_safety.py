@@ -367,6 +367,26 @@ def test_absent_folders_between_a_group_and_a_copy_become_groups(images, tmp_pat
     assert not list(tmp_path.glob("elsewhere/*/zarr.json"))
 
 
+def test_the_groups_above_an_interrupted_copy_are_made(images, tmp_path):
+    blazarr.consolidate_metadata(blazarr.create_group(tmp_path / "g").store)
+    interrupt(images[0], tmp_path / "g/sub/a")
+    assert_no_node(tmp_path / "g/sub/a")
+    copy(images[0], tmp_path / "g/sub/b")
+    copy(images[0], tmp_path / "g/sub/a", resume=True, **RECHUNK)
+    for consolidated in (True, False):
+        group = zarr.open_group(tmp_path / "g", mode="r", use_consolidated=consolidated)
+        assert sorted(dict(group.members(None))) == ["sub", "sub/a", "sub/b"]
+
+
+def test_an_unusable_temporary_folder_is_found_before_anything_is_deleted(images, tmp_path, files):
+    blazarr.save(tmp_path / "out", np.arange(3))
+    (tmp_path / "file").touch()
+    before = files(tmp_path / "out")
+    with pytest.raises(OSError, match="file"):
+        copy(images[0], tmp_path / "out", overwrite=True, temp_dir=tmp_path / "file", **RECHUNK)
+    assert files(tmp_path / "out") == before
+
+
 def test_a_finished_array_needs_no_stage_of_an_earlier_run(images, tmp_path, monkeypatch):
     def lose_the_staged_values(store, prefix, settings):
         for path in (store.root / prefix).rglob("*"):

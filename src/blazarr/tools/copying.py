@@ -98,6 +98,7 @@ def copy(
         runner.require_shared(_witness(nodes[0]))
         runner.require_common(target / f"{WORK_FOLDER}/probe", settings)
         if temp_dir is not None:
+            _try_out(stage / "probe", settings, writing=any(each.is_staged for each in copies.values()))
             runner.require_common(stage / "probe", settings)
         place.begin(nodes, converted, stage)
         runs = [
@@ -123,6 +124,13 @@ def copy(
         "resumed_tasks": sum(each.resumed for each in runs),
         "seconds": time.perf_counter() - started,
     }
+
+
+def _try_out(folder: StorePath, settings: Settings, *, writing: bool) -> None:
+    """An unusable temporary folder must not show only once the old destination has been deleted."""
+    if writing:
+        folder.store.put(folder.key("empty"), [b""], settings)
+    folder.store.delete_below(folder.path, settings)
 
 
 def _readable_nodes(source: Any, settings: Settings, options: Mapping[str, Any] | None) -> list[Found]:

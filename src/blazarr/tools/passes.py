@@ -65,9 +65,13 @@ class ArrayCopy:
             )
 
     @property
+    def is_staged(self) -> bool:
+        return self._plan is not None and self._plan.read_block is not None
+
+    @property
     def footprint(self) -> float:
         """The memory that it would take with all of the array in flight."""
-        if self._plan and self._plan.read_block:
+        if self.is_staged:
             return math.inf
         held = footprint(self._source.metadata, copies=3) + footprint(self._target.metadata, copies=3)
         return held + (self._plan.coding_bytes if self._plan else 0)
