@@ -201,6 +201,7 @@ def test_another_environment_needs_no_blazarr(bench, tmp_path):
     for name in ("numpy", "tensorstore", "ml_dtypes"):
         for path in Path(np.__file__).parents[1].glob(f"{name}*"):
             (packages / path.name).symlink_to(path)
+    (packages / "greeting.pth").write_text("import os; os.write(1, b'Welcome\\nto the cluster')")
     line = "points --no-dask --library tensorstore --library blazarr --python"
     rows, _ = bench(line, tmp_path / "other" / "bin" / "python")
     assert [(row["library"], row["environment"], row["status"]) for row in rows] == [
@@ -353,6 +354,14 @@ def test_a_broken_checker_is_passed_over(bench, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     rows, _ = bench("suite --row inner64-write --library blazarr")
     assert rows[0]["checked_by"] in ("zarr-fused", "zarr")  # older releases have no fused pipeline
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a file that is always full")
+def test_results_that_cannot_be_saved_are_still_shown(tmp_path):
+    files = ["--json", "/dev/full", "--html", tmp_path / "run.html"]
+    result = invoke("bench", "suite", "--quick", "--row", "point-raw", "--library", "blazarr", *files)
+    assert result.exit_code == 1 and "cannot save /dev/full" in result.stderr
+    assert "point-raw" in result.stdout and "point-raw" in (tmp_path / "run.html").read_text()
 
 
 def test_a_volume_that_has_no_such_count_of_chunks_is_refused():

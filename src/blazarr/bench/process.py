@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 
 from blazarr.bench.machine import available_memory
+from blazarr.bench.worker.serve import READY
 
 # Loads the worker package by path, so that the environment needs no blazarr.
 _START = """
@@ -86,6 +87,7 @@ class Process:
     def _listen(self) -> None:
         assert self._child.stdout
         with contextlib.suppress(Exception), self._child.stdout as replies:
+            next(line for line in replies if line.endswith(READY))
             while True:
                 self._replies.put(pickle.load(replies))
         self._replies.put(None)

@@ -81,7 +81,14 @@ def is_quick(run: Run) -> bool:
 def save_run(run: Run, path: str | Path) -> None:
     folder = Path(path).absolute().parent
     run = _with_files(run, lambda file: Path(os.path.relpath(file, folder)).as_posix())
-    Path(path).write_text(json.dumps(run, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    save_text(json.dumps(run, indent=1, allow_nan=False) + "\n", path)
+
+
+def save_text(text: str, path: str | Path) -> None:
+    try:
+        Path(path).write_text(text, encoding="utf-8")
+    except OSError as error:  # that of a full disk names no file
+        raise BenchError(f"cannot save {path}: {error.strerror or error}") from None
 
 
 def load_runs(paths: Sequence[Path]) -> dict[str, Run]:

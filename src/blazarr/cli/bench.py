@@ -89,12 +89,14 @@ def conduct(
     shared = {name: value for name, value in vars(options).items() if name != "pythons"}
     own = {name: value for name, value in arguments.items() if not isinstance(value, Path)}
     result = new_run(experiment, shared | own, rows, lab.environments)
-    if json_file:
-        save_run(result, json_file)
-    shown = sections({experiment: result})
-    show(shown, [result])
-    if html_file:
-        save_page(html_file, f"blazarr bench {experiment}", {experiment: result}, shown)
+    try:
+        if json_file:
+            save_run(result, json_file)
+    finally:  # A full disk must not cost the results of a long run.
+        shown = sections({experiment: result})
+        show(shown, [result])
+        if html_file:
+            save_page(html_file, f"blazarr bench {experiment}", {experiment: result}, shown)
     for unused in {each.name for each in lab.environments[1:]} - {row["environment"] for row in rows}:
         warn(f"the environment {unused} has none of this experiment's libraries")
     failed = [row for row in rows if row["status"] == "failed"]

@@ -10,7 +10,7 @@ import click
 from blazarr.bench.report.page import save_page
 from blazarr.bench.report.sections import find_chart, sections
 from blazarr.bench.report.svg import draw
-from blazarr.bench.results import is_quick, load_runs
+from blazarr.bench.results import is_quick, load_runs, save_text
 from blazarr.cli.bench import show
 from blazarr.cli.options import check_outputs, html_option, output_option, spare_input
 
@@ -35,7 +35,7 @@ def command(
         found = find_chart(shown, chart or "")
         if any(map(is_quick, runs.values())):
             found = dataclasses.replace(found, title=f"{found.title} (a quick run)")
-        svg_file.write_text(draw(found) + "\n", encoding="utf-8")
+        save_text(draw(found) + "\n", svg_file)
     if html_file:
         save_page(html_file, "blazarr bench report", runs, shown)
     show(shown, runs.values())

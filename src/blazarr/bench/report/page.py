@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from blazarr.bench.report.model import Cell, Section, Table
 from blazarr.bench.report.svg import draw, escape
-from blazarr.bench.results import Run, is_quick
+from blazarr.bench.results import Run, is_quick, save_text
 from blazarr.bench.units import size_text
 
 _STYLE = """
@@ -59,7 +59,7 @@ def save_page(path: str | Path, title: str, runs: Mapping[str, Run], sections: S
     )
     content = "\n".join(["<body><main>", *body, "</main></body>"])
     page = f'<!doctype html>\n<html lang="en"><head>{head}</head>\n{content}</html>\n'
-    Path(path).write_text(page, encoding="utf-8")
+    save_text(page, path)
 
 
 def _summary(name: str, run: Run) -> str:

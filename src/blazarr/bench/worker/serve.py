@@ -9,6 +9,8 @@ from typing import Any
 
 from .libraries import Unsupported
 
+# Comes before the first reply, and after whatever the environment printed as it started.
+READY = b"blazarr's worker replies from here on\n"
 _NAME_IN_PARENT = "blazarr.bench.worker"
 
 
@@ -23,6 +25,8 @@ def serve() -> None:
     os.dup2(2, 1)
     if hasattr(os, "register_at_fork"):  # a fork that kept it open would hide this process's death
         os.register_at_fork(after_in_child=replies.close)
+    replies.write(READY)
+    replies.flush()
     state: dict[str, Any] = {}
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         try:
