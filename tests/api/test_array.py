@@ -110,6 +110,12 @@ def test_config_of_one_array(z):
     assert eager.nchunks_initialized > 0
 
 
+def test_an_async_array_of_zarr_python_is_a_source():
+    theirs = pytest.importorskip("zarr").create_array({}, data=np.arange(4), chunks=(2,)).async_array
+    assert blazarr.from_array({}, data=theirs)[:].tolist() == [0, 1, 2, 3]
+    assert blazarr.zeros_like(theirs).chunks == (2,)
+
+
 def test_the_config_of_either_library_carries_over(z):
     given = {"order": "F", "write_empty_chunks": True, "read_missing_chunks": False}
     theirs = pytest.importorskip("zarr").create_array({}, shape=(2,), dtype="i4", config=given).config

@@ -18,6 +18,7 @@ from blazarr.bench.results import redact
 from blazarr.bench.worker.layout import Layout
 from blazarr.bench.worker.libraries import stores
 from blazarr.storage.resolve import file_path
+from blazarr.tools.places import absent_folders, remove_if_empty
 
 _PREFIX = "blazarr-bench-"
 
@@ -85,7 +86,7 @@ class _Directory(Scratch):
     def __init__(self, prefix: str) -> None:
         super().__init__()
         parent = Path(prefix)
-        self._made = [folder for folder in (parent, *parent.parents) if not folder.exists()]
+        self._made = absent_folders(prefix)
         try:
             parent.mkdir(parents=True, exist_ok=True)
             self.url = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
@@ -95,9 +96,7 @@ class _Directory(Scratch):
 
     def close(self, warn: Callable[[str], None]) -> None:
         super().close(warn)
-        for folder in self._made:
-            if not any(folder.iterdir()):
-                folder.rmdir()
+        remove_if_empty(self._made)
 
     def free_space(self) -> int:
         return shutil.disk_usage(self.url).free

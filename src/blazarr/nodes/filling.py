@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,8 @@ def is_lazy(data: Any) -> bool:
 def as_source(data: Any) -> Any:
     refuse_group(data)
     if hasattr(type(data), "getitem"):  # an `AsyncArray`
-        data = getattr(data, "_array", data)
+        of_zarr = type(data).__module__.startswith("zarr.")
+        data = sys.modules["zarr"].Array(data) if of_zarr else getattr(data, "_array", data)
     return data if is_lazy(data) else np.asarray(data)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
-from pathlib import PurePath
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 from blazarr.config import Settings
@@ -26,6 +26,17 @@ def local_path(at: StorePath) -> str | None:
     """The path of a place on this machine's file system; inside a zip file, as if that were a folder."""
     path, count = _LOCAL_SCHEME.subn("", str(at))
     return path or "/" if count else None
+
+
+def absent_folders(path: str) -> list[Path]:
+    """Those that writing below `path` would make, the innermost first."""
+    return [each for each in (Path(path), *Path(path).parents) if not os.path.lexists(each)]
+
+
+def remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 def links_below(folder: str) -> Iterator[str]:

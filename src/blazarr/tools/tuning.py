@@ -13,7 +13,6 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -32,7 +31,14 @@ from blazarr.tools.converting import KEEP, convert_array, needs_v2
 from blazarr.tools.coverage import Coverage
 from blazarr.tools.hierarchy import Found, Unreadable, is_npy, listing, walk
 from blazarr.tools.options import Progress, no_progress, options_for, plain_settings
-from blazarr.tools.places import from_outermost_group, lies_in, local_path, locate
+from blazarr.tools.places import (
+    absent_folders,
+    from_outermost_group,
+    lies_in,
+    local_path,
+    locate,
+    remove_if_empty,
+)
 from blazarr.tools.staging import Values
 from blazarr.tools.trials import Trial, box_around, read_sample, stopping_at, whole_chunks
 
@@ -110,7 +116,7 @@ def tune(
 @contextlib.contextmanager
 def _own_folder(prefix: StorePath, settings: Settings) -> Iterator[StorePath]:
     folder, path = prefix / f"blazarr-tune-{secrets.token_hex(4)}", local_path(prefix)
-    absent = [each for each in (Path(path), *Path(path).parents) if not os.path.lexists(each)] if path else []
+    absent = absent_folders(path) if path else []
     try:
         yield folder
     finally:
@@ -120,9 +126,7 @@ def _own_folder(prefix: StorePath, settings: Settings) -> Iterator[StorePath]:
             zipped.close()
             if next(zipped.walk(""), None) is None:
                 zipped.path.unlink(missing_ok=True)
-        for made in absent:
-            with contextlib.suppress(OSError):
-                made.rmdir()
+        remove_if_empty(absent)
 
 
 class _Search:
