@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -359,6 +360,8 @@ class Group(Node):
 def _as_path(key: Any) -> str:
     if isinstance(key, int | np.integer) and not isinstance(key, bool):
         return str(key)
+    if isinstance(key, os.PathLike):
+        key = os.fspath(key)
     if not isinstance(key, str):
-        raise TypeError(f"a member's name must be a string or an integer, not {key!r}")
+        raise TypeError(f"a member's name must be a string, a path or an integer, not {key!r}")
     return normalize_path(key)

@@ -2,6 +2,7 @@ import json
 import pickle
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -261,3 +262,16 @@ def test_an_array_below_a_plain_folder_stays_out_of_the_consolidated_copy(tmp_pa
     blazarr.open_array(tmp_path, path="folder/x").append([1])
     root = blazarr.open_consolidated(tmp_path)
     assert snapshot(root) == before and "folder/x" not in root
+
+
+def test_an_attribute_is_found_by_the_number_that_it_was_set_by():
+    attrs = blazarr.create_group({}).attrs
+    attrs[1] = "one"
+    assert (attrs[1], attrs[np.int8(1)], attrs.setdefault(2, "two")) == ("one", "one", "two")
+    del attrs[1]
+    assert 1 not in attrs and (1,) not in attrs and attrs.asdict() == {"2": "two"}
+
+
+def test_a_path_names_a_member():
+    root = blazarr.create_group({})
+    assert root.create_group(Path("a", "b")) == root[Path("a/b")] == root["a/b"]

@@ -112,7 +112,7 @@ def to_json(value: Any, name: str, depth: int = 0) -> Any:
         return [item if type(item) in _SCALARS else to_json(item, name, depth + 1) for item in value]
     if isinstance(value, dict | Mapping):
         return {
-            _to_key(key, name): item if type(item) in _SCALARS else to_json(item, name, depth + 1)
+            to_key(key, name): item if type(item) in _SCALARS else to_json(item, name, depth + 1)
             for key, item in value.items()
         }
     if isinstance(value, str | int | float):  # enums and other subclasses
@@ -120,7 +120,7 @@ def to_json(value: Any, name: str, depth: int = 0) -> Any:
     raise TypeError(f"{name} holds {brief(value)}, of type {type(value).__name__}, which JSON cannot store")
 
 
-def _to_key(key: object, name: str) -> str:
+def to_key(key: object, name: str) -> str:
     if type(key) is str:
         return key
     plain = to_json(key, f"a key in {name}")
@@ -135,7 +135,7 @@ def to_attributes(attributes: Mapping[str, Any] | None) -> Document:
     if not isinstance(attributes, Mapping):
         raise TypeError(f"attributes must be a mapping, not {type(attributes).__name__}")
     return {
-        _to_key(key, "attributes"): to_json(value, f"attribute {brief(key)}", depth=1)
+        to_key(key, "attributes"): to_json(value, f"attribute {brief(key)}", depth=1)
         for key, value in attributes.items()
     }
 

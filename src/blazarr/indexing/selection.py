@@ -231,7 +231,9 @@ def _common_shape(shapes: list[Edges]) -> Edges:
         return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
     except ValueError:
         listed = " ".join(map(str, shapes))
-        raise IndexError(f"shape mismatch: index arrays of shapes {listed} do not broadcast") from None
+        raise IndexError(
+            f"shape mismatch: index arrays of shapes {listed} do not broadcast; see `oindex`"
+        ) from None
 
 
 def select(key: Any, shape: Edges) -> Selection:

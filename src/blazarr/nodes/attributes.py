@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from blazarr.format.documents import to_attributes
+from blazarr.format.documents import to_attributes, to_key
 
 if TYPE_CHECKING:
     from blazarr.nodes.node import Node
 
 Edit: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+def _as_stored(key: Any) -> Any:
+    """JSON's keys are strings, so a number was stored as one."""
+    return to_key(key, "attributes") if key is None or isinstance(key, Real) else key
 
 
 class Attributes(MutableMapping[str, Any]):
@@ -25,7 +31,7 @@ class Attributes(MutableMapping[str, Any]):
         return self._node.metadata.attributes
 
     def __getitem__(self, key: str) -> Any:
-        return self._values[key]
+        return self._values[_as_stored(key)]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -37,7 +43,7 @@ class Attributes(MutableMapping[str, Any]):
         self._node.update_attributes({key: value})
 
     def __delitem__(self, key: str) -> None:
-        if key not in self._values:
+        if (key := _as_stored(key)) not in self._values:
             raise KeyError(key)
         self._node._edit_attributes(lambda stored: {name: stored[name] for name in stored if name != key})
 
@@ -47,7 +53,7 @@ class Attributes(MutableMapping[str, Any]):
 
     def setdefault(self, key: str, default: Any = None) -> Any:
         """Set an attribute unless it is stored already, and return its value."""
-        if key not in self._values:
+        if (key := _as_stored(key)) not in self._values:
             new = to_attributes({key: default})
             self._node._edit_attributes(lambda stored: stored if key in stored else stored | new)
         return self[key]

@@ -59,7 +59,9 @@ def create_array(
             dimension_names = data.metadata.to_dict().get("dimension_names")
     if data is not None:
         if shape is not None or dtype is not None:
-            raise ValueError("give either `data`, or `shape` and `dtype`, but not both")
+            raise ValueError(
+                "give either `data`, or `shape` and `dtype`, but not both; `array` can cast data"
+            )
         shape, dtype = data.shape, dtype_of(data)
         data = held_to(dtype, data)
     elif shape is None or dtype is None:
