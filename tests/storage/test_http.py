@@ -1,13 +1,15 @@
 import gzip
 import os
+import time
 import traceback
+from email.utils import formatdate
 
 import numpy as np
 import pytest
 
 import blazarr
 from blazarr.errors import CorruptChunkError, MetadataValidationError, ReadOnlyError, StorageError
-from blazarr.storage import http_direct
+from blazarr.storage import http, http_direct
 from blazarr.storage.resolve import resolve
 from tests.support.http import FileServer
 from tests.support.processes import fork
@@ -219,3 +221,31 @@ def test_a_stray_percent_sign_in_the_url_leaves_keys_quoted_once(server, tmp_pat
         (tmp_path / "top5%" / name).write_text(name)
     store = store_at(f"{server.url}/top5%")
     assert [store.get("a b"), store.get("a%20b")] == [b"a b", b"a%20b"]
+
+
+@pytest.mark.parametrize(
+    ("spared", "proxied"), [("data.invalid:81", False), ("data.invalid", False), ("data.invalid:82", True)]
+)
+def test_no_proxy_may_name_a_port(server, monkeypatch, spared, proxied):
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setenv("no_proxy", spared)
+    assert bool(store_at("http://me@data.invalid:81/a.zarr")._proxy) == proxied  # Making one sends nothing.
+
+
+def test_a_query_without_a_name_is_not_shown(server):
+    server.fault = lambda request: (302, {"location": request.path}, b"")
+    with pytest.raises(StorageError, match="redirects") as caught:
+        store_at(server.url + "?hush-query", attempts=1).get("k")
+    assert "hush" not in str(caught.value)
+
+
+def test_retry_after_may_be_a_date(server, monkeypatch, asked):
+    monkeypatch.setattr(http, "sleep", (pauses := []).append)
+    server.fail(*[(503, {"retry-after": formatdate(time.time() + 3600, usegmt=True)}, b"")] * asked)
+    assert store_at(server.url).get("k") == DATA
+    assert set(pauses) == {30}
+
+
+def test_a_header_that_cannot_be_sent_is_refused(server):
+    with pytest.raises(ValueError, match="'X-Price'"):
+        store_at(server.url, headers={"X-Price": "5 €"})

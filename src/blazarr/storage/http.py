@@ -13,7 +13,7 @@ from contextlib import nullcontext, suppress
 from email.utils import mktime_tz, parsedate_tz
 from numbers import Real
 from typing import IO, Any, NoReturn, Self, TypeAlias
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 import urllib3
 from urllib3.response import BaseHTTPResponse
@@ -52,9 +52,14 @@ def _pool(process: int, proxy: str | None) -> urllib3.PoolManager:
     return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=http_direct.CONNECTIONS)
 
 
-def _proxy_for(scheme: str, host: str) -> str | None:
-    proxy = urllib.request.getproxies().get(scheme)
-    if not proxy or host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host):
+def _proxy_for(url: SplitResult) -> str | None:
+    proxy, is_local = (
+        urllib.request.getproxies().get(url.scheme),
+        url.hostname in ("localhost", "127.0.0.1", "::1"),
+    )
+    # `no_proxy` may name a host with its port or without.
+    names = url.hostname or "", url.netloc.rpartition("@")[2]
+    if not proxy or is_local or any(map(urllib.request.proxy_bypass, names)):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
@@ -81,8 +86,8 @@ class HTTPStore(Store):
         if login:
             self._headers |= urllib3.make_headers(basic_auth=unquote(login))
         for name, value in self._headers.items():
-            if not isinstance(value, str) or re.search(r"[\r\n\0]", value):
-                raise ValueError(f"the value of the header {name!r} must be a string on one line")
+            if not isinstance(value, str) or re.search(r"[\r\n\0\u0100-\U0010ffff]", value):
+                raise ValueError(f"the value of the header {name!r} must be a string on one line, in Latin-1")
         for name in options.keys() & {"attempts", "timeout"}:
             if not (isinstance(number := options[name], Real) and float(number) > 0):
                 raise ValueError(f"the storage option {name!r} must be a positive number, not {number!r}")
@@ -90,7 +95,7 @@ class HTTPStore(Store):
         self._attempts = math.ceil(options.get("attempts", remote.ATTEMPTS))
         self._forbidden_as_missing = remote.is_on(options.get("forbidden_as_missing"))
         trusts_environment = remote.is_on(options.get("trust_env", True))
-        self._proxy = _proxy_for(parts.scheme, parts.hostname or "") if trusts_environment else None
+        self._proxy = _proxy_for(parts) if trusts_environment else None
         # Either can choose the data. Credentials are left out, since they change while a copy is unfinished.
         chosen_by = parts.query + "".join(
             f"\n{name}: {value}"
@@ -169,6 +174,12 @@ def _seconds(date: str | None) -> float:
     return mktime_tz(parsed) if parsed else float("nan")
 
 
+def _retry_after(response: Response) -> float:
+    """In seconds. A date is by the server's clock."""
+    asked = response.headers.get("retry-after", "")
+    return int(asked) if asked.isdecimal() else _seconds(asked) - _seconds(response.headers.get("date"))
+
+
 def _stamp(response: Response, size: int) -> Stamp:
     etag, modified = response.headers.get("etag"), response.headers.get("last-modified")
     if etag and not etag.startswith("W/"):
@@ -228,8 +239,12 @@ class _HTTPReader(RemoteReader):
                 response = store._request(self.key, asked)
                 return self._receive(response, asked, wanted, out)
             except (_Again, urllib3.exceptions.HTTPError) as error:
-                cause = remote.scrub(str(error), remote.secrets_in(store._headers, is_secret=True))
-                if isinstance(error, urllib3.exceptions.LocationValueError) or "CERTIFICATE_VERIFY" in cause:
+                secrets = remote.secrets_in({"headers": store._headers, "token": store._query})
+                cause = remote.scrub(str(error), secrets)
+                if "CERTIFICATE_VERIFY" in cause:
+                    cause += ". To trust another authority, name its certificate's file in SSL_CERT_FILE"
+                    break
+                if isinstance(error, urllib3.exceptions.LocationValueError):
                     break
             finally:
                 if response is not None:
@@ -254,8 +269,8 @@ class _HTTPReader(RemoteReader):
             raise _OtherWay
         answer = remote.scrub(f"the server answered {status} {response.reason}")
         if status in (408, 429) or status >= 500:
-            if (pause := response.headers.get("retry-after", "")).isdecimal():
-                sleep(min(int(pause), _LONGEST_RETRY_AFTER))
+            if (pause := _retry_after(response)) > 0:
+                sleep(min(pause, _LONGEST_RETRY_AFTER))
             raise _Again(answer)
         hint = f". {remote.FORBIDDEN_HINT}" if status == 403 else ""
         raise self._error(answer + hint, Forbidden if status in (401, 403) else StorageError)
