@@ -294,6 +294,73 @@ def test_an_azure_connection_string():
     assert config == {"container_name": "box", "account_name": "me", "account_key": "a2V5=="}
 
 
+@pytest.mark.parametrize(
+    ("url", "text", "expected"),
+    [
+        ("abfss://box@me.dfs.core.windows.net/a", None, {}),
+        (
+            "abfss://box@me.dfs.core.usgovcloudapi.net/a",
+            None,
+            {"endpoint": "https://me.blob.core.usgovcloudapi.net"},
+        ),
+        (
+            "az://box",
+            "accountname=me; EndpointSuffix=core.chinacloudapi.cn",
+            {"endpoint": "https://me.blob.core.chinacloudapi.cn"},
+        ),
+        ("az://box", "AccountName=me;UseDevelopmentStorage=true", {"use_emulator": "true"}),
+        (
+            "az://box",
+            "BlobEndpoint=https://me.blob.core.windows.net/;SharedAccessSignature=sig=x",
+            {"endpoint": "https://me.blob.core.windows.net", "sas_key": "sig=x"},
+        ),
+    ],
+)
+def test_what_names_an_azure_server_is_kept(url, text, expected):
+    config = store_arguments(url, {"connection_string": text})[1]["config"]  # This sends nothing.
+    assert config == {"container_name": "box", "account_name": "me"} | expected
+
+
+def test_the_variables_of_adlfs_and_gcsfs_give_way_to_options(monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", "AccountName=theirs")
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", "127.0.0.1:1")
+    for url, options, name, value in [
+        ("az://box", {}, "account_name", "theirs"),
+        ("az://box", {"account_name": "me"}, "account_name", "me"),
+        ("gs://box", {}, "base_url", "http://127.0.0.1:1"),
+        ("gs://box", {"endpoint_url": "http://127.0.0.1:2"}, "base_url", "http://127.0.0.1:2"),
+    ]:
+        assert store_arguments(url, options)[1]["config"][name] == value
+
+
+def test_a_google_key_is_never_sent_as_a_token(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "key.json").write_text(key := '{"private_key": "hush"}')
+    for token, expected in [
+        (key, {"service_account_key": key}),
+        ("~/key.json", {"application_credentials": str(tmp_path / "key.json")}),
+    ]:
+        options = {"token": token, "requester_pays": False, "cache_timeout": 0}
+        assert store_arguments("gs://box", options)[1]["config"] == {"bucket": "box"} | expected
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "words"),
+    [
+        ("az://box/a?sv=1&sig=hush", {}, "sas_token"),
+        ("s3://box?X-Amz-Signature=hush", {}, "no signature"),
+        ("abfs://box@me.dfs.core.windows.net", {"account_name": "other"}, "'me'.*'other'"),
+        ("gs://box", {"token": "hush\n"}, "line break"),
+        ("gs://box", {"token": "absent.json"}, "not a file"),
+        ("gs://box", {"token": {"type": "authorized_user", "client_secret": "hush"}}, "file's path"),
+    ],
+)
+def test_credentials_in_the_wrong_form_are_refused_unseen(url, options, words):
+    with pytest.raises((ValueError, FileNotFoundError), match=words) as caught:
+        store_arguments(url, options)
+    assert "hush" not in str(caught.value)
+
+
 def test_the_folders_of_a_bucket_share_their_connections(tmp_path):
     for number in range(20):
         blazarr.create_array(tmp_path / f"data/é {number}", data=np.arange(4) + number)

@@ -14,8 +14,9 @@ from botocore.session import Session
 
 from blazarr.buffers import Buffer
 from blazarr.storage import remote
+from blazarr.storage.aws_profiles import ProfileCredentials
 from blazarr.storage.cloud_client import HISTORY, Answer, Failure, Upload
-from blazarr.storage.cloud_options import ProfileCredentials, endpoint_of
+from blazarr.storage.cloud_options import endpoint_of
 from blazarr.storage.listing import join
 from blazarr.storage.remote import PIECE, WHOLE, Span, Stamp, is_on
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import os
 import re
@@ -10,7 +9,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from blazarr.storage.remote import fingerprint, is_on, scrub
+from blazarr.storage.aws_profiles import ProfileCredentials, credentials_of, read_profile
+from blazarr.storage.remote import is_on, scrub
 
 KINDS = {
     "s3": "S3Store", "s3a": "S3Store", "gs": "GCSStore", "gcs": "GCSStore",
@@ -33,17 +33,19 @@ _CLIENT_OPTIONS = ("allow_http", "allow_invalid_certificates", "connect_timeout"
 _NOT_NEEDED = (
     "asynchronous", "skip_instance_cache", "use_listings_cache", "default_fill_cache", "default_cache_type",
     "default_block_size", "max_pool_connections", "project", "use_ssl", "cache_regions",
-    "listings_expiry_time", "max_concurrency", "tcp_keepalive",
+    "listings_expiry_time", "max_concurrency", "tcp_keepalive", "block_size", "blocksize", "cache_timeout",
 )  # fmt: skip
 _AS_OBSTORE_DOES: tuple[tuple[str, object], ...] = (
     ("signature_version", "s3v4"), ("addressing_style", "path"), ("addressing_style", "auto"),
-    ("version_aware", False), ("s3_additional_kwargs", {}),
+    ("version_aware", False), ("consistency", "none"), ("s3_additional_kwargs", {}),
     ("request_checksum_calculation", "when_required"), ("response_checksum_validation", "when_required"),
 )  # fmt: skip
 _CONNECTION_STRING = {
-    "AccountName": "account_name", "AccountKey": "account_key", "SharedAccessSignature": "sas_key",
-    "BlobEndpoint": "endpoint",
+    "accountname": "account_name", "accountkey": "account_key", "sharedaccesssignature": "sas_key",
+    "blobendpoint": "endpoint", "usedevelopmentstorage": "use_emulator",
 }  # fmt: skip
+_AZURE_PLACES = ("account_name", "azure_storage_account_name", "endpoint", "use_emulator")
+_SIGNED_QUERY = re.compile(r"\?(.*&)?(sig|x-amz-signature|x-goog-signature)=", re.IGNORECASE)
 
 
 def endpoint_of(kind: str, config: Mapping[str, Any]) -> str:
@@ -70,6 +72,10 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
     scheme, _, rest = url.partition("://")
     kind = KINDS[scheme.lower()]
     bucket, _, prefix = rest.partition("/")
+    if _SIGNED_QUERY.search(rest):  # It would be taken for part of the path, and shown as that.
+        raise ValueError(
+            f"a {scheme}:// URL takes no signature; give an Azure one as the storage option 'sas_token'"
+        )
     if not bucket or ("@" in bucket and kind != "AzureStore") or ":" in bucket:
         raise ValueError(f"a URL must be {scheme}://BUCKET/PATH, with any keys in storage_options")
     if "//" in prefix.strip("/"):
@@ -121,7 +127,7 @@ def _check_sendable(kind: str, config: Mapping[str, Any]) -> None:
         raise ValueError(
             f"the endpoint {scrub(endpoint)!r} must start with http:// or https://, and have no spaces"
         )
-    for name in ("access_key_id", "session_token"):
+    for name in ("access_key_id", "session_token", "bearer_token", "token"):
         if re.search(r"[\0-\x1f\x7f]", str(config.get(name))):
             raise ValueError(f"the storage option {name!r} has a line break or another control character")
 
@@ -144,26 +150,58 @@ def _verification(verify: bool | str) -> dict[str, Any]:
 
 def _complete_azure(config: dict[str, Any], bucket: str) -> None:
     config["container_name"], _, host = bucket.partition("@")
-    if host:
-        config.setdefault("account_name", host.partition(".")[0])
-    for setting in config.pop("connection_string", "").split(";"):
-        name, _, value = setting.partition("=")
-        if name in _CONNECTION_STRING:
-            config.setdefault(_CONNECTION_STRING[name], value)
+    fields = _connection_fields(config, may_use_environment=not host)
+    for name in fields.keys() & _CONNECTION_STRING:
+        config.setdefault(_CONNECTION_STRING[name], fields[name])
+    if host and config.setdefault("account_name", account := host.partition(".")[0]) != account:
+        raise ValueError(f"the URL names the account {account!r}, and the options {config['account_name']!r}")
+    if "endpoint" in config:
+        config["endpoint"] = config["endpoint"].rstrip("/")
+        if found := re.match(r"\w+://(\w+)\.blob\.", config["endpoint"]):
+            config.setdefault("account_name", found[1])
+    if "endpointsuffix" in fields and "account_name" in config:
+        host = f"{config['account_name']}.blob.{fields['endpointsuffix']}"
+    # An account in another of Azure's clouds may have a namesake in the public one.
+    host = host.replace(".dfs.", ".blob.")
+    if ".blob." in host and not host.endswith(".core.windows.net") and not endpoint_of("AzureStore", config):
+        config["endpoint"] = f"https://{host}"
+
+
+def _connection_fields(config: dict[str, Any], *, may_use_environment: bool) -> dict[str, str]:
+    """Takes the connection string out of `config`. The environment's gives way to any other account."""
+    text = config.pop("connection_string", "")
+    has_account = config.keys() & _AZURE_PLACES or "AZURE_STORAGE_ACCOUNT_NAME" in os.environ
+    if may_use_environment and not (text or has_account):
+        text = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "")
+    fields = (field.partition("=") for field in text.split(";"))
+    return {name.strip().lower(): value.strip() for name, _, value in fields}
 
 
 def _complete_google(config: dict[str, Any]) -> None:
+    if config.get("requester_pays") is False:
+        del config["requester_pays"]
+    emulator = os.environ.get("STORAGE_EMULATOR_HOST", "default")
+    if emulator not in ("", "default"):
+        config.setdefault("base_url", emulator if "://" in emulator else f"http://{emulator}")
     token = config.pop("token", "google_default")
-    if token == "anon":
-        config["skip_signature"] = True
-    elif isinstance(token, Mapping):
-        config["service_account_key"] = json.dumps(token)
-    elif not isinstance(token, str | os.PathLike) or token in ("browser", "cache"):
+    if isinstance(token, Mapping):
+        token = json.dumps(token)
+    if not isinstance(token, str | os.PathLike) or token in ("browser", "cache"):
         raise ValueError(
             "the storage option 'token' must be 'anon', 'google_default', a key, its path or a token"
         )
-    elif os.path.isfile(token):
-        config["application_credentials"] = os.fspath(token)
+    if token == "anon":
+        config["skip_signature"] = True
+    elif isinstance(token, str) and token.lstrip().startswith("{"):
+        if '"authorized_user"' in token:
+            raise ValueError(
+                "the storage option 'token' takes a user's credentials only as their file's path"
+            )
+        config["service_account_key"] = token
+    elif os.path.isfile(path := os.path.expanduser(token)):
+        config["application_credentials"] = path
+    elif isinstance(token, os.PathLike) or token.endswith(".json"):
+        raise FileNotFoundError(f"the storage option 'token' names {path}, which is not a file")
     elif token not in ("google_default", "cloud"):
         config["bearer_token"] = token
 
@@ -182,7 +220,7 @@ def _complete_s3(config: dict[str, Any], arguments: dict[str, Any]) -> None:
         if not profile and name != "default":
             raise ValueError(f"there is no AWS profile {name!r} in the AWS config and credentials files")
         if profile.keys() & ProfileCredentials.SOURCES:
-            arguments["credential_provider"] = _credentials_of(name)
+            arguments["credential_provider"] = credentials_of(name)
         if "region" in profile and not os.environ.keys() & {"AWS_REGION", "AWS_DEFAULT_REGION"}:
             config.setdefault("region", profile["region"])
         if "endpoint_url" in profile and not endpoint_of("S3Store", config):
@@ -191,82 +229,3 @@ def _complete_s3(config: dict[str, Any], arguments: dict[str, Any]) -> None:
         config["endpoint"] = endpoint.rstrip("/")  # So that a pickle names the same server.
         if config.pop("endpoint_url_s3", None) or "AWS_ENDPOINT_URL_S3" in os.environ:  # It would win.
             config["aws_endpoint_url_s3"] = config["endpoint"]
-
-
-def _credentials_of(name: str) -> ProfileCredentials:
-    """The same object while the profile and its source are unchanged, so that stores can share a client."""
-    profile = read_profile(name)
-    return _credentials_at(name, fingerprint((profile, read_profile(profile.get("source_profile", name)))))
-
-
-@functools.lru_cache
-def _credentials_at(name: str, version: str) -> ProfileCredentials:
-    return ProfileCredentials(name)
-
-
-def read_profile(name: str) -> dict[str, str]:
-    import configparser
-
-    settings: dict[str, str] = {}
-    for variable, default, sections in (
-        ("AWS_CONFIG_FILE", "~/.aws/config", [f"profile {name}", *[name] * (name == "default")]),
-        ("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", [name]),
-    ):
-        path = os.path.expanduser(os.environ.get(variable, default))
-        parser = configparser.RawConfigParser(strict=False)
-        try:
-            readable = parser.read(path) is not None
-        except (configparser.Error, UnicodeError):
-            readable = False  # The parser's error quotes the line, which may be a key.
-        if not readable:
-            raise ValueError(f"{path} is not a valid AWS settings file")
-        for section in filter(parser.has_section, sections):
-            settings |= parser[section]
-        for_s3 = parser.get(f"services {settings.get('services')}", "s3", fallback="")
-        if endpoint := re.search(r"^endpoint_url\s*=\s*(\S+)", for_s3, re.MULTILINE):
-            settings["endpoint_url"] = endpoint[1]
-    return settings
-
-
-class ProfileCredentials:
-    """Gives obstore the keys of an AWS profile. Its pickle holds only the profile's name."""
-
-    SOURCES = frozenset(
-        {"aws_access_key_id", "role_arn", "credential_process", "sso_session", "sso_start_url"}
-    )
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._renewing: Any = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _credentials_of, (self.name,)
-
-    def __call__(self) -> dict[str, Any]:
-        from datetime import UTC, datetime, timedelta
-
-        profile = read_profile(self.name)
-        keys = [
-            profile.get(f"aws_{part}") for part in ("access_key_id", "secret_access_key", "session_token")
-        ]
-        if "role_arn" in profile or not keys[0]:
-            keys = list(self._from_botocore().get_frozen_credentials()[:3])
-        # botocore renews keys that have less than ten minutes left.
-        expiry = datetime.now(UTC) + timedelta(minutes=10)
-        return {
-            "access_key_id": keys[0],
-            "secret_access_key": keys[1],
-            "token": keys[2],
-            "expires_at": expiry,
-        }
-
-    def _from_botocore(self) -> Any:
-        if self._renewing is None:
-            try:
-                from botocore import session
-            except ImportError:
-                raise ImportError(
-                    f"the AWS profile {self.name!r} holds no keys, so it needs botocore"
-                ) from None
-            self._renewing = session.Session(profile=self.name).get_credentials()
-        return self._renewing
