@@ -327,10 +327,20 @@ def test_the_variables_of_adlfs_and_gcsfs_give_way_to_options(monkeypatch):
     for url, options, name, value in [
         ("az://box", {}, "account_name", "theirs"),
         ("az://box", {"account_name": "me"}, "account_name", "me"),
+        ("az://box", {"azure_storage_account_name": "me"}, "account_name", "me"),
+        ("az://box", {"sas_token": "sig=x"}, "account_name", None),
+        ("abfs://box@Me.dfs.core.windows.net", {"account_name": "me"}, "account_name", "me"),
+        (
+            "abfs://box@me.dfs.core.windows.net",
+            {"account_name": "dev", "endpoint_url": "http://127.0.0.1:2/dev/"},
+            "endpoint",
+            "http://127.0.0.1:2/dev",
+        ),
+        ("gs://box", {"google_base_url": "http://127.0.0.1:2"}, "base_url", "http://127.0.0.1:2"),
         ("gs://box", {}, "base_url", "http://127.0.0.1:1"),
         ("gs://box", {"endpoint_url": "http://127.0.0.1:2"}, "base_url", "http://127.0.0.1:2"),
     ]:
-        assert store_arguments(url, options)[1]["config"][name] == value
+        assert store_arguments(url, options)[1]["config"].get(name) == value
 
 
 def test_a_google_key_is_never_sent_as_a_token(tmp_path, monkeypatch):

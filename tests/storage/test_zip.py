@@ -420,3 +420,23 @@ def test_a_name_that_no_zip_can_hold_is_refused_at_once(path):
         with pytest.raises(ValueError, match="UTF-8"):
             store.put("bad\udcff", [b"2"], SETTINGS)
     assert contents(path) == [("k", b"1")]
+
+
+def test_other_links_are_in_nobodys_way(path):
+    objects = {}
+    blazarr.open_group(objects).create_array("a", data=np.arange(3))
+    links = [zipfile.ZipInfo(name) for name in ("a/README", "latest")]
+    for link in links:
+        link.external_attr = 0o120777 << 16
+    make(path, [*objects.items(), *((link, b"a") for link in links)])
+    assert tools.verify(path)["ok"]
+    assert blazarr.open(path).create_array("latest", shape=(2,), dtype="i1", overwrite=True)[0] == 0
+
+
+def test_verify_of_one_node_passes_over_the_entries_of_others(path):
+    with ZipStore(path, mode="w") as store:
+        for name in ("good", "bad"):
+            blazarr.create_array(store, name=name, data=np.arange(3))
+    path.write_bytes(path.read_bytes().replace(b"bad/c/0", b"bad/c/1", 1))
+    assert tools.verify(path / "good")["ok"]
+    assert [each["key"] for each in tools.verify(path / "bad")["damaged"]] == ["c/0"]

@@ -367,12 +367,13 @@ def test_absent_folders_between_a_group_and_a_copy_become_groups(images, tmp_pat
     assert not list(tmp_path.glob("elsewhere/*/zarr.json"))
 
 
-def test_the_groups_above_an_interrupted_copy_are_made(images, tmp_path):
+@pytest.mark.parametrize("resumed_first", [True, False])
+def test_the_groups_above_an_interrupted_copy_are_made(images, tmp_path, resumed_first):
     blazarr.consolidate_metadata(blazarr.create_group(tmp_path / "g").store)
     interrupt(images[0], tmp_path / "g/sub/a")
     assert_no_node(tmp_path / "g/sub/a")
-    copy(images[0], tmp_path / "g/sub/b")
-    copy(images[0], tmp_path / "g/sub/a", resume=True, **RECHUNK)
+    for name in "ab" if resumed_first else "ba":
+        copy(images[0], tmp_path / "g/sub" / name, resume=True, **RECHUNK)
     for consolidated in (True, False):
         group = zarr.open_group(tmp_path / "g", mode="r", use_consolidated=consolidated)
         assert sorted(dict(group.members(None))) == ["sub", "sub/a", "sub/b"]

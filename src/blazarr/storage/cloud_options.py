@@ -17,15 +17,18 @@ KINDS = {
     "az": "AzureStore", "azure": "AzureStore", "abfs": "AzureStore", "abfss": "AzureStore",
 }  # fmt: skip
 
-# s3fs, gcsfs and adlfs call them the first; obstore the second.
+# Other names, mostly those of s3fs, gcsfs and adlfs, and the one that is given to obstore.
 _SPELLINGS = {
     "S3Store": {
         "key": "access_key_id", "username": "access_key_id", "secret": "secret_access_key",
         "password": "secret_access_key", "token": "session_token", "endpoint_url": "endpoint",
         "region_name": "region", "requester_pays": "request_payer", "profile_name": "profile",
     },
-    "GCSStore": {"endpoint_url": "base_url"},
-    "AzureStore": {"sas_token": "sas_key", "endpoint_url": "endpoint"},
+    "GCSStore": {"endpoint_url": "base_url", "google_base_url": "base_url"},
+    "AzureStore": {
+        "sas_token": "sas_key", "endpoint_url": "endpoint", "azure_endpoint": "endpoint",
+        "azure_storage_endpoint": "endpoint", "azure_storage_account_name": "account_name",
+    },
 }  # fmt: skip
 _ARGUMENTS = ("retry_config", "credential_provider")
 _CLIENT_OPTIONS = ("allow_http", "allow_invalid_certificates", "connect_timeout", "read_timeout", "timeout")
@@ -44,7 +47,7 @@ _CONNECTION_STRING = {
     "accountname": "account_name", "accountkey": "account_key", "sharedaccesssignature": "sas_key",
     "blobendpoint": "endpoint", "usedevelopmentstorage": "use_emulator",
 }  # fmt: skip
-_AZURE_PLACES = ("account_name", "azure_storage_account_name", "endpoint", "use_emulator")
+_CONNECTION_VARIABLE = "AZURE_STORAGE_CONNECTION_STRING"
 _SIGNED_QUERY = re.compile(r"\?(.*&)?(sig|x-amz-signature|x-goog-signature)=", re.IGNORECASE)
 
 
@@ -149,31 +152,34 @@ def _verification(verify: bool | str) -> dict[str, Any]:
 
 
 def _complete_azure(config: dict[str, Any], bucket: str) -> None:
-    config["container_name"], _, host = bucket.partition("@")
+    container, _, host = bucket.partition("@")
     fields = _connection_fields(config, may_use_environment=not host)
+    config["container_name"], account = container, host.partition(".")[0]
     for name in fields.keys() & _CONNECTION_STRING:
         config.setdefault(_CONNECTION_STRING[name], fields[name])
-    if host and config.setdefault("account_name", account := host.partition(".")[0]) != account:
-        raise ValueError(f"the URL names the account {account!r}, and the options {config['account_name']!r}")
+    server = re.match(r"\w+://(\w+)\.blob\.", fields.get("blobendpoint", ""))
+    if account or (server and "AZURE_STORAGE_ACCOUNT_NAME" not in os.environ):
+        config.setdefault("account_name", account or (server and server[1]))
     if "endpoint" in config:
         config["endpoint"] = config["endpoint"].rstrip("/")
-        if found := re.match(r"\w+://(\w+)\.blob\.", config["endpoint"]):
-            config.setdefault("account_name", found[1])
-    if "endpointsuffix" in fields and "account_name" in config:
+    if endpoint_of("AzureStore", config) or is_on(config.get("use_emulator")):
+        return
+    if account and config["account_name"].lower() != account.lower():
+        raise ValueError(f"the URL names the account {account!r}, and the options {config['account_name']!r}")
+    if fields.get("endpointsuffix") and "account_name" in config:
         host = f"{config['account_name']}.blob.{fields['endpointsuffix']}"
     # An account in another of Azure's clouds may have a namesake in the public one.
     host = host.replace(".dfs.", ".blob.")
-    if ".blob." in host and not host.endswith(".core.windows.net") and not endpoint_of("AzureStore", config):
-        config["endpoint"] = f"https://{host}"
+    if ".blob." in host and not host.endswith(".core.windows.net"):
+        config["endpoint"] = f"{fields.get('defaultendpointsprotocol') or 'https'}://{host}"
 
 
 def _connection_fields(config: dict[str, Any], *, may_use_environment: bool) -> dict[str, str]:
-    """Takes the connection string out of `config`. The environment's gives way to any other account."""
-    text = config.pop("connection_string", "")
-    has_account = config.keys() & _AZURE_PLACES or "AZURE_STORAGE_ACCOUNT_NAME" in os.environ
-    if may_use_environment and not (text or has_account):
-        text = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "")
-    fields = (field.partition("=") for field in text.split(";"))
+    """Takes the connection string out of `config`. The environment's gives way to any other setting."""
+    variables = {name for name in os.environ if name.startswith(("AZURE_STORAGE_", "AZURE_ENDPOINT"))}
+    is_alone = variables == {_CONNECTION_VARIABLE} and not any(config.values())
+    text = os.environ[_CONNECTION_VARIABLE] if may_use_environment and is_alone else ""
+    fields = (field.partition("=") for field in (config.pop("connection_string", "") or text).split(";"))
     return {name.strip().lower(): value.strip() for name, _, value in fields}
 
 

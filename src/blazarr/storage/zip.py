@@ -5,7 +5,8 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
+from itertools import accumulate
 from typing import IO, TYPE_CHECKING, Any, Literal, Self
 
 from blazarr import config
@@ -123,18 +124,21 @@ class ZipStore(WholeObjectStore):
             raise FileNotFoundError(f"{self._path} is not there any more, or this process cannot see it")
 
     @property
-    def _links(self) -> list[str]:
-        return [] if self._to_be_emptied else self._archive.links()
+    def _links(self) -> Set[str]:
+        return set() if self._to_be_emptied else self._archive.links()
 
-    def _misnamed(self) -> list[str]:
-        return [] if self._to_be_emptied else self._archive.misnamed()
+    def _misnamed(self, prefix: str) -> list[str]:
+        return [] if self._to_be_emptied else self._archive.misnamed(prefix)
 
-    def _refuse_link(self, key: str) -> None:
-        """Its text must not pass for a chunk, nor a linked folder's chunks for absent. It is just no node."""
-        for link in self._links:
-            if key == link or (key.startswith(f"{link}/") and key.rpartition("/")[2] not in DOCUMENT_NAMES):
+    def _refuse_links(self, keys: Iterable[str]) -> None:
+        """A link's text must not pass for a chunk, nor a linked folder's chunks for absent."""
+        links = self._links
+        for key in keys if links else ():
+            # A linked node is merely not found.
+            is_document = key.rpartition("/")[2] in DOCUMENT_NAMES
+            if found := links & {key, *(() if is_document else accumulate(key.split("/"), join))}:
                 raise StorageError(
-                    f"{self.url(link)} is a symbolic link; make the zip from what it points to"
+                    f"{self.url(min(found))} is a symbolic link; zip what it points to instead"
                 )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -152,7 +156,7 @@ class ZipStore(WholeObjectStore):
         return join(f"zip://{self._path}", key)
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
-        self._refuse_link(key)
+        self._refuse_links((key,))
         entry = self._entries.get(key)
         if entry is None:
             self._require_file(key)
@@ -164,8 +168,7 @@ class ZipStore(WholeObjectStore):
     ) -> Sequence[Buffer | None]:
         from blazarr.storage.zip_batches import read_whole
 
-        if self._links:
-            return super().get_many(keys, limit, room)
+        self._refuse_links(keys)
         if keys:
             self._require_file(keys[0])
         share = len(room) // max(len(keys), 1)
@@ -230,7 +233,8 @@ class ZipStore(WholeObjectStore):
 
     def _top_folder(self) -> str:
         """The only top folder, where the zip was made from outside the store; else ""."""
-        tops = set() if self._is_node("") else set(self.children("")) - _ADDED_BY_ARCHIVERS
+        tops = set() if self._is_node("") else set(self.children(""))
+        tops = tops - _ADDED_BY_ARCHIVERS or tops
         return tops.pop() if len(tops) == 1 else ""
 
     def _locate(self, path: str) -> str:

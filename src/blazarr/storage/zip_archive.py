@@ -7,17 +7,20 @@ which until then stays as it was. From the first change to the save, other proce
 from __future__ import annotations
 
 import os
+import re
 import sys
 import tempfile
 import time
 import weakref
 import zipfile
 from bisect import bisect_left
+from collections.abc import Set
 from contextlib import ExitStack, nullcontext, suppress
 from typing import IO
 
 from blazarr.config import Settings
 from blazarr.errors import StorageError
+from blazarr.format.keys import DOCUMENT_NAMES
 from blazarr.locking import Lock
 from blazarr.storage import files, local_writer
 from blazarr.storage.listing import stays_inside
@@ -26,6 +29,12 @@ from blazarr.storage.zip_entries import PIECE, BorrowedSource, Entry, Source, re
 
 # Replaced entries may take this much temporary space, or as much as the live ones.
 _WASTE_BYTES = 256 << 20
+_PART_OF_CHUNK_KEY = re.compile(r"c|(c\.)?[\d.]+")
+
+
+def _may_be_read(key: str) -> bool:
+    name = key.rpartition("/")[2]
+    return name in DOCUMENT_NAMES or bool(_PART_OF_CHUNK_KEY.fullmatch(name))
 
 
 class Archive:
@@ -34,7 +43,7 @@ class Archive:
         self.allow_zip64 = True
         self._entries: dict[str, Entry] | None = None
         self._listed: list[tuple[str, Entry]] = []  # as in the file, with those that do not count
-        self._links: list[str] = []
+        self._links: set[str] = set()
         self._sorted: tuple[dict[str, Entry], list[str]] | None = None
         self._comment = b""
         self._identity: tuple[int, ...] | None = None
@@ -74,29 +83,31 @@ class Archive:
         keys = known[1]
         return keys[bisect_left(keys, f"{prefix}/") : bisect_left(keys, f"{prefix}0")]  # "0" follows "/"
 
-    def links(self) -> list[str]:
-        """The keys of entries that are symbolic links."""
-        entries = self.entries
-        return self._links and [key for key in self._links if (entry := entries.get(key)) and entry.is_link]
+    def links(self) -> Set[str]:
+        """The symbolic links that stand where a chunk, a folder of chunks or a document may be read."""
+        return self._links if self.entries else set()
 
-    def misnamed(self) -> list[str]:
-        """The names in the file's directory that the entries' own headers do not bear out."""
+    def misnamed(self, prefix: str) -> list[str]:
+        """The names below `prefix` in the file's directory that the entries' own headers do not bear out."""
+        folder = prefix and f"{prefix}/"
         with self._exclusive():
             self._load()
-            return [name for name, entry in self._listed if entry.start() is None]
+            inside = ((name, entry) for name, entry in self._listed if name.startswith(folder))
+            return [name.removeprefix(folder) for name, entry in inside if entry.start() is None]
 
     def _read(self, source: Source) -> dict[str, Entry]:
         self._listed, self._comment = read_directory(source, self.path)
-        self._links = [name for name, entry in self._listed if entry.is_link]
         # Of two with one name the later counts, as in zarr-python.
-        self._entries = {name: entry for name, entry in self._listed if stays_inside(name)}
-        return self._entries
+        entries = {name: entry for name, entry in self._listed if stays_inside(name)}
+        self._links = {name for name, entry in entries.items() if entry.is_link and _may_be_read(name)}
+        self._entries = entries
+        return entries
 
     def _load(self) -> dict[str, Entry]:
         if self._entries is None:
             self._identity = self._identity_on_disk()
             if self._identity is None or os.path.getsize(self.path) == 0:
-                self._entries, self._comment = {}, b""
+                self._entries, self._links, self._comment = {}, set(), b""
             else:
                 return self._read(Source(open(self.path, "rb"), os.path.dirname(self.path)))
         return self._entries
@@ -154,7 +165,7 @@ class Archive:
     def clear(self, settings: Settings) -> None:
         with self._exclusive():
             self._start_changes(settings)
-            self._entries, self._listed, self._comment = {}, [], b""
+            self._entries, self._listed, self._links, self._comment = {}, [], set(), b""
             self._identity = self._identity_on_disk()
 
     def set(self, key: str, data: bytes | None, compression: int, settings: Settings) -> None:
@@ -164,6 +175,8 @@ class Archive:
             assert self._staging is not None
             entries = self._load()
             old = entries.get(key)
+            if key in self._links:
+                self._links = self._links - {key}
             if data is None:
                 entries.pop(key, None)
             else:

@@ -23,7 +23,8 @@ from blazarr.tools.boxes import Box
 from blazarr.tools.contents import Contents
 from blazarr.tools.conventions import labels_for_v2, labels_for_v3
 from blazarr.tools.filters import compressors_for_v3, filters_for_v3, without_drift
-from blazarr.tools.hierarchy import WORK_FOLDER, Found, is_npy
+from blazarr.tools.hierarchy import Found, is_npy
+from blazarr.tools.places import WORK_FOLDER
 
 KEEP = "keep"
 _CHECKSUMS = ("adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3")

@@ -22,7 +22,7 @@ from blazarr.storage.path import StorePath
 from blazarr.tools.converting import KEEP, Changes, convert_all, is_kept
 from blazarr.tools.crowds import Job, footprint, run_jobs
 from blazarr.tools.destination import Destination, Marks
-from blazarr.tools.hierarchy import WORK_FOLDER, Found, Unreadable, broken_links, non_members, walk
+from blazarr.tools.hierarchy import Found, Unreadable, broken_links, non_members, walk
 from blazarr.tools.npy import NpyStore
 from blazarr.tools.options import (
     Progress,
@@ -33,7 +33,14 @@ from blazarr.tools.options import (
     plain_settings,
 )
 from blazarr.tools.passes import ArrayCopy, Pass
-from blazarr.tools.places import from_outermost_group, lies_in, local_path, locate, refuse_overlap
+from blazarr.tools.places import (
+    WORK_FOLDER,
+    from_outermost_group,
+    lies_in,
+    local_path,
+    locate,
+    refuse_overlap,
+)
 from blazarr.tools.planning import usable
 from blazarr.tools.runners import Runner, Tasks, runner_for
 

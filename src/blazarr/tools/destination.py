@@ -1,6 +1,6 @@
 """The place that a copy goes to, which must never look complete before it is.
 
-1. Create absent parents. Store `.blazarr-copy/plan.json`, which says that the place is being cleared.
+1. Store `.blazarr-copy/plan.json`, which says that the place is being cleared.
 2. Delete what was there, the metadata documents first and from the top down.
 3. Store the plan again, with a digest of the source and of the new metadata.
 4. Write the chunks. After each task, store an empty object that names it.
@@ -30,8 +30,8 @@ from blazarr.nodes.documents import V2_CONSOLIDATED
 from blazarr.nodes.lifecycle import Creation, occupied, store_documents, survey
 from blazarr.storage import LocalStore, StorePath, ZipStore
 from blazarr.storage.listing import join
-from blazarr.tools.hierarchy import PLAN_KEY, WORK_FOLDER, Found
-from blazarr.tools.places import local_path
+from blazarr.tools.hierarchy import PLAN_KEY, Found
+from blazarr.tools.places import WORK_FOLDER, local_path
 
 _SIGNS_OF_NODE = (V2_CONSOLIDATED, *sorted(MARKER_NAMES))
 
@@ -98,7 +98,6 @@ class Destination:
         at, store, settings = self.at, self.at.store, self._settings
         self._remove_stage_other_than(stage)
         if self.resumed:
-            self._create_parents(nodes[""].zarr_format)
             for key in list(store.leftovers(at.path)) if isinstance(store, LocalStore) else ():
                 path = f"{local_path(at)}/{key}"
                 (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
@@ -107,7 +106,6 @@ class Destination:
         documents = [key for key, _ in store.walk(at.path) if key.rpartition("/")[2] in _SIGNS_OF_NODE]
         documents = [key for key in documents if not self._is_behind_link(key)]
         self._refuse_alias(source, {key.rpartition("/")[0] for key in documents})
-        self._create_parents(nodes[""].zarr_format)
         self._store_plan(None, stage)
         for level in _levels(documents, lambda key: (key.count("/"), not key.endswith(V2_CONSOLIDATED))):
             self._delete(level)
@@ -139,11 +137,6 @@ class Destination:
         at.store.delete_below(at.key(WORK_FOLDER), settings)
         if isinstance(at.store, ZipStore):
             at.store.flush()
-
-    def _create_parents(self, zarr_format: int) -> None:
-        """At the start: a later run could not tell the bare folders that this one leaves from the user's."""
-        for parent in self._absent_parents:
-            Creation(parent, GroupMetadata.new(zarr_format), self._settings, "a").commit()
 
     def _remove_stage_other_than(self, stage: StorePath) -> None:
         earlier, present = (os.path.realpath(each or "") for each in (self._earlier_stage, local_path(stage)))
@@ -185,6 +178,9 @@ class Destination:
             self.at.store.put(self.at.key(PLAN_KEY), [plan], self._settings)
 
     def _write_documents(self, nodes: Mapping[str, NodeMetadata]) -> None:
+        for parent in self._absent_parents:
+            Creation(parent, GroupMetadata.new(nodes[""].zarr_format), self._settings, "a").commit()
+
         def write(path: str) -> None:
             store_documents(self.at / path, nodes[path], self._settings)
 

@@ -27,12 +27,11 @@ from blazarr.storage.local import LocalStore
 from blazarr.storage.path import StorePath
 from blazarr.storage.zip import ZipStore
 from blazarr.tools.npy import NpyStore, open_npy
-from blazarr.tools.places import links_below, locate
+from blazarr.tools.places import WORK_FOLDER, links_below, locate
 
 T = TypeVar("T")
 
 # The folder, in the destination, of a copy that has not finished.
-WORK_FOLDER = ".blazarr-copy"
 PLAN_KEY = f"{WORK_FOLDER}/plan.json"
 
 _NPY = re.compile(r"(?:([^?]*)/)?([^/?]+\.npy)(\?.*)?", re.IGNORECASE)

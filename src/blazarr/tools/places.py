@@ -14,6 +14,7 @@ from blazarr.nodes.documents import find
 from blazarr.storage import LocalStore, StorePath
 from blazarr.storage.resolve import resolve
 
+WORK_FOLDER = ".blazarr-copy"
 _LOCAL_SCHEME = re.compile("^(file|zip)://")
 
 
@@ -87,6 +88,19 @@ def refuse_overlap(source: StorePath, target: StorePath) -> None:
         raise ValueError(f"will not copy {source} over {target}, which holds the source or a part of it")
 
 
+def _holds_only_unfinished_copies(folder: Path) -> bool:
+    """They make the folders above them at once, and turn those into groups only at the end."""
+    found = False
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            found = entry.is_dir(follow_symlinks=False) and (
+                Path(entry, WORK_FOLDER).exists() or _holds_only_unfinished_copies(Path(entry))
+            )
+            if not found:
+                break
+    return found
+
+
 def from_outermost_group(at: StorePath, settings: Settings) -> StorePath:
     """The same place, in a store that starts at the top of its hierarchy, whose copies must stay true."""
     outermost = at
@@ -97,8 +111,8 @@ def from_outermost_group(at: StorePath, settings: Settings) -> StorePath:
         try:
             if find(StorePath(at.store), settings):
                 outermost = at
-            elif root.parent.exists():
+            elif root.parent.exists() and not _holds_only_unfinished_copies(root.parent):
                 break
-        except PermissionError:
+        except (PermissionError, NotADirectoryError):
             break
     return outermost

@@ -28,7 +28,6 @@ from blazarr.tools.boxes import Box
 from blazarr.tools.contents import chunks_in_shard
 from blazarr.tools.crowds import ROOM_BYTES, Job, footprint, run_jobs
 from blazarr.tools.hierarchy import (
-    WORK_FOLDER,
     Found,
     Unreadable,
     broken_links,
@@ -39,6 +38,7 @@ from blazarr.tools.hierarchy import (
     walk,
 )
 from blazarr.tools.options import Progress, no_progress
+from blazarr.tools.places import WORK_FOLDER
 from blazarr.tools.planning import is_read_in_slabs
 
 _REMOTE_BYTES = 128 << 20
@@ -99,9 +99,9 @@ def _leftovers(at: StorePath) -> set[str]:
 
 def _misnamed_entries(at: StorePath) -> dict[str, str]:
     """A chunk whose name is damaged in a zip's directory would pass for absent."""
-    names = at.store._misnamed() if isinstance(at.store, ZipStore) else ()
+    names = at.store._misnamed(at.path) if isinstance(at.store, ZipStore) else ()
     cause = "the zip's directory and the entry's own header disagree"
-    return {name.removeprefix(f"{at.path}/"): cause for name in names}
+    return dict.fromkeys(names, cause)
 
 
 def _check_consolidated(node: Found, group: GroupMetadata, settings: Settings) -> dict[str, str]:
