@@ -24,7 +24,7 @@ from blazarr.nodes.lifecycle import Creation, Policy
 from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.node import Node
 from blazarr.nodes.opening import array_config, laid_over, not_found, parse_as
-from blazarr.nodes.selections import Selections
+from blazarr.nodes.selections import Selections, split_fields
 from blazarr.nodes.tiling import aligned_block, grid_shape
 from blazarr.storage.path import StorePath
 from blazarr.storage.resolve import resolve
@@ -128,8 +128,12 @@ class Array(Node, Selections):
 
         `out` is a list of arrays, or one array with a leading axis over the selections; it is returned.
         """
-        engine = self._engine
-        parsed = [select(key, engine.metadata.shape) for key in selections]
+        engine, keys = self._engine, list(selections)
+        if self._has_fields and any(split_fields(key)[1] for key in keys):
+            raise IndexError(
+                "read_many takes no field names; take the fields from the records that it returns"
+            )
+        parsed = [select(key, engine.metadata.shape) for key in keys]
         return engine.read_many(parsed, self._config.resolve(), out)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

@@ -116,6 +116,13 @@ def test_an_async_array_of_zarr_python_is_a_source():
     assert blazarr.zeros_like(theirs).chunks == (2,)
 
 
+def test_read_many_says_that_it_takes_no_fields():
+    records = blazarr.create_array({}, data=np.array([(1, 2.0)] * 3, [("a", "i2"), ("b", "f4")]))
+    assert records.read_many(iter([0, slice(2)]))[1]["a"].tolist() == [1, 1]
+    with pytest.raises(IndexError, match="no field names"):
+        records.read_many([0, ("b", 1)])
+
+
 def test_the_config_of_either_library_carries_over(z):
     given = {"order": "F", "write_empty_chunks": True, "read_missing_chunks": False}
     theirs = pytest.importorskip("zarr").create_array({}, shape=(2,), dtype="i4", config=given).config

@@ -233,7 +233,10 @@ def test_hierarchy_with_arrays_of_other_ranks(tmp_path):
     copy(tmp_path / "in", tmp_path / "named", chunks={"time": -1, "x": 3})
     result = zarr.open_group(tmp_path / "named", mode="r")
     assert (result["a/b/cube"].chunks, result["time"].chunks) == ((12, 8, 3), (12,))
-    for chunks, cause in [((2, 2), "2 dimensions"), ({"z": 1}, "no dimension named 'z'")]:
+    for chunks, cause in [
+        ((2, 2), "2 dimensions.*only with .*3"),
+        ({"z": 1}, "no dimension named 'z'; only 'time', 'x'"),
+    ]:
         with pytest.raises(ValueError, match=cause):
             copy(tmp_path / "in", tmp_path / "wrong", chunks=chunks)
 

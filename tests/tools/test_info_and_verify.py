@@ -37,7 +37,9 @@ def test_info_of_an_array(tmp_path, run):
     assert found | expected == found
     assert [codec["name"] for codec in found["codecs"]] == ["bytes", "zstd"]
     text = run("info", tmp_path / "a").stdout
-    assert all(part in text for part in ("(100, 50)", "int16", "zstd(level=0", "Compression ratio"))
+    assert all(part in text for part in ("(100, 50)", "int16", "zstd(level=0", "shards leave out"))
+    blazarr.create_array(tmp_path / "empty", shape=(0,), dtype="i1")
+    assert run("info", tmp_path / "empty").stdout.count(" 0 B") == 2
 
 
 def test_info_of_a_group_shows_names_as_text(tmp_path, run):

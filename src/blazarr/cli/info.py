@@ -16,6 +16,7 @@ from blazarr.nodes.display import Report, Tree, shortened
 from blazarr.tools import info
 
 _LONGEST_ATTRIBUTES = 300
+_OF_SHARDS = ", counting the chunks that stored shards leave out"
 
 
 @click.command("info")
@@ -73,10 +74,10 @@ def _report(array: dict[str, Any]) -> Report:
         "Chunks": tuple(array["chunks"]),
         "Shards": array["shards"] and tuple(array["shards"]),
         "Codecs": " → ".join(map(_codec_text, array["codecs"])),
-        "Size": array["nbytes"] and size_text(array["nbytes"]),
+        "Size": None if array["nbytes"] is None else size_text(array["nbytes"]),
         "Stored size": "unknown: the store cannot be listed" if stored is None else size_text(stored),
         "Stored objects": array["stored_objects"],
-        "Compression ratio": ratio and number_text(ratio),
+        "Compression ratio": ratio and number_text(ratio) + _OF_SHARDS * bool(array["shards"]),
         "Attributes": shortened(json.dumps(array["attributes"], ensure_ascii=False), _LONGEST_ATTRIBUTES),
     }
     return Report({label: value for label, value in rows.items() if value not in (None, "{}", [])})
