@@ -158,8 +158,10 @@ def _complete_azure(config: dict[str, Any], bucket: str) -> None:
     for name in fields.keys() & _CONNECTION_STRING:
         config.setdefault(_CONNECTION_STRING[name], fields[name])
     server = re.match(r"\w+://(\w+)\.blob\.", fields.get("blobendpoint", ""))
-    if account or (server and "AZURE_STORAGE_ACCOUNT_NAME" not in os.environ):
-        config.setdefault("account_name", account or (server and server[1]))
+    if account:
+        config.setdefault("account_name", account)
+    elif server and "AZURE_STORAGE_ACCOUNT_NAME" not in os.environ:
+        config.setdefault("account_name", server[1])
     if "endpoint" in config:
         config["endpoint"] = config["endpoint"].rstrip("/")
     if endpoint_of("AzureStore", config) or is_on(config.get("use_emulator")):

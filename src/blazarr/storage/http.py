@@ -53,10 +53,8 @@ def _pool(process: int, proxy: str | None) -> urllib3.PoolManager:
 
 
 def _proxy_for(url: SplitResult) -> str | None:
-    proxy, is_local = (
-        urllib.request.getproxies().get(url.scheme),
-        url.hostname in ("localhost", "127.0.0.1", "::1"),
-    )
+    proxy = urllib.request.getproxies().get(url.scheme)
+    is_local = url.hostname in ("localhost", "127.0.0.1", "::1")
     # `no_proxy` may name a host with its port or without.
     names = url.hostname or "", url.netloc.rpartition("@")[2]
     if not proxy or is_local or any(map(urllib.request.proxy_bypass, names)):

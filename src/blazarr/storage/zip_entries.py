@@ -141,17 +141,15 @@ def read_directory(source: Source, where: str) -> tuple[list[tuple[str, Entry]],
         name = info.filename.replace("\\", "/").removeprefix("./").lstrip("/")
         if not name.isascii() and not info.flag_bits & _UTF8_NAME:
             name = _as_utf8(name)
-        listed.append(
-            (name, Entry(source, info.header_offset, info.file_size, info, stored_name=stored_name))
-        )
+        entry = Entry(source, info.header_offset, info.file_size, info, stored_name=stored_name)
+        listed.append((name, entry))
     return listed, comment
 
 
 def _stored_name(info: zipfile.ZipInfo) -> bytes:
     name = info.orig_filename
-    return name.encode("utf-8" if name.isascii() or info.flag_bits & _UTF8_NAME else "cp437").replace(
-        b"\\", b"/"
-    )
+    encoding = "utf-8" if name.isascii() or info.flag_bits & _UTF8_NAME else "cp437"
+    return name.encode(encoding).replace(b"\\", b"/")
 
 
 def _as_utf8(name: str) -> str:

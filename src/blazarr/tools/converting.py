@@ -57,18 +57,12 @@ def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, NodeMetad
     for option, lengths in (("chunks", changes.chunks), ("shards", changes.shards)):
         if isinstance(lengths, Mapping):
             if unknown := [name for name in lengths if name not in names]:
-                known = (
-                    f"only {', '.join(sorted(map(repr, names - {None})))}"
-                    if names - {None}
-                    else "none has a name"
+                known = ", ".join(sorted(map(repr, names - {None}))) or "unnamed ones"
+                raise ValueError(
+                    f"{option}: {nodes[0].at} has no dimension named {unknown[0]!r}; only {known}"
                 )
-                raise ValueError(f"{option}: {nodes[0].at} has no dimension named {unknown[0]!r}; {known}")
         elif isinstance(lengths, Sequence) and not is_kept(lengths) and len(lengths) not in ranks:
-            found = (
-                f"no array with as many, only with {sorted(ranks)}"
-                if is_group
-                else f"the shape {arrays[0].shape}"
-            )
+            found = f"arrays only with {sorted(ranks)}" if is_group else f"the shape {arrays[0].shape}"
             raise ValueError(f"{option} has {len(lengths)} dimensions, but {nodes[0].at} has {found}")
     # In v3 a scalar need not name its dimensions, so any group of scalars may be a dataset.
     in_dataset = is_group and bool(

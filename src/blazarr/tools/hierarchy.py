@@ -31,7 +31,6 @@ from blazarr.tools.places import WORK_FOLDER, links_below, locate
 
 T = TypeVar("T")
 
-# The folder, in the destination, of a copy that has not finished.
 PLAN_KEY = f"{WORK_FOLDER}/plan.json"
 
 _NPY = re.compile(r"(?:([^?]*)/)?([^/?]+\.npy)(\?.*)?", re.IGNORECASE)

@@ -14,6 +14,7 @@ from blazarr.nodes.documents import find
 from blazarr.storage import LocalStore, StorePath
 from blazarr.storage.resolve import resolve
 
+# The folder, in the destination, of a copy that has not finished.
 WORK_FOLDER = ".blazarr-copy"
 _LOCAL_SCHEME = re.compile("^(file|zip)://")
 
