@@ -125,7 +125,8 @@ def test_read_many_says_that_it_takes_no_fields():
 
 def test_the_config_of_either_library_carries_over(z):
     given = {"order": "F", "write_empty_chunks": True, "read_missing_chunks": False}
-    theirs = pytest.importorskip("zarr").create_array({}, shape=(2,), dtype="i4", config=given).config
+    zarr = pytest.importorskip("zarr", minversion="3.5")
+    theirs = zarr.create_array({}, shape=(2,), dtype="i4", config=given).config
     for config in (theirs, z.with_config(given).config.to_dict()):
         assert z.with_config(config).config.to_dict().items() >= given.items()
         assert blazarr.zeros(2, config=config).config.to_dict().items() >= given.items()
