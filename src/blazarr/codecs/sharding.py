@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +12,7 @@ from blazarr.buffers import ABSENT, Buffer, Pieces, lengths_of, table_of
 from blazarr.codecs.base import MIB, VARIABLE_LIMIT, Array, Config, DecodeError, Payload, Serializer
 from blazarr.codecs.stages import check_keys
 from blazarr.format import CodecSpec
+from blazarr.format.documents import as_extension
 
 if TYPE_CHECKING:
     from blazarr.codecs.chain import Chain
@@ -27,14 +28,7 @@ def nested_specs(config: Config, key: str) -> list[CodecSpec]:
     entries = config.get(key, _DEFAULTS[key])
     if not isinstance(entries, list | tuple):
         raise ValueError(f"{key} must be a list, not {entries!r}")
-    specs = []
-    for entry in entries:
-        fields = entry if isinstance(entry, Mapping) else {"name": entry}
-        name, configuration = fields.get("name"), fields.get("configuration") or {}
-        if not (isinstance(name, str) and isinstance(configuration, Mapping)):
-            raise ValueError(f"{key} holds {entry!r}, which is not a codec")
-        specs.append(CodecSpec(name, configuration))
-    return specs
+    return [CodecSpec(*as_extension(entry, f"in a shard's {key}, the codec")) for entry in entries]
 
 
 def _transposing(order: tuple[int, ...]) -> list[CodecSpec]:
