@@ -90,6 +90,11 @@ def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool =
     The node is read inside the update of the copy, so of several racing changes the last to get there
     records the node as it then is, whichever came first.
     """
+    not_updated = f"the consolidated copy was not updated after {at} changed"
+
+    def warn(cause: Exception) -> None:
+        # The change itself is stored by now, and an error would invite a second `append`.
+        warnings.warn(f"{not_updated}: {cause}", ZarrUserWarning, stacklevel=1)
 
     def change(root: StorePath, data: Buffer | None) -> Buffer | None:
         if data is None:
@@ -103,9 +108,7 @@ def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool =
                 return None
             entries = _refreshed(group.consolidated.members, at, root, zarr_format, settings, deep=deep)
         except MetadataValidationError as error:
-            # The change itself is stored by now, and an error would invite a second `append`.
-            message = f"the consolidated copy was not updated after {at} changed: {error}"
-            warnings.warn(message, ZarrUserWarning, stacklevel=1)
+            warn(error)
             return None
         return _encode(group, entries)
 
@@ -114,7 +117,13 @@ def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool =
         roots.pop()  # The node's own copy matters only in v2, when its documents were edited in place.
     likely = map_requests(at.store, partial(_may_hold_copy, zarr_format=zarr_format), roots, settings)
     for root in itertools.compress(roots, likely):
-        _update(root, zarr_format, settings, partial(change, root))
+        try:
+            _update(root, zarr_format, settings, partial(change, root))
+        except PermissionError as error:
+            warn(error)
+        except OSError as error:
+            error.add_note(f"The change is stored, but {not_updated}.")
+            raise
 
 
 def forget_copies(at: StorePath) -> None:

@@ -4,7 +4,8 @@
    the descriptor.
 2. `flock` it exclusively.
 3. If the path is gone or is now another inode, release and start again.
-4. If the file is not empty, a writer died: unlink it, release and start again.
+4. If the file is not empty, a writer died: unlink it, release and start again. Do the same with another
+   user's file, which can be opened only for reading.
 5. Read the old object if it is needed, and write the new one to the descriptor.
 6. Rename it over the object. To delete, unlink the object and then the partial file. On an error, unlink
    the partial file.
@@ -133,7 +134,7 @@ def acquire(fds: list[int], partial: str, *, wait: bool = True) -> None:
 def _attempt(fds: list[int], partial: str, wait: bool) -> bool:
     """Steps 1 to 4. False to start again."""
     try:
-        create(fds, [partial])
+        is_writable = _open_to_lock(fds, partial)
         [fd] = fds
         try:  # Step 2.
             fcntl.flock(fd, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -142,7 +143,7 @@ def _attempt(fds: list[int], partial: str, wait: bool) -> bool:
                 raise
             raise _without_locks(fd, partial, error) from error
         size = _size_if_current(fd, partial)  # Step 3.
-        if size == 0:
+        if size == 0 and is_writable:
             return True
         if size is not None:
             os.unlink(partial)  # Step 4.
@@ -150,6 +151,15 @@ def _attempt(fds: list[int], partial: str, wait: bool) -> bool:
         abandon(fds, [partial])
         raise
     release(fds)
+    return False
+
+
+def _open_to_lock(fds: list[int], partial: str) -> bool:
+    """Step 1. Tells whether the file could be opened for writing."""
+    with suppress(PermissionError):
+        create(fds, [partial])
+        return True
+    create(fds, [partial], CREATE & ~os.O_WRONLY)
     return False
 
 

@@ -6,6 +6,7 @@ which until then stays as it was. From the first change to the save, other proce
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import sys
@@ -142,6 +143,9 @@ class Archive:
     def _start_changes(self, settings: Settings) -> None:
         if self._is_changing:
             return
+        # A rename would replace it all the same.
+        if not os.access(self.path, os.W_OK) and os.path.exists(self.path):
+            raise PermissionError(errno.EACCES, "the zip file is write-protected", self.path)
         writer = local_writer.begin(self.path, settings)
         try:
             writer.lock(wait=False)
@@ -217,17 +221,25 @@ class Archive:
         if self._identity is not None and os.chmod in os.supports_fd:
             with suppress(OSError):  # A private zip stays private, where the filesystem has permissions.
                 os.chmod(fd, os.stat(self.path).st_mode & 0o777 | 0o200)
+        try:
+            self._write(fd, self._entries)
+        except OSError as error:
+            if error.errno is not None:
+                error.filename = self.path
+            raise
+        if os.name == "nt":  # There, an open file cannot be replaced.
+            self._entries, self._original, self._listed = None, None, []
+        self._writer.commit()
+        self._forget()
+
+    def _write(self, fd: int, entries: dict[str, Entry]) -> None:
         with (
             open(fd, "wb", closefd=False) as file,
             zipfile.ZipFile(file, "w", allowZip64=self.allow_zip64) as target,
         ):
             target.comment = self._comment
-            for key, entry in self._entries.items():
+            for key, entry in entries.items():
                 self._copy(key, entry, target)
-        if os.name == "nt":  # There, an open file cannot be replaced.
-            self._entries, self._original, self._listed = None, None, []
-        self._writer.commit()
-        self._forget()
 
     def _copy(self, key: str, entry: Entry, target: zipfile.ZipFile) -> None:
         info = zipfile.ZipInfo(key, entry.info.date_time if entry.info else time.localtime()[:6])
