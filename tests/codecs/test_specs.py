@@ -131,6 +131,10 @@ def test_a_sharding_codec_from_a_dict_holds_codecs():
     assert codecs.ShardingCodec.from_dict(outer.to_dict()) == outer
     foreign = codecs.ShardingCodec(chunk_shape=(2,), codecs=[codecs.BytesCodec(), numcodecs.Zlib()]).to_dict()
     assert codecs.ShardingCodec.from_dict(foreign).to_dict() == foreign
+    foreign["configuration"]["codecs"] = [{"name": "bytes", "endian": "big"}]
+    misplaced = codecs.ShardingCodec.from_dict(foreign)
+    with pytest.raises(ValueError, match="endian belongs under 'configuration'"):
+        blazarr.create_array({}, shape=4, chunks=4, dtype="i2", serializer=misplaced, compressors=None)
 
 
 def test_classes_compare_and_show_their_settings():

@@ -5,6 +5,7 @@ import errno
 import os
 import sys
 import warnings
+from contextlib import contextmanager
 
 import pytest
 
@@ -33,10 +34,18 @@ def unprivileged(function):
     fork(child)()
 
 
+@contextmanager
+def protected(folder):
+    folder.chmod(0o555)
+    try:
+        yield
+    finally:
+        folder.chmod(0o755)
+
+
 def consolidated_array(root, zarr_format=3):
     array = blazarr.open_group(root, mode="w", zarr_format=zarr_format).ones(name="a", shape=2, dtype="u1")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ZarrUserWarning)
+    with warnings.catch_warnings(action="ignore"):
         blazarr.consolidate_metadata(root)
     return array
 
@@ -49,12 +58,23 @@ def test_an_append_below_a_protected_consolidated_group_succeeds_with_a_warning(
         with pytest.warns(ZarrUserWarning, match="consolidated copy was not updated.*Permission denied"):
             assert array.append([7]) == (3,)
 
-    tmp_path.chmod(0o555)
-    try:
+    with protected(tmp_path):
         unprivileged(append)
-    finally:
-        tmp_path.chmod(0o755)
     assert blazarr.open_array(tmp_path / "a")[:].tolist() == [1, 1, 7]
+
+
+def test_an_overwrite_below_a_protected_consolidated_group_is_an_error(tmp_path):
+    inner = blazarr.open_group(tmp_path, mode="w").create_group("inner")
+    inner.ones(name="a", shape=2, dtype="i4")
+    with warnings.catch_warnings(action="ignore"):
+        blazarr.consolidate_metadata(tmp_path)
+
+    def overwrite():
+        with pytest.raises(PermissionError, match="consolidated copy was not updated"):
+            inner.create_array("a", shape=2, dtype="f4", overwrite=True)
+
+    with protected(tmp_path):
+        unprivileged(overwrite)
 
 
 def test_any_other_failure_of_the_copy_says_that_the_change_is_stored(tmp_path, monkeypatch):
@@ -103,23 +123,20 @@ def test_the_lock_of_another_user_holds(tmp_path):
     assert partial.exists()
 
 
-@pytest.mark.parametrize("mode", ["w", "a"])
-def test_a_write_protected_zip_is_kept(tmp_path, mode):
-    with ZipStore(path := tmp_path / "a.zip", mode="w") as store:
-        blazarr.create_array(store, shape=2, dtype="u1")[:] = 5
-    path.chmod(0o444)
-    before = path.read_bytes()
+def test_a_sandbox_that_forbids_writing_is_an_error(tmp_path, monkeypatch):
+    real_open, attempts = os.open, []
 
-    def write():
-        with (
-            pytest.raises(PermissionError, match=r"write-protected.*a\.zip"),
-            ZipStore(path, mode=mode) as store,
-        ):
-            blazarr.open_array(store, mode=mode, shape=2, dtype="u1")[:] = 6
-        assert blazarr.open(path)[:].tolist() == [5, 5]
+    def open_in_sandbox(path, flags, *rest):
+        attempts.append(path)
+        assert len(attempts) < 10
+        if flags & os.O_WRONLY:
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return real_open(path, flags, *rest)
 
-    unprivileged(write)
-    assert path.read_bytes() == before
+    with monkeypatch.context() as patch, pytest.raises(PermissionError, match="partial"):
+        patch.setattr(os, "open", open_in_sandbox)
+        file_lock.acquire([], str(tmp_path / ".0.partial"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_zip_that_cannot_be_saved_is_named_and_can_be_saved_later(tmp_path):

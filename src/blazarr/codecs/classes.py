@@ -216,7 +216,7 @@ class ShardingCodec(Codec):
 def _as_instance(entry: Any) -> Any:
     """What no class can hold stays as it is, and is checked when an array takes it."""
     try:
-        return CLASSES[entry["name"]].from_dict(entry)
+        return CLASSES[entry["name"]].from_dict(entry) if set(entry) <= {"name", "configuration"} else entry
     except (KeyError, TypeError, ValueError):
         return entry
 

@@ -119,11 +119,12 @@ def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool =
     for root in itertools.compress(roots, likely):
         try:
             _update(root, zarr_format, settings, partial(change, root))
-        except PermissionError as error:
-            warn(error)
         except OSError as error:
-            error.add_note(f"The change is stored, but {not_updated}.")
-            raise
+            # A node that was made or deleted would be misread by its old entry.
+            if deep or not isinstance(error, PermissionError):
+                error.add_note(f"The change is stored, but {not_updated}.")
+                raise
+            warn(error)
 
 
 def forget_copies(at: StorePath) -> None:

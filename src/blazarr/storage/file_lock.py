@@ -146,6 +146,8 @@ def _attempt(fds: list[int], partial: str, wait: bool) -> bool:
         if size == 0 and is_writable:
             return True
         if size is not None:
+            if not is_writable and os.access(partial, os.W_OK):
+                os.close(os.open(partial, CREATE))  # A sandbox that forbids this would refuse every new file.
             os.unlink(partial)  # Step 4.
     except BaseException:
         abandon(fds, [partial])

@@ -6,7 +6,6 @@ which until then stays as it was. From the first change to the save, other proce
 
 from __future__ import annotations
 
-import errno
 import os
 import re
 import sys
@@ -143,9 +142,6 @@ class Archive:
     def _start_changes(self, settings: Settings) -> None:
         if self._is_changing:
             return
-        # A rename would replace it all the same.
-        if not os.access(self.path, os.W_OK) and os.path.exists(self.path):
-            raise PermissionError(errno.EACCES, "the zip file is write-protected", self.path)
         writer = local_writer.begin(self.path, settings)
         try:
             writer.lock(wait=False)
