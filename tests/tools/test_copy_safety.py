@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import json
 import os
 import shutil
 import subprocess
@@ -134,6 +135,38 @@ def test_a_stage_in_another_folder_than_the_present_one_is_removed(images, tmp_p
     copy(images[0], tmp_path / "out", **{option: True}, **RECHUNK)
     assert [*(tmp_path / "first").iterdir(), *(tmp_path / "second").iterdir()] == []
     np.testing.assert_array_equal(blazarr.load(tmp_path / "out"), images[1])
+
+
+@pytest.mark.parametrize("verb", ["staging", "writing"])
+@pytest.mark.parametrize("remote", [False, True])
+def test_nothing_staged_before_an_overwrite_is_used_after_it(images, tmp_path, verb, remote):
+    values, out = images[1], tmp_path / "out"
+    first = {"temp_dir": MemoryStore()} if remote else {}
+    # Such a source can change unseen, since its objects have no times and keep their sizes.
+    source = blazarr.create_array({}, data=values, chunks=(1, *values.shape[1:]), compressors=None)
+    interrupt(source, out, verb, **first)
+    source[:] = values + 1
+    interrupt(source, out, "staging", overwrite=True, temp_dir=tmp_path / "temp")
+    assert not (out / ".blazarr-copy/stage").exists()
+    copy(source, out, resume=True, **first, **RECHUNK)
+    np.testing.assert_array_equal(blazarr.load(out), values + 1)
+
+
+def test_a_plan_that_names_no_start_is_resumed_from_its_stage(images, tmp_path):
+    interrupt(images[0], tmp_path / "out", done=0)
+    work = tmp_path / "out/.blazarr-copy"
+    plan = json.loads((work / "plan.json").read_text())
+    (work / f"stage/{plan.pop('start')}-0").rename(work / f"stage/{plan['digest'][:16]}-0")
+    (work / "plan.json").write_text(json.dumps(plan))
+    assert copy(images[0], tmp_path / "out", resume=True, **RECHUNK)["resumed_tasks"]
+    np.testing.assert_array_equal(blazarr.load(tmp_path / "out"), images[1])
+
+
+def test_an_overwrite_removes_the_lock_file_of_a_dead_writer(images, tmp_path):
+    blazarr.open_group(tmp_path / "out", mode="w")
+    (tmp_path / "out/.a.partial").write_bytes(b"\0")
+    copy(images[0], tmp_path / "out", overwrite=True)
+    assert verify(tmp_path / "out")["leftovers"] == []
 
 
 def test_no_task_outlives_a_failed_run_on_a_cluster(tmp_path):

@@ -109,7 +109,7 @@ def copy(
             runner.require_common(stage / "probe", settings)
         place.begin(nodes, converted, stage)
         runs = [
-            _ArrayRun(path, each, runner, settings, place.marks(number), stage / f"{digest[:16]}-{number}")
+            _ArrayRun(path, each, runner, settings, place.marks(number), stage / f"{place.start}-{number}")
             for number, (path, each) in enumerate(copies.items())
         ]
         waits = scheduler is None and (nodes[0].at.store.remote or target.store.remote)

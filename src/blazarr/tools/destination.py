@@ -34,6 +34,7 @@ from blazarr.tools.hierarchy import PLAN_KEY, Found
 from blazarr.tools.places import WORK_FOLDER, local_path
 
 _SIGNS_OF_NODE = (V2_CONSOLIDATED, *sorted(MARKER_NAMES))
+_STAGE = f"{WORK_FOLDER}/stage"
 
 
 class Destination:
@@ -60,6 +61,9 @@ class Destination:
         self._token = earlier.get("token") or secrets.token_hex(8)
         self._stage_name = f"blazarr-copy-{self._token}"
         self._earlier_stage = str(earlier.get("stage"))
+        # Names this start's folders in a stage, where an earlier start may have left its own.
+        start = str(earlier.get("start", digest[:16]))
+        self.start = start if self.resumed and start.isalnum() else secrets.token_hex(8)
         if plan is None and not existing:
             strays = (key for key, _ in at.store.walk(at.path) if not key.startswith(WORK_FOLDER))
             if key := next(strays, None):
@@ -86,7 +90,7 @@ class Destination:
         if temp_dir is None and (self.transactional or isinstance(self.at.store, ZipStore)):
             temp_dir = StorePath(tempfile.gettempdir())
         if temp_dir is None:
-            return self.at / f"{WORK_FOLDER}/stage"
+            return self.at / _STAGE
         return temp_dir / self._stage_name
 
     def marks(self, number: int) -> Marks:
@@ -98,9 +102,7 @@ class Destination:
         at, store, settings = self.at, self.at.store, self._settings
         self._remove_stage_other_than(stage)
         if self.resumed:
-            for key in list(store.leftovers(at.path)) if isinstance(store, LocalStore) else ():
-                path = f"{local_path(at)}/{key}"
-                (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
+            self._remove_leftovers()
             self._store_plan(self._digest, stage)
             return
         documents = [key for key, _ in store.walk(at.path) if key.rpartition("/")[2] in _SIGNS_OF_NODE]
@@ -114,11 +116,12 @@ class Destination:
             store.delete_below(at.path, settings)
             self._write_documents(nodes)
             return
-        names = [*set(store.children(at.path)) - {WORK_FOLDER}, f"{WORK_FOLDER}/done"]
+        names = [*set(store.children(at.path)) - {WORK_FOLDER}, f"{WORK_FOLDER}/done", _STAGE]
         is_local = isinstance(store, LocalStore)
         folders = [name for name in names if not (is_local and os.path.isfile(f"{local_path(at)}/{name}"))]
         map_changes(store, lambda name: store.delete_below(at.key(name), settings), folders, settings)
         self._delete(names)
+        self._remove_leftovers()
         stage.store.delete_below(stage.path, settings)
         self._store_plan(self._digest, stage)
 
@@ -137,6 +140,12 @@ class Destination:
         at.store.delete_below(at.key(WORK_FOLDER), settings)
         if isinstance(at.store, ZipStore):
             at.store.flush()
+
+    def _remove_leftovers(self) -> None:
+        at = self.at
+        for key in list(at.store.leftovers(at.path)) if isinstance(at.store, LocalStore) else ():
+            path = f"{local_path(at)}/{key}"
+            (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
 
     def _remove_stage_other_than(self, stage: StorePath) -> None:
         earlier, present = (os.path.realpath(each or "") for each in (self._earlier_stage, local_path(stage)))
@@ -174,8 +183,8 @@ class Destination:
 
     def _store_plan(self, digest: str | None, stage: StorePath) -> None:
         if not self.transactional:
-            plan = dump_json({"digest": digest, "token": self._token, "stage": local_path(stage)})
-            self.at.store.put(self.at.key(PLAN_KEY), [plan], self._settings)
+            plan = {"digest": digest, "token": self._token, "start": self.start, "stage": local_path(stage)}
+            self.at.store.put(self.at.key(PLAN_KEY), [dump_json(plan)], self._settings)
 
     def _write_documents(self, nodes: Mapping[str, NodeMetadata]) -> None:
         for parent in self._absent_parents:
