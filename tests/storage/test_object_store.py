@@ -11,7 +11,7 @@ import pytest
 import blazarr
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage import ObjectStore, remote
+from blazarr.storage import ObjectStore, object_store, remote
 from blazarr.storage.base import Conflict, Missing
 from blazarr.storage.cloud_options import store_arguments
 from tests.guarantees.helpers import recorded
@@ -88,6 +88,34 @@ def test_a_plain_put_leaves_a_lost_answer_uncertain(rivals, s3_proxy):
     with pytest.raises(Conflict) as caught:
         add(ours, b"a")
     assert caught.value.uncertain
+
+
+def azure_error(status, code):
+    return status, {}, f"<Error><Code>{code}</Code></Error>".encode()
+
+
+def test_azures_refusal_to_create_is_a_certain_conflict(s3_proxy):
+    s3_proxy.fail(azure_error(409, "BlobAlreadyExists"), method="PUT")
+    with pytest.raises(Conflict) as caught:
+        add(store_at(s3_proxy.s3), b"a")
+    assert not caught.value.uncertain
+
+
+def test_a_write_whose_parts_azure_dropped_starts_again(s3_proxy, monkeypatch):
+    monkeypatch.setattr(object_store, "_ONE_PUT_BYTES", 0)
+    monkeypatch.setattr(object_store, "_HELD_BYTES", 0)
+    s3, values = s3_proxy.s3, np.ones(9 << 20, "u1")
+    layout = {"shape": values.shape, "chunks": values.shape, "dtype": "u1", "compressors": None}
+    z = blazarr.create_array(s3.url, storage_options=s3.options, **layout)
+    faults = [azure_error(400, "InvalidBlockList")]
+
+    def drop_parts(request):
+        return faults.pop() if faults and request.method == "POST" and "uploadId" in request.path else None
+
+    s3_proxy.fault = drop_parts
+    z[:] = values
+    assert not faults
+    np.testing.assert_array_equal(z[:], values)
 
 
 def test_a_server_without_conditional_puts_is_named(s3_proxy):

@@ -189,6 +189,10 @@ class _ObjectReader(RemoteReader):
         raise self._store._bucket.error("read", self._path, failure)
 
 
+class _PartsDropped(Conflict, StorageError):
+    """Azure drops an object's uploaded parts when any writer stores it. Not every caller can start again."""
+
+
 class _ObjectWriter(Writer):
     def __init__(self, store: ObjectStore, key: str, head: int) -> None:
         self._store, self._bucket, self._key, self._head = store, store._bucket, key, head
@@ -258,13 +262,24 @@ class _ObjectWriter(Writer):
         self._lock.acquire()
         buffers = [head, *self._held] if len(head) else self._held
         if (upload := self._upload) is not None:
-            self._bucket.run("write", self._path, lambda client: upload.close())
-            self._upload = None
+            self._complete(upload)
         elif self._old is not None and self._is_conditional:
             self._put_over(self._old, buffers)
         else:
             self._bucket.run("write", self._path, lambda client: client.put(self._path, buffers))
         self.abort()
+
+    def _complete(self, upload: Upload) -> None:
+        try:
+            self._bucket.call(lambda client: upload.close())
+            self._upload = None
+            return
+        except Failed as failed:
+            failure = failed.failure
+        if failure.code == "InvalidBlockList":
+            url = self._store.url(self._key)
+            raise _PartsDropped(f"cannot write {url}: another writer replaced it during the upload")
+        raise self._bucket.error("write", self._path, failure)
 
     def _look(self, reader: _ObjectReader) -> tuple[Stamp | None, list[str]]:
         """The reader's version, and its history. An object without one is marked by its ETag."""
@@ -285,7 +300,7 @@ class _ObjectWriter(Writer):
                 return
             except Failed as failed:
                 failure = failed.failure
-            refused = failure.status == 412 or failure.is_absence
+            refused = failure.status == 412 or failure.is_absence or failure.code == "BlobAlreadyExists"
             if not (refused or failure.may_pass):
                 break
             if refused and failure.sent_once and not attempt:  # Step 4.
