@@ -12,6 +12,7 @@ import pytest
 
 import blazarr
 from blazarr.engine import pool
+from blazarr.errors import StorageError
 from blazarr.storage import MemoryStore
 from blazarr.tools import copy, info, verify
 from blazarr.tools.runners import Cluster
@@ -167,6 +168,46 @@ def test_an_overwrite_removes_the_lock_file_of_a_dead_writer(images, tmp_path):
     (tmp_path / "out/.a.partial").write_bytes(b"\0")
     copy(images[0], tmp_path / "out", overwrite=True)
     assert verify(tmp_path / "out")["leftovers"] == []
+
+
+def test_a_copy_that_lost_a_staged_file_can_be_resumed(images, tmp_path):
+    options = RECHUNK | {"resume": True, "overwrite": True}
+    interrupt(images[0], tmp_path / "out", done=0)
+    stage = tmp_path / "out/.blazarr-copy/stage"
+    max((file for file in stage.rglob("*") if file.is_file()), key=os.path.getsize).unlink()
+    with pytest.raises(StorageError, match="lost or damaged; --resume"):
+        copy(images[0], tmp_path / "out", **options)
+    copy(images[0], tmp_path / "out", **options)
+    np.testing.assert_array_equal(blazarr.load(tmp_path / "out"), images[1])
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs flock")
+@pytest.mark.parametrize("options", [{}, {"resume": True}, {"overwrite": True}])
+def test_a_second_copy_to_a_directory_is_refused_while_the_first_runs(images, tmp_path, options):
+    refused = []
+
+    def start_another(what, done, total):
+        if done == 3:
+            with pytest.raises(FileExistsError, match="still running"):
+                copy(images[0], tmp_path / "out", **RECHUNK | options)
+            refused.append(what)
+
+    copy(images[0], tmp_path / "out", progress=start_another, **RECHUNK)
+    assert len(refused) == 2
+    np.testing.assert_array_equal(blazarr.load(tmp_path / "out"), images[1])
+    assert sorted(os.listdir(tmp_path / "out")) == ["c", "zarr.json"]
+
+
+def test_a_copy_that_another_has_displaced_does_not_pass_for_complete(images):
+    target, options = MemoryStore(), {"chunks": (2, 60, 70), "max_memory": "500kB"}
+
+    def start_another(what, done, total):
+        if done == total // 2:
+            interrupt(images[0], target, "", done=0, overwrite=True, **options)
+
+    with pytest.raises(StorageError, match="such as another copy"):
+        copy(images[0], target, progress=start_another, **options)
+    assert target.get("zarr.json") is None
 
 
 def test_no_task_outlives_a_failed_run_on_a_cluster(tmp_path):

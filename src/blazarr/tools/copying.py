@@ -43,6 +43,7 @@ from blazarr.tools.places import (
 )
 from blazarr.tools.planning import usable
 from blazarr.tools.runners import Runner, Tasks, runner_for
+from blazarr.tools.staging import StageDamaged
 
 Lengths = Sequence[int] | Mapping[str, int] | str
 
@@ -107,21 +108,19 @@ def copy(
         if temp_dir is not None:
             _try_out(stage / "probe", settings, writing=any(each.is_staged for each in copies.values()))
             runner.require_common(stage / "probe", settings)
-        place.begin(nodes, converted, stage)
         runs = [
             _ArrayRun(path, each, runner, settings, place.marks(number), stage / f"{place.start}-{number}")
             for number, (path, each) in enumerate(copies.items())
         ]
         waits = scheduler is None and (nodes[0].at.store.remote or target.store.remote)
         jobs = [Job(each.run, each.array.footprint) for each in runs]
-        try:
-            run_jobs(jobs, usable(limit) if waits else 0, settings, "copying", progress or no_progress)
-        except BaseException:
-            if place.transactional:  # nothing could resume from it
-                stage.store.delete_below(stage.path, settings)
-            raise
-    stage.store.delete_below(stage.path, settings)
-    place.finish(converted)
+        with place.filling(nodes, converted, stage):
+            try:
+                run_jobs(jobs, usable(limit) if waits else 0, settings, "copying", progress or no_progress)
+            except BaseException as error:
+                if place.transactional or isinstance(error, StageDamaged):  # nothing could resume from it
+                    stage.store.delete_below(stage.path, settings)
+                raise
     return {
         "arrays": len(copies),
         "groups": len(nodes) - len(copies),

@@ -6,6 +6,9 @@
 4. Write the chunks. After each task, store an empty object that names it.
 5. Write the metadata documents, from the bottom up. Until the last, no reader finds a node at the top.
 6. Delete `.blazarr-copy`, the plan last.
+
+A second copy would delete or spoil the work of the first. So a local `.blazarr-copy` is locked throughout,
+and everywhere step 5 is taken only if the plan is still this copy's.
 """
 
 from __future__ import annotations
@@ -21,20 +24,23 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath, PurePosixPath
 from typing import Any, NamedTuple
 
+from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.engine import forget_cached, map_changes, map_requests
+from blazarr.errors import StorageError
 from blazarr.format import GroupMetadata, NodeMetadata, dump_json
 from blazarr.format.keys import MARKER_NAMES
 from blazarr.nodes.consolidation import forget_copies, refresh
 from blazarr.nodes.documents import V2_CONSOLIDATED
 from blazarr.nodes.lifecycle import Creation, occupied, store_documents, survey
 from blazarr.storage import LocalStore, StorePath, ZipStore
+from blazarr.storage.folders import locked
 from blazarr.storage.listing import join
 from blazarr.tools.hierarchy import PLAN_KEY, Found
 from blazarr.tools.places import WORK_FOLDER, local_path
 
 _SIGNS_OF_NODE = (V2_CONSOLIDATED, *sorted(MARKER_NAMES))
-_STAGE = f"{WORK_FOLDER}/stage"
+_MARKS, _STAGE = f"{WORK_FOLDER}/done", f"{WORK_FOLDER}/stage"
 
 
 class Destination:
@@ -55,8 +61,9 @@ class Destination:
         if isinstance(at.store, LocalStore) and os.path.isfile(local_path(at) or ""):
             raise FileExistsError(f"will not replace {at}: it is a file")
         self._absent_parents, existing = survey(at, settings, zarr_format)
-        plan = None if self.transactional else at.store.get(at.key(PLAN_KEY))
-        earlier = {} if plan is None else _parse_plan(bytes(plan))
+        with self._alone():
+            plan = None if self.transactional else at.store.get(at.key(PLAN_KEY))
+        earlier = _parse_plan(plan)
         self.resumed = resume and earlier.get("digest") == digest
         self._token = earlier.get("token") or secrets.token_hex(8)
         self._stage_name = f"blazarr-copy-{self._token}"
@@ -95,19 +102,52 @@ class Destination:
 
     def marks(self, number: int) -> Marks:
         """Of the array with that number."""
-        at = None if self.transactional else self.at / f"{WORK_FOLDER}/done/{number}"
+        at = None if self.transactional else self.at / f"{_MARKS}/{number}"
         return Marks(at, self._settings, self.resumed)
 
-    def begin(self, source: Sequence[Found], nodes: Mapping[str, NodeMetadata], stage: StorePath) -> None:
-        at, store, settings = self.at, self.at.store, self._settings
-        self._remove_stage_other_than(stage)
-        if self.resumed:
+    @contextlib.contextmanager
+    def filling(
+        self, source: Sequence[Found], nodes: Mapping[str, NodeMetadata], stage: StorePath
+    ) -> Iterator[None]:
+        """The block is step 4."""
+        at, documents = self.at, [] if self.resumed else self._old_documents()
+        if not self.resumed:
+            self._refuse_alias(source, {key.rpartition("/")[0] for key in documents})
+        if isinstance(at.store, LocalStore):
+            os.makedirs(f"{local_path(at)}/{WORK_FOLDER}", exist_ok=True)
+        with self._alone():
+            self._remove_stage_other_than(stage)
+            if not self.resumed:
+                self._clear(documents, nodes, stage)
             self._remove_leftovers()
             self._store_plan(self._digest, stage)
-            return
-        documents = [key for key, _ in store.walk(at.path) if key.rpartition("/")[2] in _SIGNS_OF_NODE]
-        documents = [key for key in documents if not self._is_behind_link(key)]
-        self._refuse_alias(source, {key.rpartition("/")[0] for key in documents})
+            yield
+            self._require_own_plan()
+            stage.store.delete_below(stage.path, self._settings)
+            self._finish(nodes)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        folder, is_local = f"{local_path(self.at)}/{WORK_FOLDER}", isinstance(self.at.store, LocalStore)
+        with locked(folder) if is_local else contextlib.nullcontext(True) as is_free:
+            if not is_free:
+                raise FileExistsError(f"another copy to {self.at} is still running")
+            yield
+
+    def _require_own_plan(self) -> None:
+        at = self.at
+        if not self.transactional and _parse_plan(at.store.get(at.key(PLAN_KEY))).get("start") != self.start:
+            raise StorageError(
+                f"something else has changed {at} during this copy, such as another copy; "
+                "once that has ended, start again with --overwrite"
+            )
+
+    def _old_documents(self) -> list[str]:
+        keys = (key for key, _ in self.at.store.walk(self.at.path))
+        return [k for k in keys if k.rpartition("/")[2] in _SIGNS_OF_NODE and not self._is_behind_link(k)]
+
+    def _clear(self, documents: list[str], nodes: Mapping[str, NodeMetadata], stage: StorePath) -> None:
+        at, store, settings = self.at, self.at.store, self._settings
         self._store_plan(None, stage)
         for level in _levels(documents, lambda key: (key.count("/"), not key.endswith(V2_CONSOLIDATED))):
             self._delete(level)
@@ -116,18 +156,16 @@ class Destination:
             store.delete_below(at.path, settings)
             self._write_documents(nodes)
             return
-        names = [*set(store.children(at.path)) - {WORK_FOLDER}, f"{WORK_FOLDER}/done", _STAGE]
+        names = [*set(store.children(at.path)) - {WORK_FOLDER}, _MARKS, _STAGE]
         is_local = isinstance(store, LocalStore)
         folders = [name for name in names if not (is_local and os.path.isfile(f"{local_path(at)}/{name}"))]
         map_changes(store, lambda name: store.delete_below(at.key(name), settings), folders, settings)
         self._delete(names)
-        self._remove_leftovers()
         stage.store.delete_below(stage.path, settings)
-        self._store_plan(self._digest, stage)
 
-    def finish(self, nodes: Mapping[str, NodeMetadata]) -> None:
+    def _finish(self, nodes: Mapping[str, NodeMetadata]) -> None:
         at, settings = self.at, self._settings
-        if self.transactional:  # `begin` wrote its documents.
+        if self.transactional:  # `_clear` wrote its documents.
             self._announce()
             return
         if self.resumed:
@@ -136,8 +174,8 @@ class Destination:
                 at.store.delete(at.key(name), settings)
         self._write_documents(nodes)
         self._announce()
-        at.store.delete_below(at.key(f"{WORK_FOLDER}/done"), settings)
-        at.store.delete_below(at.key(WORK_FOLDER), settings)
+        for folder in (_MARKS, _STAGE, WORK_FOLDER):
+            at.store.delete_below(at.key(folder), settings)
         if isinstance(at.store, ZipStore):
             at.store.flush()
 
@@ -216,10 +254,10 @@ def _levels(names: Iterable[str], rank: Callable[[str], Any]) -> Iterator[Iterab
     return (level for _, level in itertools.groupby(sorted(names, key=rank), rank))
 
 
-def _parse_plan(data: bytes) -> dict[str, str]:
+def _parse_plan(data: Buffer | None) -> dict[str, str]:
     """A damaged plan counts as one that never got past clearing."""
     with contextlib.suppress(ValueError):
-        plan = json.loads(data)
+        plan = json.loads(bytes(data or b""))
         if isinstance(plan, dict) and str(plan.get("token")).isalnum():
             return plan
     return {}

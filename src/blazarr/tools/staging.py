@@ -38,6 +38,10 @@ _SLAB_BYTES = 512 << 10
 _BANDS = 16
 
 
+class StageDamaged(StorageError):
+    """What was staged cannot be read back."""
+
+
 def band_of(shape: Edges, write_block: Edges, objects: Edges, at: StorePath) -> Edges:
     """Holds whole tasks of the second pass. On a remote store, more bands would mean more requests."""
     count = 1 if at.store.remote else _BANDS
@@ -91,8 +95,8 @@ class Stage(NamedTuple):
                         assign(slab, run)
                     offset += run.nbytes
         except (Missing, DecodeError):
-            raise StorageError(
-                f"the temporary file {store.url(key)} is lost or damaged; start again with --overwrite"
+            raise StageDamaged(
+                f"the temporary file {store.url(key)} is lost or damaged; --resume stages the array again"
             ) from None
 
     def _slabs(self, values: Values) -> Iterator[tuple[Values, Values]]:
