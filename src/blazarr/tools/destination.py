@@ -34,7 +34,7 @@ from blazarr.nodes.consolidation import forget_copies, refresh
 from blazarr.nodes.documents import V2_CONSOLIDATED
 from blazarr.nodes.lifecycle import Creation, occupied, store_documents, survey
 from blazarr.storage import LocalStore, StorePath, ZipStore
-from blazarr.storage.folders import locked
+from blazarr.storage.folders import locked, make
 from blazarr.storage.listing import join
 from blazarr.tools.hierarchy import PLAN_KEY, Found
 from blazarr.tools.places import WORK_FOLDER, local_path
@@ -110,11 +110,9 @@ class Destination:
         self, source: Sequence[Found], nodes: Mapping[str, NodeMetadata], stage: StorePath
     ) -> Iterator[None]:
         """The block is step 4."""
-        at, documents = self.at, [] if self.resumed else self._old_documents()
-        if not self.resumed:
-            self._refuse_alias(source, {key.rpartition("/")[0] for key in documents})
-        if isinstance(at.store, LocalStore):
-            os.makedirs(f"{local_path(at)}/{WORK_FOLDER}", exist_ok=True)
+        documents = [] if self.resumed else self._documents_to_delete(source)
+        if self._local_work_folder:
+            make(self._local_work_folder)
         with self._alone():
             self._remove_stage_other_than(stage)
             if not self.resumed:
@@ -126,10 +124,14 @@ class Destination:
             stage.store.delete_below(stage.path, self._settings)
             self._finish(nodes)
 
+    @property
+    def _local_work_folder(self) -> str | None:
+        return f"{local_path(self.at)}/{WORK_FOLDER}" if isinstance(self.at.store, LocalStore) else None
+
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
-        folder, is_local = f"{local_path(self.at)}/{WORK_FOLDER}", isinstance(self.at.store, LocalStore)
-        with locked(folder) if is_local else contextlib.nullcontext(True) as is_free:
+        folder = self._local_work_folder
+        with locked(folder) if folder else contextlib.nullcontext(True) as is_free:
             if not is_free:
                 raise FileExistsError(f"another copy to {self.at} is still running")
             yield
@@ -142,9 +144,13 @@ class Destination:
                 "once that has ended, start again with --overwrite"
             )
 
-    def _old_documents(self) -> list[str]:
+    def _documents_to_delete(self, source: Sequence[Found]) -> list[str]:
+        """Raises if any is the source's."""
         keys = (key for key, _ in self.at.store.walk(self.at.path))
-        return [k for k in keys if k.rpartition("/")[2] in _SIGNS_OF_NODE and not self._is_behind_link(k)]
+        signs = (key for key in keys if key.rpartition("/")[2] in _SIGNS_OF_NODE)
+        documents = [key for key in signs if not self._is_behind_link(key)]
+        self._refuse_alias(source, {key.rpartition("/")[0] for key in documents})
+        return documents
 
     def _clear(self, documents: list[str], nodes: Mapping[str, NodeMetadata], stage: StorePath) -> None:
         at, store, settings = self.at, self.at.store, self._settings
