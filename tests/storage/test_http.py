@@ -239,6 +239,14 @@ def test_a_query_without_a_name_is_not_shown(server):
     assert "hush" not in str(caught.value)
 
 
+@pytest.mark.parametrize("location", ["http://[127.0.0.1/k", "http://127.0.0.1:port/k", "ftp://127.0.0.1/k"])
+def test_a_malformed_redirect_names_the_key_and_is_not_retried(server, asked, location):
+    server.fault = lambda request: (302, {"location": location}, b"")
+    with pytest.raises(StorageError, match=f"cannot read {server.url}/k: "):
+        store_at(server.url).get("k")
+    assert len(server.requests) == asked
+
+
 def test_retry_after_may_be_a_date(server, monkeypatch, asked):
     monkeypatch.setattr(http, "sleep", (pauses := []).append)
     server.fail(*[(503, {"retry-after": formatdate(time.time() + 3600, usegmt=True)}, b"")] * asked)

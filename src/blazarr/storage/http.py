@@ -120,14 +120,17 @@ class HTTPStore(Store):
         byte_range = None if span == WHOLE else remote.range_header(span)
         if self._route and (response := self._route.get(quote(key), byte_range)):
             return response
-        return _pool(os.getpid(), self._proxy).urlopen(
-            "GET",
-            f"{self._base}/{quote(key)}{self._query}",
-            headers=self._headers | _UNENCODED | ({"Range": byte_range} if byte_range else {}),
-            retries=self._redirects,
-            timeout=self._timeout,  # Of silence: a slow body may take as long as it needs.
-            preload_content=False,
-        )
+        try:
+            return _pool(os.getpid(), self._proxy).urlopen(
+                "GET",
+                f"{self._base}/{quote(key)}{self._query}",
+                headers=self._headers | _UNENCODED | ({"Range": byte_range} if byte_range else {}),
+                retries=self._redirects,
+                timeout=self._timeout,  # Of silence: a slow body may take as long as it needs.
+                preload_content=False,
+            )
+        except ValueError as error:  # urllib3 lets that of a malformed redirect through.
+            raise urllib3.exceptions.LocationValueError(str(error)) from None
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return _HTTPReader(self, key, version)
