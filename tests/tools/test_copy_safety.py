@@ -42,6 +42,19 @@ def assert_no_node(path):
             library.open(path, mode="r")
 
 
+def test_a_zip_that_cannot_be_saved_is_reported_once(images, tmp_path):
+    script = (
+        "import errno; from blazarr.cli import main; from blazarr.storage.zip_archive import Archive\n"
+        "def full(self, key, *_, copy=Archive._copy):\n"
+        "    if key.startswith('c/'): raise OSError(errno.ENOSPC, 'No space left')\n"
+        "    copy(self, key, *_)\n"
+        "Archive._copy = full; main(['copy', 'images.zarr', 'out.zip'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "No space left" in done.stderr and "out.zip" in done.stderr
+
+
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
 @pytest.mark.parametrize("verb", ["staging", "writing"])
 def test_resume_after_a_kill(images, tmp_path, verb):

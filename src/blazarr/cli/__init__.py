@@ -55,9 +55,16 @@ class _Main(LazyGroup):
         except Exception as error:
             if os.environ.get("BLAZARR_TRACEBACK", "") not in ("", "0"):
                 raise
+            _hide_repeats_of(str(error))
             expected = isinstance(error, ValueError | OSError) or type(error).__module__.startswith("blazarr")
             _fail(str(error) if expected else f"{type(error).__name__}: {error}", 1)
         sys.exit(status if isinstance(status, int) else 0)
+
+
+def _hide_repeats_of(message: str) -> None:
+    """A zip file that could not be saved is tried again as Python exits."""
+    show = sys.unraisablehook
+    sys.unraisablehook = lambda failure: None if str(failure.exc_value) == message else show(failure)
 
 
 def _fail(message: str, status: int) -> NoReturn:
