@@ -52,6 +52,9 @@ def test_info_of_a_group_shows_names_as_text(tmp_path, run):
     assert members["bad"]["node_type"] == "unreadable"
     text = run("info", tmp_path).stdout
     assert "├── [red]g\n│   └── \\x1b[2Ja  3×4 float64" in text
+    assert "Attributes" not in text
+    root.attrs["[b]title"] = "\x9b2J"
+    assert run("info", tmp_path).stdout.endswith('\nAttributes: {"[b]title": "\\x9b2J"}\n')
 
 
 @pytest.mark.parametrize("command", ["info", "verify"])

@@ -28,9 +28,11 @@ def command(path: str, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(_strict(found), indent=2))
         return
-    shown = _tree(found) if found["node_type"] == "group" else _report(found)
-    for line in repr(shown).split("\n"):
+    is_group = found["node_type"] == "group"
+    for line in repr(_tree(found) if is_group else _report(found)).split("\n"):
         say(line)
+    if is_group and found["attributes"]:
+        say(f"Attributes: {_attributes_text(found)}")
 
 
 def _strict(value: Any) -> Any:
@@ -57,6 +59,10 @@ def _members(group: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str
         yield from _members(member, f"{path}/")
 
 
+def _attributes_text(node: dict[str, Any]) -> str:
+    return shortened(json.dumps(node["attributes"], ensure_ascii=False), _LONGEST_ATTRIBUTES)
+
+
 def _codec_text(codec: dict[str, Any]) -> str:
     settings = ", ".join(f"{name}={value}" for name, value in codec.get("configuration", {}).items())
     return f"{codec['name']}({settings})" if settings else str(codec["name"])
@@ -78,6 +84,6 @@ def _report(array: dict[str, Any]) -> Report:
         "Stored size": "unknown: the store cannot be listed" if stored is None else size_text(stored),
         "Stored objects": array["stored_objects"],
         "Compression ratio": ratio and number_text(ratio) + _OF_SHARDS * bool(array["shards"]),
-        "Attributes": shortened(json.dumps(array["attributes"], ensure_ascii=False), _LONGEST_ATTRIBUTES),
+        "Attributes": _attributes_text(array),
     }
     return Report({label: value for label, value in rows.items() if value not in (None, "{}", [])})
