@@ -4,6 +4,7 @@ import time
 import traceback
 from contextlib import suppress
 from datetime import timedelta
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.storage import ObjectStore, object_store, remote
 from blazarr.storage.base import Conflict, Missing
+from blazarr.storage.cloud_client import ObstoreClient
 from blazarr.storage.cloud_options import store_arguments
 from tests.guarantees.helpers import recorded
 from tests.support.http import FileServer
@@ -279,6 +281,88 @@ def test_google_and_azure_read_from_a_plain_server(tmp_path, url, options):
         assert np.array_equal(z[:], values)
 
 
+@pytest.fixture
+def plain_bucket(tmp_path):
+    """Serves the array `bucket/a`."""
+    blazarr.create_array(tmp_path / "bucket/a", data=np.arange(1, 5), chunks=(2,), compressors=None)
+    with FileServer(tmp_path, last_modified=True) as server:
+        yield server
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_refusal_of_credentials_is_not_an_absent_object(plain_bucket, status):
+    url = plain_bucket.url
+    keys = dict.fromkeys(("account_name", "tenant_id", "client_id", "client_secret"), "dummy")
+    options = keys | {"authority_host": url, "endpoint_url": url, "forbidden_as_missing": True}
+    plain_bucket.fault = lambda request: status if request.path.endswith("/token") else None
+    store = ObjectStore.from_url("az://bucket/a", options)
+    for call in (
+        lambda: store.get("c/0"),
+        lambda: store.open("c/0").read(0, 1),
+        lambda: store.delete("c/0", SETTINGS),
+        lambda: add(store, b"a"),
+    ):
+        with pytest.raises(StorageError, match=f"/token answered {status}"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("kind", "start"),
+    [
+        ("GenericError", "Generic S3 error"),
+        ("GenericError", "Generic GCS error: Error performing token request"),
+        ("UnauthenticatedError", "External AWS credential provider: RuntimeError"),
+    ],
+)
+def test_nor_is_any_other_source_of_credentials_that_answers_404(kind, start):
+    text = f"{start}: Error performing GET http://127.0.0.1/token - Server returned non-2xx status code: 404"
+    client = ObstoreClient(obstore.store.MemoryStore(), ours=False)
+    assert not client.explain(getattr(obstore.exceptions, kind)(text)).is_absence
+    assert client.explain(FileNotFoundError(text)).is_absence
+
+
+def test_botocores_refusal_of_a_role_is_not_an_absent_object():
+    error = pytest.importorskip("botocore.exceptions").ClientError
+    from blazarr.storage.boto_client import BotoClient
+
+    client = BotoClient(
+        {
+            "config": {
+                "bucket": "b",
+                "access_key_id": "a",
+                "secret_access_key": "b",
+                "endpoint": "http://127.0.0.1:1",
+            }
+        }
+    )
+    answer = {"Error": {"Code": "AccessDenied"}, "ResponseMetadata": {"HTTPStatusCode": 403}}
+    assert client.explain(error(answer, "GetObject")).may_hide_absence
+    assert not client.explain(error(answer, "AssumeRole")).may_hide_absence
+
+
+def test_google_deletes_go_on_past_an_absent_key(plain_bucket, tmp_path):
+    def delete(request):
+        if request.method == "DELETE":
+            with suppress(FileNotFoundError):
+                (tmp_path / unquote(request.path).lstrip("/")).unlink()
+                return 204
+        return None
+
+    for number in range(2, 100):
+        (tmp_path / f"bucket/a/c/{number}").touch()
+    plain_bucket.fault = delete
+    store = ObjectStore.from_url("gs://bucket/a", {"token": "dummy", "endpoint_url": plain_bucket.url})
+    store._clear([f"c/{number}" for number in range(-1, 100)], SETTINGS)
+    assert not list((tmp_path / "bucket/a/c").iterdir())
+
+
+def test_an_object_that_is_replaced_while_its_answer_breaks_off_is_read_again(plain_bucket, tmp_path):
+    options = {"token": "dummy", "endpoint_url": plain_bucket.url} | QUICK
+    z = blazarr.open_array("gs://bucket/a", mode="r", storage_options=options)
+    plain_bucket.fail(lambda: blazarr.open_array(tmp_path / "bucket/a").__setitem__(..., 7) or "short")
+    assert z[:2].tolist() == [7, 7]
+
+
 def test_a_given_endpoint_beats_the_environment(s3_proxy, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", s3_proxy.direct.endpoint)
     store_at(s3_proxy.s3).get("k")
@@ -366,19 +450,22 @@ def test_the_variables_of_adlfs_and_gcsfs_give_way_to_options(monkeypatch):
         ),
         ("gs://box", {"google_base_url": "http://127.0.0.1:2"}, "base_url", "http://127.0.0.1:2"),
         ("gs://box", {}, "base_url", "http://127.0.0.1:1"),
-        ("gs://box", {"endpoint_url": "http://127.0.0.1:2"}, "base_url", "http://127.0.0.1:2"),
+        ("gs://box", {"endpoint_url": "http://127.0.0.1:2/"}, "base_url", "http://127.0.0.1:2"),
     ]:
         assert store_arguments(url, options)[1]["config"].get(name) == value
 
 
 def test_a_google_key_is_never_sent_as_a_token(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "key.json").write_text(key := '{"private_key": "hush"}')
     for token, expected in [
+        ("anon", {"skip_signature": True, "bearer_token": ""}),
         (key, {"service_account_key": key}),
         ("~/key.json", {"application_credentials": str(tmp_path / "key.json")}),
+        ("key.json", {"application_credentials": str(tmp_path / "key.json")}),
     ]:
-        options = {"token": token, "requester_pays": False, "cache_timeout": 0}
+        options = {"token": token, "requester_pays": False, "cache_timeout": 0, "access": "read_write"}
         assert store_arguments("gs://box", options)[1]["config"] == {"bucket": "box"} | expected
 
 
@@ -390,6 +477,7 @@ def test_a_google_key_is_never_sent_as_a_token(tmp_path, monkeypatch):
         ("abfs://box@me.dfs.core.windows.net", {"account_name": "other"}, "'me'.*'other'"),
         ("gs://box", {"token": "hush\n"}, "line break"),
         ("gs://box", {"token": "absent.json"}, "not a file"),
+        ("gs://box", {"token": "/absent/key"}, "not a file"),
         ("gs://box", {"token": {"type": "authorized_user", "client_secret": "hush"}}, "file's path"),
     ],
 )

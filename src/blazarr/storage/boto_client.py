@@ -121,7 +121,10 @@ class BotoClient:
         about, code = answer.get("ResponseMetadata", {}), answer.get("Error", {}).get("Code", "")
         sent_once = about.get("RetryAttempts") == 0
         broke_off = isinstance(error, IncompleteReadError | ResponseStreamingError)
-        return Failure(about.get("HTTPStatusCode"), code, str(error), sent_once, None, broke_off)
+        is_of_object = "Object" in getattr(error, "operation_name", "")
+        return Failure(
+            about.get("HTTPStatusCode"), code, str(error), sent_once, None, broke_off, is_of_object
+        )
 
 
 class _Spooled:

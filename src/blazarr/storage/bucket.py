@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _SCHEMES = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}
 _WRONG_REGION = ("AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "PermanentRedirect")
+_METADATA_SERVICE = re.compile("/latest/(api/token|meta-data)|computeMetadata|/metadata/identity")
 # Each may hold 64 idle connections, and a process often has only 1,024 descriptors.
 _KEPT = 8
 _recent: dict[object, Bucket] = {}
@@ -148,7 +149,9 @@ class Bucket:
             cause += f". Check the credentials. {remote.FORBIDDEN_HINT}"
         elif failure.status == 501 and action == "update":
             cause += ". If it has no conditional puts, pass storage_options={'conditional_put': 'disabled'}"
-        elif "/latest/api/token" in cause or "computeMetadata" in cause or "/metadata/identity" in cause:
+        elif self.kind == "GCSStore" and "Content-Length Header missing" in cause:
+            cause += ". An object with a Content-Encoding can be read only through its https:// URL"
+        elif _METADATA_SERVICE.search(cause):
             provider = {"S3Store": "AWS", "GCSStore": "GOOGLE"}.get(self.kind, "AZURE")
             cause += ". No credentials were found: for public data pass storage_options={'anon': True}"
             cause += f" or set {provider}_SKIP_SIGNATURE=true"

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
+from urllib.parse import unquote
 
 from blazarr.buffers import Buffer
 from blazarr.storage.cloud_options import arguments_of
@@ -25,6 +26,7 @@ _STATUS_OF_ERROR = {
 _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 # Any other code tells of bad credentials or of an object that is there. An answer to HEAD has none.
 _PLAIN_REFUSALS = ("", "403", "Forbidden", "AccessDenied", "AuthorizationPermissionMismatch")
+_CUT_BODY = re.compile(r"Generic \w+ error: HTTP error: request or response body error")
 
 
 class Failure(NamedTuple):
@@ -38,15 +40,17 @@ class Failure(NamedTuple):
     region: str | None
     # The answer to a read or a listing broke off, and the client does not ask again by itself.
     broke_off: bool
+    # Otherwise it may be that of a request for credentials, whose 404 says nothing of the object.
+    is_of_object: bool
 
     @property
     def is_absence(self) -> bool:
-        return self.status == 404 and self.code not in _NO_BUCKET
+        return self.is_of_object and self.status == 404 and self.code not in _NO_BUCKET
 
     @property
     def may_hide_absence(self) -> bool:
         """A bucket that may not be listed answers so for an absent key."""
-        return self.status == 403 and self.code in _PLAIN_REFUSALS
+        return self.is_of_object and self.status == 403 and self.code in _PLAIN_REFUSALS
 
     @property
     def may_pass(self) -> bool:
@@ -162,16 +166,27 @@ class ObstoreClient:
         def find(pattern: str) -> str | None:
             return found[1] if (found := re.search(pattern, text, re.DOTALL)) else None
 
-        number = "301" if "redirect without LOCATION" in text else find(r"status code: (\d{3})")
-        status = int(number) if number else _STATUS_OF_ERROR.get(type(error).__name__)
+        usual = _STATUS_OF_ERROR.get(type(error).__name__)
+        number = "301" if "redirect without LOCATION" in text else find(r"non-2xx status code: (\d{3})")
+        status = int(number) if number else usual
         code = find("<Code>(.*?)</Code>") or ""
         # After a retry, the count stands between the time and the dash.
         sent_once = self.kind == "MemoryStore" or bool(find(r" in ([\d.]+\S?s) - "))
         region = find("<Region>(.*?)</Region>")
+        # obstore gives up on a cut object if it has been replaced since. A stall has had its time already.
+        is_cut = bool(_CUT_BODY.fullmatch(text)) and "kind: Timeout" not in str(error)
+        broke_off = is_cut or "Error getting list response body" in text
         if number:
+            server = self._name_of_server(find(r"Error performing [A-Z]+ (\S+)"))
             # The rest of the body can quote the request's keys.
-            text = f"the server answered {status} {code} {find('<Message>(.*?)</Message>') or ''}".strip()
-        return Failure(status, code, text, sent_once, region, "Error getting list response body" in text)
+            text = f"{server} answered {status} {code} {find('<Message>(.*?)</Message>') or ''}".strip()
+        return Failure(status, code, text, sent_once, region, broke_off, usual not in (None, 401))
+
+    def _name_of_server(self, url: str | None) -> str:
+        """The URL itself, if it is not the bucket's but one for credentials."""
+        config = getattr(self.store, "config", {})
+        bucket = config.get("bucket") or config.get("container_name") or ""
+        return url if url and bucket not in unquote(url) else "the server"
 
 
 class _Multipart:

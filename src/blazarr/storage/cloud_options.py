@@ -24,7 +24,7 @@ _SPELLINGS = {
         "password": "secret_access_key", "token": "session_token", "endpoint_url": "endpoint",
         "region_name": "region", "requester_pays": "request_payer", "profile_name": "profile",
     },
-    "GCSStore": {"endpoint_url": "base_url", "google_base_url": "base_url"},
+    "GCSStore": {"endpoint_url": "base_url", "google_base_url": "base_url", "requests_timeout": "timeout"},
     "AzureStore": {
         "sas_token": "sas_key", "endpoint_url": "endpoint", "azure_endpoint": "endpoint",
         "azure_storage_endpoint": "endpoint", "azure_storage_account_name": "account_name",
@@ -32,16 +32,18 @@ _SPELLINGS = {
 }  # fmt: skip
 _ARGUMENTS = ("retry_config", "credential_provider")
 _CLIENT_OPTIONS = ("allow_http", "allow_invalid_certificates", "connect_timeout", "read_timeout", "timeout")
-# They tune fsspec's own caches and event loop, or name a project, which reading and writing do not need.
+# They tune fsspec's own caches and event loop, or say where to make buckets, which blazarr never does.
 _NOT_NEEDED = (
     "asynchronous", "skip_instance_cache", "use_listings_cache", "default_fill_cache", "default_cache_type",
     "default_block_size", "max_pool_connections", "project", "use_ssl", "cache_regions",
     "listings_expiry_time", "max_concurrency", "tcp_keepalive", "block_size", "blocksize", "cache_timeout",
+    "default_location",
 )  # fmt: skip
 _AS_OBSTORE_DOES: tuple[tuple[str, object], ...] = (
     ("signature_version", "s3v4"), ("addressing_style", "path"), ("addressing_style", "auto"),
     ("version_aware", False), ("consistency", "none"), ("s3_additional_kwargs", {}),
     ("request_checksum_calculation", "when_required"), ("response_checksum_validation", "when_required"),
+    ("access", "full_control"), ("access", "read_write"),
 )  # fmt: skip
 _CONNECTION_STRING = {
     "accountname": "account_name", "accountkey": "account_key", "sharedaccesssignature": "sas_key",
@@ -55,6 +57,7 @@ def endpoint_of(kind: str, config: Mapping[str, Any]) -> str:
     """The server's URL, or "" for the provider's own."""
     variables = {
         "S3Store": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
+        "GCSStore": ("GOOGLE_BASE_URL",),
         "AzureStore": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
     }.get(kind, ())
     given = [config.get(name) for name in ("aws_endpoint_url_s3", "endpoint_url_s3", "endpoint", "base_url")]
@@ -93,6 +96,7 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
     config: dict[str, Any] = {}
     for name, value in given.items():
         name = name.lower().removeprefix("aws_")
+        name = "skip_signature" if name == "anon" else _SPELLINGS[kind].get(name, name)
         if value is None:
             continue
         if name in _CLIENT_OPTIONS:
@@ -105,7 +109,7 @@ def store_arguments(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str
         elif name == "signature_version" and type(value).__name__ == "UNSIGNED":  # botocore's constant
             config["skip_signature"] = True
         elif name not in _NOT_NEEDED and (name, value) not in _AS_OBSTORE_DOES:
-            config["skip_signature" if name == "anon" else _SPELLINGS[kind].get(name, name)] = value
+            config[name] = value
 
     if kind == "AzureStore":
         _complete_azure(config, bucket)
@@ -191,6 +195,8 @@ def _complete_google(config: dict[str, Any]) -> None:
     emulator = os.environ.get("STORAGE_EMULATOR_HOST", "default")
     if emulator not in ("", "default"):
         config.setdefault("base_url", emulator if "://" in emulator else f"http://{emulator}")
+    if endpoint := endpoint_of("GCSStore", config):
+        config["base_url"] = endpoint.rstrip("/")
     token = config.pop("token", "google_default")
     if isinstance(token, Mapping):
         token = json.dumps(token)
@@ -207,11 +213,13 @@ def _complete_google(config: dict[str, Any]) -> None:
             )
         config["service_account_key"] = token
     elif os.path.isfile(path := os.path.expanduser(token)):
-        config["application_credentials"] = path
-    elif isinstance(token, os.PathLike) or token.endswith(".json"):
+        config["application_credentials"] = os.path.abspath(path)  # for a worker in another folder
+    elif isinstance(token, os.PathLike) or token.endswith(".json") or token.startswith(("/", "~", ".")):
         raise FileNotFoundError(f"the storage option 'token' names {path}, which is not a file")
     elif token not in ("google_default", "cloud"):
         config["bearer_token"] = token
+    if is_on(config.get("skip_signature")):
+        config.setdefault("bearer_token", "")  # obstore would still look for credentials to write with.
 
 
 def _complete_s3(config: dict[str, Any], arguments: dict[str, Any]) -> None:

@@ -36,6 +36,7 @@ _ONE_PUT_BYTES = 64 << 20
 _CONDITIONAL_PUT_BYTES = 5000 << 20
 _FEED_BYTES = 1 << 20
 _HISTORY_LENGTH = 48
+_DELETES_IN_FLIGHT, _DELETES_QUEUED = 16, 1000
 
 
 class ObjectStore(Store):
@@ -123,9 +124,16 @@ class ObjectStore(Store):
         except Failed as failed:
             if not failed.failure.is_absence:
                 raise self._bucket.error("delete", paths[0], failed.failure) from None
-            # It may have stopped at the absent one.
-            for key in keys if len(keys) > 1 else ():
-                self._delete([key])
+            if len(keys) > 1:
+                self._delete_singly(keys)
+
+    def _delete_singly(self, keys: Sequence[str]) -> None:
+        """A delete of many may stop at an absent key, such as one whose first request did land."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_DELETES_IN_FLIGHT, "blazarr-delete") as threads:
+            for start in range(0, len(keys), _DELETES_QUEUED):
+                list(threads.map(self._delete, ([key] for key in keys[start : start + _DELETES_QUEUED])))
 
     def _clear(self, keys: Sequence[str], settings: Settings) -> None:
         self._delete(keys)
