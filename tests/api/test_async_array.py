@@ -158,3 +158,21 @@ def test_a_cancelled_read_does_not_wait_to_try_again(tmp_path):
     with FileServer(tmp_path) as server:
         asyncio.run(main(server))
     assert len(server.requests) == 1
+
+
+def test_calls_go_on_when_threads_cannot_be_started(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    async def main():
+        with monkeypatch.context() as scarce:
+            scarce.setattr(threading.Thread, "start", refuse)
+            for _ in range(offloading.MOST_THREADS + 1):
+                with pytest.raises(RuntimeError, match="new thread"):
+                    await asyncio.wait_for(offloading.off_loop(int), 30)
+        assert await asyncio.wait_for(offloading.off_loop(int), 30) == 0
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+        assert await asyncio.gather(*(offloading.off_loop(int) for _ in range(9))) == [0] * 9
+
+    monkeypatch.setattr(offloading, "_threads", {})
+    asyncio.run(main())

@@ -6,7 +6,6 @@ ThreadPoolExecutor's, whose two futures for each call cost more than reading one
 
 from __future__ import annotations
 
-import itertools
 import os
 import threading
 from collections.abc import Callable
@@ -54,15 +53,24 @@ class _Threads:
 
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._idle: list[None] = []
-        self._started = itertools.count()
+        self._started: list[threading.Thread] = []
 
     def submit(self, job: _Job) -> None:
         try:
             self._idle.pop()
         except IndexError:
-            if next(self._started) < MOST_THREADS:
-                threading.Thread(target=self._serve, name="blazarr-async", daemon=True).start()
+            if len(self._started) < MOST_THREADS:
+                self._start_one()
         self._jobs.put(job)
+
+    def _start_one(self) -> None:
+        thread = threading.Thread(target=self._serve, name="blazarr-async", daemon=True)
+        try:
+            thread.start()
+            self._started.append(thread)
+        except RuntimeError:
+            if not self._started:  # Otherwise the call can wait its turn.
+                raise
 
     def _serve(self) -> None:
         while True:
