@@ -10,7 +10,7 @@ import pytest
 
 import blazarr
 from blazarr.bench.scratch import evict
-from blazarr.engine import caches, pool, sparse
+from blazarr.engine import caches, cores, pool, sparse
 from blazarr.errors import CorruptChunkError
 from blazarr.storage import LocalStore, disk, files, linux, ring
 from tests.guarantees.helpers import before_each, recorded
@@ -207,7 +207,7 @@ def test_no_other_job_is_widened(monkeypatch, from_disk, why):
     ids=str,
 )
 def test_which_reads_take_spare_threads(tmp_path, monkeypatch, from_disk, options, key, widens):
-    monkeypatch.setattr(pool, "thread_count", lambda settings: 2)
+    monkeypatch.setattr(cores, "thread_count", lambda settings: 2)
     values = np.arange(34 << 17, dtype="u4").reshape(34, -1)
     array = blazarr.create_array(tmp_path, data=values, **{"chunks": (1, 1 << 17)} | options)
     with recorded(pool._pool, "widen") as widened:
@@ -216,7 +216,7 @@ def test_which_reads_take_spare_threads(tmp_path, monkeypatch, from_disk, option
 
 
 def test_blosc_blocks_of_one_large_chunk_are_shared_among_threads(tmp_path, monkeypatch, from_disk):
-    monkeypatch.setattr(pool, "thread_count", lambda settings: 2)
+    monkeypatch.setattr(cores, "thread_count", lambda settings: 2)
     values = np.arange(24 << 19, dtype="u4").reshape(24, -1)
     blosc = blazarr.codecs.BloscCodec(cname="zstd", clevel=1, blocksize=1 << 18)
     array = blazarr.create_array(tmp_path, data=values, chunks=values.shape, compressors=blosc)

@@ -9,7 +9,7 @@ import pytest
 import blazarr
 from blazarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 from blazarr.codecs.blosc import Blosc
-from blazarr.engine import paging, pool, read, tuning, write
+from blazarr.engine import cores, paging, pool, read, tuning, write
 from blazarr.locking import Bell
 from blazarr.storage import chatter
 from blazarr.storage.linux import is_unfiltered
@@ -29,7 +29,7 @@ from tests.guarantees.helpers import before_each, recorded, until
     ids=str,
 )
 def test_only_a_write_that_will_wait_for_the_disk_takes_spare_threads(tmp_path, monkeypatch, options, spares):
-    monkeypatch.setattr(pool, "thread_count", lambda settings: 2)
+    monkeypatch.setattr(cores, "thread_count", lambda settings: 2)
     options = {"chunks": (1, 1 << 17)} | options
     array = blazarr.create_array(tmp_path, shape=(16, 1 << 17), dtype="u4", **options)
     with recorded(write.Write, "run") as writes:

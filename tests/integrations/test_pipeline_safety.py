@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from blazarr.engine import pool
+from blazarr.engine import cores
 from blazarr.storage import LocalStore
 from tests.support.http import FileServer
 from tests.support.s3 import s3, s3_proxy  # noqa: F401
@@ -180,7 +180,7 @@ def test_a_batch_is_one_call_within_zarrs_thread_limit(pipeline, tmp_path, monke
     class Watched(cached_read.Read):
         def run(self):
             calls.append(
-                (len(self.regions), pool.thread_count(self.settings), threading.current_thread().name)
+                (len(self.regions), cores.thread_count(self.settings), threading.current_thread().name)
             )
             super().run()
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from blazarr.buffers import ABSENT
 from blazarr.config import Settings
-from blazarr.engine import pool, tuning
+from blazarr.engine import cores, tuning
 from blazarr.engine.placement import placement_of
 from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Region
@@ -96,7 +96,7 @@ class Effort:
             shares = _writing_shares(array, settings, regions[0], chunk_count)
         # Python objects and strings cannot be made without the GIL.
         alone = shares < 2 or array.dtype.hasobject
-        self.threads = 1 if alone else min(pool.thread_count(settings), shares)
+        self.threads = 1 if alone else min(cores.thread_count(settings), shares)
         among_many = chunk_count > tuning.MANY_CHUNKS_A_THREAD * self.threads
         self.in_slabs = tuning.is_large(array, among_many=among_many)
         most = self._fitting_a_step(array, regions[0], reading=reading)

@@ -7,10 +7,8 @@ helpers joins the jobs that they have opened. So work that is split unevenly sti
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import math
-import os
 import sys
 import threading
 import time
@@ -21,7 +19,6 @@ from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 from blazarr.cancellation import Cancellation, Cancelled, present, stop_if_cancelled
-from blazarr.config import Settings
 from blazarr.errors import ZarrUserWarning
 from blazarr.forking import register_at_fork
 from blazarr.locking import Bell, Lock
@@ -318,29 +315,6 @@ class Lookahead:
         self._root.error = Cancelled()
         for job in self._unfinished:
             _pool.finish(job, abandon=False)
-
-
-@functools.cache
-def _cpu_quota() -> float:
-    """The cores that a container's limit allows."""
-    try:
-        with open("/sys/fs/cgroup/cpu.max") as file:
-            quota, period = file.read().split()
-        return math.ceil(int(quota) / int(period))
-    except (OSError, ValueError):
-        return math.inf
-
-
-def thread_count(settings: Settings) -> int:
-    """How many threads one call may compute on."""
-    if settings.max_workers is not None:
-        return settings.max_workers
-    # A dask worker already runs a task on each core.
-    thread_state = getattr(sys.modules.get("distributed.utils"), "thread_state", None)
-    if hasattr(thread_state, "execution_state"):
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return int(min(cores, _cpu_quota()))
 
 
 def _start_afresh() -> None:

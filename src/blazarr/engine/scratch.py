@@ -13,7 +13,8 @@ from blazarr.buffers import NO_ROOM
 _BUFFER_BYTES = 2 << 20
 _ROUNDING_BYTES = 512 << 10
 _LARGEST_USUAL_BYTES = 9 << 20  # the largest chunk that is taken whole by choice, with room to spare
-_KEPT_COUNT = 3 * (os.cpu_count() or 1) + 2
+# For up to 16 cores, so that a large machine's processes do not each keep gigabytes.
+_KEPT_COUNT = 3 * min(os.cpu_count() or 1, 16) + 2
 # Codecs that take only whole chunks need larger buffers. Beyond this size, glibc would not keep one either.
 _LARGEST_KEPT_BYTES = 33 << 20
 # Larger buffers are kept only within what the usual ones might take together.

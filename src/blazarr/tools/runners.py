@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from blazarr.cancellation import PATIENCE, Cancellation
 from blazarr.config import Settings
-from blazarr.engine import pool
+from blazarr.engine import cores, pool
 from blazarr.errors import StorageError, ZarrUserWarning
 from blazarr.storage import MemoryStore, StorePath, ZipStore
 from blazarr.storage.base import Missing
@@ -48,7 +48,7 @@ class Runner:
 
 class Threads(Runner):
     def __init__(self, settings: Settings) -> None:
-        self.threads = pool.thread_count(settings)
+        self.threads = cores.thread_count(settings)
 
     def run(self, tasks: Tasks, lanes: int) -> Generator[str, None, None]:
         token = Cancellation()

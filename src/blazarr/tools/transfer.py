@@ -14,7 +14,7 @@ import numpy as np
 
 from blazarr.buffers import Buffer
 from blazarr.config import Settings
-from blazarr.engine import Engine, map_requests, pool, tuning
+from blazarr.engine import Engine, cores, map_requests, pool, tuning
 from blazarr.engine.effort import Effort
 from blazarr.engine.encode import Encoder
 from blazarr.engine.objects import read_steadily
@@ -136,7 +136,7 @@ class Transfer:
 
         remote = stage.at.store.remote
         pool.run(
-            staged, get, min(self._settings.concurrency, 4) if remote else pool.thread_count(self._settings)
+            staged, get, min(self._settings.concurrency, 4) if remote else cores.thread_count(self._settings)
         )
         return values
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from blazarr.codecs.base import DecodeError
 from blazarr.config import Settings, current
-from blazarr.engine import forget_cached, pool, tuning
+from blazarr.engine import cores, forget_cached, pool, tuning
 from blazarr.engine.decode import Decoder
 from blazarr.engine.objects import read_steadily
 from blazarr.engine.scratch import Scratch
@@ -152,7 +152,7 @@ class _ArrayCheck:
         self._in_slabs = is_read_in_slabs(self._engine)
         fitting = tuning.STEP_BYTES // max(self._array.chain.nbytes, 1)
         self._per_batch = min(max(fitting, 1), tuning.MOST_CHUNKS_IN_STEP)
-        self._threads = pool.thread_count(settings)
+        self._threads = cores.thread_count(settings)
         self.damaged: dict[str, str] = {}
         # How many objects each task found: appending is safe between threads, and adding is not.
         self.counts: list[int] = []

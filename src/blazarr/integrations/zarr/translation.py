@@ -16,7 +16,7 @@ from blazarr.codecs.registry import KINDS as CODEC_KINDS
 from blazarr.codecs.registry import PREFIX
 from blazarr.config import Settings, current
 from blazarr.engine import Engine
-from blazarr.engine.pool import thread_count
+from blazarr.engine.cores import thread_count
 from blazarr.format import ArrayMetadata, dtypes, node_from_dict
 from blazarr.format.fill import boxed, spell_fill
 from blazarr.format.keys import MARKER_NAMES
