@@ -13,7 +13,7 @@ def short_pauses(monkeypatch):
 def portable(monkeypatch):
     """As on a system without flock or the positional and vector calls."""
     monkeypatch.setattr(file_lock, "HAS_FLOCK", False)
-    monkeypatch.setattr(file_lock, "fcntl", None)
+    monkeypatch.setattr(file_lock, "fcntl", None, raising=False)
     monkeypatch.setattr(disk, "NO_WAIT", 0)
     for name in ("pread", "preadv", "writev"):
         monkeypatch.setattr(files, name, getattr(files, f"portable_{name}"))

@@ -11,7 +11,7 @@ import pytest
 
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage import LocalStore, files, linux, local_writer
+from blazarr.storage import LocalStore, files, linux, windows
 from blazarr.storage.base import Missing
 from tests.support.processes import fork, output_of, python
 
@@ -286,7 +286,7 @@ def test_the_windows_guard_waits_for_a_live_holder_only(store, tmp_path, monkeyp
             raise PermissionError(errno.EACCES, "in use")
         unlink(path)
 
-    monkeypatch.setattr(local_writer, "WINDOWS", True)
+    monkeypatch.setattr(windows, "IS_WINDOWS", True)
     monkeypatch.setattr(os, "unlink", unlink_unless_open)
     (tmp_path / ".k.partial").touch()
     with ThreadPoolExecutor(1) as pool:

@@ -78,9 +78,16 @@ def is_quick(run: Run) -> bool:
     return bool(run["options"].get("quick"))
 
 
+def seen_from(folder: Path, file: str) -> str:
+    try:
+        return Path(os.path.relpath(file, folder)).as_posix()
+    except ValueError:  # it is on another of Windows' drives
+        return Path(file).absolute().as_posix()
+
+
 def save_run(run: Run, path: str | Path) -> None:
     folder = Path(path).absolute().parent
-    run = _with_files(run, lambda file: Path(os.path.relpath(file, folder)).as_posix())
+    run = _with_files(run, lambda file: seen_from(folder, file))
     save_text(json.dumps(run, indent=1, allow_nan=False) + "\n", path)
 
 

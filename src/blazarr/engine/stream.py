@@ -42,9 +42,11 @@ class _OpenShard:
         self.old: ShardChunks | None = None
         with contextlib.ExitStack() as stack:
             writer = stack.enter_context(array.store.begin(key, settings, head_length(array)))
+            self.reading = stack.enter_context(contextlib.ExitStack())
             if has_values:
                 with contextlib.suppress(Missing):
-                    self.old = ShardChunks.load(array, key, stack.enter_context(writer.previous()), settings)
+                    reader = self.reading.enter_context(writer.previous())
+                    self.old = ShardChunks.load(array, key, reader, settings)
             self.shard = ShardWriter(array, writer)
             self.resources = stack.pop_all()
 
@@ -101,6 +103,7 @@ class ShardStream:
         with opened.resources:
             if opened.old is not None:
                 opened.shard.keep(opened.old, opened.written)
+            opened.reading.close()  # Windows cannot replace an open file.
             self._before_commit()
             with caches.changing(self.array, [opened.key]):
                 if opened.shard.is_empty and self.array.store.removes_safely:

@@ -44,6 +44,7 @@ T = TypeVar("T")
 CREATE = os.O_WRONLY | os.O_CREAT | files.BINARY | getattr(os, "O_NOFOLLOW", 0)
 CREATE_NEW = CREATE | os.O_EXCL
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524}  # 524: ENOTSUPP
+_MOST_VANISHED_FOLDERS = 1000
 
 # The mutex comes in parts, so that threads create files side by side. Each is reentrant, since the garbage
 # collector may abort a writer at any point.
@@ -76,6 +77,8 @@ register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child
 
 def create(fds: list[int], paths: Sequence[str], flags: int = CREATE) -> None:
     """Step 1, for each path. `fds` begins empty."""
+    # Folders may be deleted as they are made. But to Windows, a path that is too long is always absent.
+    tries = len(paths) + _MOST_VANISHED_FOLDERS
     while len(fds) < len(paths):
         try:
             with _mutex[threading.get_ident() % _MUTEX_PARTS]:
@@ -84,14 +87,15 @@ def create(fds: list[int], paths: Sequence[str], flags: int = CREATE) -> None:
                 finally:
                     registered.update(fds)
         except FileNotFoundError:
+            if (tries := tries - 1) < 0:
+                raise
             missing, *later = _folders_of(paths[len(fds) :])
             folders.make(missing)
             # As a rule the next are missing too, and this spares a failed open for each.
             with suppress(OSError):
                 list(map(os.mkdir, later))
-        except NotADirectoryError as error:
-            cause = "a file is where a folder must be"
-            raise NotADirectoryError(error.errno, cause, paths[len(fds)].rpartition("/")[0]) from None
+        except NotADirectoryError:
+            raise folders.file_in_the_way(paths[len(fds)].rpartition("/")[0]) from None
     for folder in _folders_of(paths):
         folders.sweep(folder)
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from blazarr.buffers import Buffer
+from blazarr.storage import windows
 from blazarr.storage.base import Missing, Reader
 from blazarr.storage.locks import lock_named
 
@@ -110,7 +111,7 @@ def sync(fd: int) -> None:
 
 
 def sync_folder(folder: str) -> None:
-    if os.name != "nt":  # Windows cannot open a folder.
+    if not windows.IS_WINDOWS:  # It cannot open a folder.
         fd = os.open(folder, os.O_RDONLY)
         try:
             sync(fd)
@@ -121,13 +122,17 @@ def sync_folder(folder: str) -> None:
 def despite_renames(call: Callable[..., T], path: str, *arguments: int) -> T:
     """FUSE filesystems may call a file gone while another is renamed over it, though its name stays.
 
-    Taken for absent, it would read as the fill value, or be spared by a delete.
+    Taken for absent, it would read as the fill value, or be spared by a delete. Windows denies access.
     """
     tries = _MOST_RETRIES if _LOOK_UP else 0
     while True:
         try:
             return call(path, *arguments)
         except OSError as error:
+            if windows.IS_WINDOWS and error.errno == errno.EACCES:
+                if call is os.open and os.path.isdir(path):
+                    raise FileNotFoundError(errno.ENOENT, "it is a folder", path) from None
+                return windows.patiently(windows.RENAME_SECONDS, call, path, *arguments)
             if error.errno not in _GONE or not tries:
                 raise
         os.close(os.open(path, _LOOK_UP))  # which raises if it is really absent
@@ -184,7 +189,7 @@ class FileReader(Reader):
             if error.errno not in _GONE:  # as FUSE may say of a file that has been replaced
                 raise
             return None
-        changed = status.st_ctime_ns
+        changed = status.st_mtime_ns if windows.IS_WINDOWS else status.st_ctime_ns  # there, that of creation
         if time.time_ns() - changed < (_FINE_CLOCK_NS if changed % 1_000_000_000 else _COARSE_CLOCK_NS):
             return None
         return identity(status)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,13 @@ def make(folder: str) -> None:
         with suppress(FileExistsError):
             os.mkdir(folder)
     except FileExistsError:
+        if os.path.isfile(folder):
+            raise file_in_the_way(folder) from None
         os.makedirs(folder, exist_ok=True)  # which refuses a link that leads nowhere
+
+
+def file_in_the_way(folder: str) -> NotADirectoryError:
+    return NotADirectoryError(errno.ENOTDIR, "a file is where a folder must be", folder)
 
 
 def sweep(folder: str) -> None:

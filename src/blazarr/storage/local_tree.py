@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from blazarr.config import Settings
 from blazarr.format.keys import MARKER_NAMES
-from blazarr.storage import file_lock, files, folders, local_writer
+from blazarr.storage import file_lock, files, folders, local_writer, windows
 from blazarr.storage.base import Store
 
 # Ours, and zarr-python's.
@@ -112,5 +112,6 @@ class Deletion:
             with writer, suppress(BlockingIOError):
                 writer.lock(wait=False)
         else:
-            with suppress(FileNotFoundError):
+            spared = PermissionError if windows.IS_WINDOWS else FileNotFoundError  # a live writer's
+            with suppress(FileNotFoundError, spared):
                 os.unlink(folder + name)

@@ -7,26 +7,21 @@ from __future__ import annotations
 
 import errno
 import os
-import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 from blazarr.buffers import Buffer
-from blazarr.cancellation import stop_if_cancelled
 from blazarr.config import Settings
 from blazarr.errors import StorageError
-from blazarr.storage import file_lock, files, linux
+from blazarr.storage import file_lock, files, linux, windows
 from blazarr.storage.base import Reader, Writer
 from blazarr.storage.locks import ObjectLock
 
-WINDOWS = os.name == "nt"
-
 # A file that must go to the disk at its commit is sent in pieces of this size, while the rest is being made.
 _FLUSH_BYTES = 2 << 20
-_PAUSE = 0.002
-_WINDOWS_PATIENCE = 10.0
 
 
 def begin(path: str, settings: Settings, head: int = 0) -> FileWriter:
@@ -122,7 +117,7 @@ class FileWriter(Writer):
             return
         self.lock()
         with suppress(FileNotFoundError):
-            os.unlink(self._path)
+            windows.patiently(windows.READER_SECONDS, os.unlink, self._path)
         self.abort()
         if self._settings.durable:
             files.sync_folder(self._folder)
@@ -167,16 +162,19 @@ class PortableWriter(FileWriter):
     def _acquire(self, wait: bool) -> None:
         self._thread_lock = ObjectLock(os.path.realpath(self._folder) + "/" + self._name)
         self._thread_lock.acquire()
-        if WINDOWS and self._settings.file_locks:
+        if windows.IS_WINDOWS and self._settings.file_locks:
             self._take_guard(wait)
         self._temporary = f"{self._folder}.{self._name}.{os.urandom(16).hex()}.partial"
         file_lock.create(self._fds, [self._temporary], file_lock.CREATE_NEW)
 
     def _take_guard(self, wait: bool) -> None:
+        create = partial(file_lock.create, self._guard, [self._partial], file_lock.CREATE_NEW)
         while not self._guard:
             try:
-                file_lock.create(self._guard, [self._partial], file_lock.CREATE_NEW)
-            except FileExistsError:
+                windows.patiently(windows.RENAME_SECONDS, create)
+            except FileExistsError as error:
+                if error.filename != self._partial:  # A link that leads nowhere stands for its folder.
+                    raise
                 try:
                     os.unlink(self._partial)
                 except FileNotFoundError:
@@ -184,21 +182,12 @@ class PortableWriter(FileWriter):
                 except PermissionError:
                     if not wait:
                         raise BlockingIOError(errno.EAGAIN, "locked", self._path) from None
-                    stop_if_cancelled()
-                    time.sleep(_PAUSE)
+                    windows.pause()
 
     def _rename(self) -> None:
         file_lock.close(self._fds)
-        deadline = time.monotonic() + _WINDOWS_PATIENCE
-        while self._temporary:
-            try:
-                os.replace(self._temporary, self._path)
-                self._temporary = ""
-            except PermissionError:
-                # Windows refuses while a reader has the old file open.
-                if not WINDOWS or time.monotonic() > deadline:
-                    raise
-                time.sleep(_PAUSE)
+        windows.patiently(windows.READER_SECONDS, os.replace, self._temporary, self._path)
+        self._temporary = ""
 
     def _release(self) -> None:
         try:

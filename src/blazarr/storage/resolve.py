@@ -15,6 +15,7 @@ from blazarr.storage.listing import join
 from blazarr.storage.local import LocalStore, absolute
 from blazarr.storage.memory import MemoryStore
 from blazarr.storage.path import StorePath
+from blazarr.storage.windows import IS_WINDOWS
 from blazarr.storage.zip import ZipStore
 
 _MODES = (None, "r", "r+", "a", "w", "w-")
@@ -63,7 +64,7 @@ def file_path(url: str) -> str:
     path = url[len("file:") :].removeprefix("//")
     if path.startswith("localhost/"):
         path = path.removeprefix("localhost")
-    if os.name == "nt" and re.match("/[A-Za-z]:", path):
+    if IS_WINDOWS and re.match("/[A-Za-z]:", path):
         path = path[1:]
     # `Path.as_uri` quotes, and an f-string does not.
     if os.path.exists(unquote(path)) and not os.path.exists(path):

@@ -22,7 +22,7 @@ from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.format.keys import DOCUMENT_NAMES
 from blazarr.locking import Lock
-from blazarr.storage import files, local_writer
+from blazarr.storage import files, local_writer, windows
 from blazarr.storage.listing import stays_inside
 from blazarr.storage.locks import lock_named
 from blazarr.storage.zip_entries import PIECE, BorrowedSource, Entry, Source, read_directory
@@ -223,10 +223,27 @@ class Archive:
             if error.errno is not None:
                 error.filename = self.path
             raise
-        if os.name == "nt":  # There, an open file cannot be replaced.
-            self._entries, self._original, self._listed = None, None, []
-        self._writer.commit()
+        if windows.IS_WINDOWS:
+            self._commit_with_file_closed(self._writer)
+        else:
+            self._writer.commit()
         self._forget()
+
+    def _commit_with_file_closed(self, writer: local_writer.FileWriter) -> None:
+        """Dropping the old entries closes it. If it cannot be replaced, the changes await the next save."""
+        staging = self._staging
+        assert staging is not None
+        detached = {key: entry._replace(source=staging) for key, entry in self.entries.items()}
+        self._entries, self._sorted, self._original, self._listed = None, None, None, []
+        try:
+            writer.commit()
+        except OSError:
+            writer.abort()
+            old = staging if self._identity is None else Source(open(self.path, "rb"))  # noqa: SIM115
+            self._entries = {
+                key: entry._replace(source=old) if entry.info else entry for key, entry in detached.items()
+            }
+            raise
 
     def _write(self, fd: int, entries: dict[str, Entry]) -> None:
         with (

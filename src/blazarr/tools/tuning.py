@@ -25,6 +25,7 @@ from blazarr.indexing import Edges
 from blazarr.nodes.layout import parse_block_shape
 from blazarr.nodes.properties import live_objects, unsharded_codecs
 from blazarr.storage import LocalStore, StorePath, ZipStore
+from blazarr.storage.windows import IS_WINDOWS
 from blazarr.tools.boxes import Box
 from blazarr.tools.candidates import CHUNK_BYTES, COMPRESSORS, Layout, block_for, shards_for
 from blazarr.tools.converting import KEEP, convert_array, needs_v2
@@ -333,4 +334,6 @@ def _command(source: str, target: str, layout: Layout, present: Engine) -> str:
         words += ["--compressor", layout.compressor]
     if layout.shards and present.metadata.zarr_format == 2:
         words += ["--zarr-format", "3"]
+    if IS_WINDOWS:  # Its prompt knows only double quotes, which no path there can hold.
+        return " ".join(word if shlex.quote(word) == word else f'"{word}"' for word in words)
     return shlex.join(words)

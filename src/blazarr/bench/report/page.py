@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
 from blazarr.bench.report.model import Cell, Section, Table
 from blazarr.bench.report.svg import draw, escape
-from blazarr.bench.results import Run, is_quick, save_text
+from blazarr.bench.results import Run, is_quick, save_text, seen_from
 from blazarr.bench.units import size_text
 
 _STYLE = """
@@ -76,7 +75,7 @@ def _cell(tag: str, cell: str | Cell, is_text: bool, folder: Path) -> str:
     cell = cell if isinstance(cell, Cell) else Cell(cell)
     content = escape(cell.text)
     if cell.link:  # quoted whole, so that it can only be a path
-        content = f'<a href="{quote(Path(os.path.relpath(cell.link, folder)).as_posix())}">{content}</a>'
+        content = f'<a href="{quote(seen_from(folder, cell.link))}">{content}</a>'
     classes = " ".join(filter(None, ["text" * is_text, cell.tone]))
     return f'<{tag} class="{classes}">{content}</{tag}>' if classes else f"<{tag}>{content}</{tag}>"
 
