@@ -1,5 +1,6 @@
 import os
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,13 @@ from blazarr import config
 
 # Without keys, cloud clients would look for a metadata address.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+# Tests count batches, whose length follows the limit of open files. macOS's is 256.
+with suppress(ImportError, ValueError):
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

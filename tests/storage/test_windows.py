@@ -3,9 +3,13 @@
 import errno
 import ntpath
 import os
+import shutil
+import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +17,7 @@ import pytest
 import blazarr
 from blazarr.bench.results import seen_from
 from blazarr.config import Settings
-from blazarr.storage import LocalStore, ZipStore, files, windows
+from blazarr.storage import LocalStore, ZipStore, files, resolve, windows
 
 pytestmark = pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="the imitation needs /proc")
 SETTINGS = Settings()
@@ -37,7 +41,7 @@ def sharing_rules(portable, monkeypatch):
         return lambda *paths, **how: deny(paths[-1]) if any(map(is_open, paths)) else call(*paths, **how)
 
     monkeypatch.setattr(windows, "IS_WINDOWS", True)
-    monkeypatch.setattr(windows, "READER_SECONDS", 0.2)
+    monkeypatch.setattr(windows, "_WRITER_SECONDS", 0.2)
     monkeypatch.setattr(files, "_LOOK_UP", 0)
     for name in ("replace", "unlink"):
         monkeypatch.setattr(os, name, unless_open(getattr(os, name)))
@@ -62,7 +66,7 @@ def fail_opening(monkeypatch):
 @pytest.mark.parametrize("value", [5, 0])
 def test_a_write_or_delete_waits_for_a_reader(tmp_path, monkeypatch, value):
     z = blazarr.create_array(tmp_path, data=np.ones(4), chunks=(2,))
-    monkeypatch.setattr(windows, "READER_SECONDS", 60)
+    monkeypatch.setattr(windows, "_WRITER_SECONDS", 60)
     with open(tmp_path / "c/0", "rb") as reader:
         monkeypatch.setattr(windows, "pause", reader.close)
         z[:2] = value
@@ -132,3 +136,77 @@ def test_changes_to_a_zip_outlast_another_reader_of_it(tmp_path):
 def test_a_result_may_name_a_file_on_another_drive(monkeypatch, tmp_path):
     monkeypatch.setattr(os.path, "relpath", lambda *_: ntpath.relpath("C:/a", "D:/b"))
     assert seen_from(Path("elsewhere"), str(tmp_path / "a")) == (tmp_path / "a").as_posix()
+
+
+def test_a_new_reader_lets_a_waiting_writer_go_first(tmp_path, monkeypatch):
+    store, pause, paused = LocalStore(tmp_path), windows.pause, threading.Event()
+    store.put("k", [b"old"], SETTINGS)
+    caller = threading.get_ident()
+    for name in ("_WRITER_SECONDS", "_GIVING_WAY_SECONDS"):
+        monkeypatch.setattr(windows, name, 60)
+    with ThreadPoolExecutor(1) as pool, open(tmp_path / "k", "rb") as reader:
+
+        def step():
+            reader.close() if threading.get_ident() == caller else paused.set()
+            pause()
+
+        monkeypatch.setattr(windows, "pause", step)
+        pool.submit(store.put, "k", [b"new"], SETTINGS)
+        assert paused.wait(60)
+        assert store.get("k") == b"new"
+
+
+def test_the_next_write_removes_what_a_killed_writer_left(tmp_path):
+    store = LocalStore(tmp_path / "a")
+    with store.begin("k", SETTINGS) as writer:
+        writer.append([b"a longer one"])
+        shutil.copytree(tmp_path / "a", tmp_path / "killed")
+    LocalStore(tmp_path / "killed").put("k", [b"1"], SETTINGS)
+    assert [(path.name, path.read_bytes()) for path in (tmp_path / "killed").iterdir()] == [("k", b"1")]
+
+
+def test_a_closed_zip_can_be_deleted_while_its_arrays_live(tmp_path):
+    blazarr.array([1], store=tmp_path / "a.zip").store.close()
+    with ZipStore(tmp_path / "a.zip", mode="a") as store:
+        z = blazarr.open_array(store, mode="r")
+    assert not is_open(tmp_path / "a.zip")
+    assert z[0] == 1
+
+
+@pytest.mark.parametrize("deleted", ["g", "g/junction"])
+def test_deleting_spares_what_a_junction_leads_to(tmp_path, monkeypatch, deleted):
+    root = blazarr.group(tmp_path / "root")
+    root["g/junction/a"] = np.ones(2)
+    lstat, unlink = os.lstat, os.unlink
+
+    def tagged(path, **how):
+        status = lstat(path, **how)
+        is_it = str(path).endswith("/junction")
+        return SimpleNamespace(st_mode=status.st_mode, st_reparse_tag=0xA0000003) if is_it else status
+
+    def unlink_or_detach(path):
+        os.rename(path, tmp_path / "target") if path.endswith("/junction") else unlink(path)
+
+    monkeypatch.setattr(os, "lstat", tagged)
+    monkeypatch.setattr(os, "unlink", unlink_or_detach)
+    del root[deleted]
+    assert deleted not in root
+    assert blazarr.open_array(tmp_path / "target/a")[:].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("url", "path"),
+    [
+        ("file:///C:/a", "C:/a"),
+        ("file://C:/a", "C:/a"),
+        ("file://localhost/C:/a", "C:/a"),
+        ("file://localhost/a", "/a"),
+        ("file://a.zarr", "a.zarr"),
+        ("file://here/a", "here/a"),
+        ("file://server/share/a", "//server/share/a"),
+    ],
+)
+def test_a_file_url_may_name_a_drive_or_a_share(tmp_path, monkeypatch, url, path):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("here")
+    assert resolve.file_path(url) == path

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
+from itertools import filterfalse
 from typing import Literal, TypeAlias
 
 from blazarr.buffers import Buffer
@@ -13,6 +14,7 @@ from blazarr.errors import ContainsArrayError, ContainsGroupError, ReadOnlyError
 from blazarr.format import GroupMetadata, NodeMetadata, check_node_name, dump_json
 from blazarr.nodes.consolidation import forget_copies, refresh
 from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find, find_all, lineage, update_document
+from blazarr.storage.listing import is_desktop_litter
 from blazarr.storage.path import StorePath
 from blazarr.storage.zip import ZipStore
 
@@ -127,7 +129,8 @@ def delete(stored: Stored, settings: Settings) -> None:
 def _objects_below(at: StorePath) -> Iterator[str]:
     # Attributes alone are what an interrupted creation leaves.
     objects = ((key, size) for key, size in at.store.walk(at.path) if key != V2_ATTRIBUTES)
-    return (key for key, size in objects if size or not at.store.keeps_folder_marks)
+    keys = (key for key, size in objects if size or not at.store.keeps_folder_marks)
+    return filterfalse(is_desktop_litter, keys)
 
 
 def store_documents(at: StorePath, metadata: NodeMetadata, settings: Settings) -> None:

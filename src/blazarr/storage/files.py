@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
 from typing import TypeVar
 
 from blazarr.buffers import Buffer
@@ -22,7 +22,6 @@ READ_FLAGS = os.O_RDONLY | BINARY
 IOV_MAX = 1024
 # macOS and Windows refuse 2 GiB in one call.
 CALL_BYTES = 1 << 30
-_PORTABLE_PIECE = 1 << 20
 # Opens only the name, without asking the filesystem for the file.
 _LOOK_UP: int = getattr(os, "O_PATH", 0)
 _GONE = (errno.ENOENT, errno.ESTALE)
@@ -42,9 +41,9 @@ def portable_pread(fd: int, length: int, start: int, /) -> bytes:
 
 
 def portable_preadv(fd: int, buffers: Sequence[memoryview], start: int, /) -> int:
-    data = pread(fd, min(len(buffers[0]), _PORTABLE_PIECE), start)
-    buffers[0][: len(data)] = data
-    return len(data)
+    with lock_named(fd), io.FileIO(fd, closefd=False) as file:
+        file.seek(start)
+        return file.readinto(buffers[0])
 
 
 def portable_writev(fd: int, buffers: Sequence[Buffer], /) -> int:
@@ -104,9 +103,12 @@ def sync(fd: int) -> None:
         # There, fsync stops at the drive's cache. Not every filesystem has the stronger call.
         import fcntl
 
-        with suppress(OSError, AttributeError):
+        try:
             fcntl.fcntl(fd, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009
             return
+        except OSError as error:
+            if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+                raise
     os.fsync(fd)
 
 
@@ -124,6 +126,8 @@ def despite_renames(call: Callable[..., T], path: str, *arguments: int) -> T:
 
     Taken for absent, it would read as the fill value, or be spared by a delete. Windows denies access.
     """
+    if windows.awaited:
+        windows.give_way(path)
     tries = _MOST_RETRIES if _LOOK_UP else 0
     while True:
         try:
@@ -132,7 +136,7 @@ def despite_renames(call: Callable[..., T], path: str, *arguments: int) -> T:
             if windows.IS_WINDOWS and error.errno == errno.EACCES:
                 if call is os.open and os.path.isdir(path):
                     raise FileNotFoundError(errno.ENOENT, "it is a folder", path) from None
-                return windows.patiently(windows.RENAME_SECONDS, call, path, *arguments)
+                return windows.past_writers(call, path, *arguments)
             if error.errno not in _GONE or not tries:
                 raise
         os.close(os.open(path, _LOOK_UP))  # which raises if it is really absent

@@ -20,6 +20,12 @@ def first_names(keys: Iterable[str]) -> Iterator[str]:
     return iter({key.partition("/")[0]: None for key in keys})
 
 
+def is_desktop_litter(key: str) -> bool:
+    """Whether it is one of the files that Finder and Explorer leave in any folder."""
+    name = key.rpartition("/")[2]
+    return name in (".DS_Store", "Thumbs.db", "desktop.ini") or name.startswith("._")
+
+
 def stays_inside(key: str) -> bool:
     """Whether a name that came from outside can be joined to a folder without leading out of it."""
     return not {"", ".", ".."}.intersection(key.replace("\\", "/").split("/"))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, Pieces, lengths_of, same_bytes
 from blazarr.config import Settings
-from blazarr.storage import disk, files, local_batch, local_writer, new_folders, ranges, ring
+from blazarr.storage import disk, files, local_batch, local_writer, new_folders, ranges, ring, windows
 from blazarr.storage.base import Contents, Reader, Store, Writer
 from blazarr.storage.chatter import Chatter
 from blazarr.storage.local_tree import Deletion, entries, files_below, is_in_use, is_temporary
@@ -56,7 +56,9 @@ class LocalStore(Store):
         return Path(self._folder)
 
     def url(self, key: str = "") -> str:
-        return f"file://{self._folder}{key}".removesuffix("/")
+        url = f"file://{self._folder}{key}"
+        # On Windows, a drive with no slash means the current folder.
+        return url if url[len("file://C") :] == ":/" else url.removesuffix("/")
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return files.open_file(self._folder + key)
@@ -223,7 +225,8 @@ class LocalStore(Store):
             super().delete_many([key for key in some if key not in done], settings)
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
-        if prefix and stat.S_ISLNK(files.mode_of(self._folder + prefix)):
+        path = self._folder + prefix
+        if prefix and (stat.S_ISLNK(files.mode_of(path)) or windows.is_junction(path)):
             self.delete(prefix, settings)
         else:
             Deletion(self, self._folder, settings).run(prefix)

@@ -22,6 +22,10 @@ def entries(folder: str) -> Iterator[os.DirEntry[str]]:
         yield from found
 
 
+def is_link(entry: os.DirEntry[str]) -> bool:
+    return entry.is_symlink() or (entry.is_dir() and windows.is_junction(entry.path))
+
+
 def is_temporary(entry: os.DirEntry[str]) -> bool:
     if not entry.name.endswith(".partial"):
         return False
@@ -41,7 +45,7 @@ def files_below(folder: str, relative: str = "") -> Iterator[tuple[str, os.DirEn
     for entry in entries(folder):
         if not entry.is_dir() or is_temporary(entry):
             yield relative + entry.name, entry
-        elif not (entry.is_symlink() and _leads_back(entry.path)):
+        elif not (is_link(entry) and _leads_back(entry.path)):
             yield from files_below(entry.path, f"{relative}{entry.name}/")
 
 
@@ -76,7 +80,7 @@ class Deletion:
         for entry in list(entries(self._root + below)):
             if is_temporary(entry):
                 self._delete_temporary(self._root + below, entry)
-            elif entry.is_dir(follow_symlinks=False):
+            elif entry.is_dir(follow_symlinks=False) and not is_link(entry):
                 self._visit(f"{below}{entry.name}/")
                 self._folders.append(entry.path)
             elif entry.name in MARKER_NAMES:

@@ -10,7 +10,6 @@ import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Literal
 
 from blazarr.buffers import Buffer
@@ -117,7 +116,7 @@ class FileWriter(Writer):
             return
         self.lock()
         with suppress(FileNotFoundError):
-            windows.patiently(windows.READER_SECONDS, os.unlink, self._path)
+            windows.past_readers(os.unlink, self._path)
         self.abort()
         if self._settings.durable:
             files.sync_folder(self._folder)
@@ -162,16 +161,18 @@ class PortableWriter(FileWriter):
     def _acquire(self, wait: bool) -> None:
         self._thread_lock = ObjectLock(os.path.realpath(self._folder) + "/" + self._name)
         self._thread_lock.acquire()
+        token, flags = os.urandom(16), file_lock.CREATE_NEW
         if windows.IS_WINDOWS and self._settings.file_locks:
             self._take_guard(wait)
-        self._temporary = f"{self._folder}.{self._name}.{os.urandom(16).hex()}.partial"
-        file_lock.create(self._fds, [self._temporary], file_lock.CREATE_NEW)
+            # Always the same name, so that a killed writer's file is used again.
+            token, flags = bytes(16), file_lock.CREATE | os.O_TRUNC
+        self._temporary = f"{self._folder}.{self._name}.{token.hex()}.partial"
+        file_lock.create(self._fds, [self._temporary], flags)
 
     def _take_guard(self, wait: bool) -> None:
-        create = partial(file_lock.create, self._guard, [self._partial], file_lock.CREATE_NEW)
         while not self._guard:
             try:
-                windows.patiently(windows.RENAME_SECONDS, create)
+                windows.past_writers(file_lock.create, self._guard, [self._partial], file_lock.CREATE_NEW)
             except FileExistsError as error:
                 if error.filename != self._partial:  # A link that leads nowhere stands for its folder.
                     raise
@@ -186,7 +187,7 @@ class PortableWriter(FileWriter):
 
     def _rename(self) -> None:
         file_lock.close(self._fds)
-        windows.patiently(windows.READER_SECONDS, os.replace, self._temporary, self._path)
+        windows.past_readers(os.replace, self._temporary, self._path)
         self._temporary = ""
 
     def _release(self) -> None:

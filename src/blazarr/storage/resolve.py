@@ -10,18 +10,20 @@ from typing import Any
 from blazarr import storage
 from blazarr.errors import ReadOnlyError
 from blazarr.format import normalize_path
+from blazarr.storage import windows
 from blazarr.storage.base import Store
 from blazarr.storage.listing import join
 from blazarr.storage.local import LocalStore, absolute
 from blazarr.storage.memory import MemoryStore
 from blazarr.storage.path import StorePath
-from blazarr.storage.windows import IS_WINDOWS
 from blazarr.storage.zip import ZipStore
 
 _MODES = (None, "r", "r+", "a", "w", "w-")
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)(?:://|::(?=.*://))")
 # fsspec lets a chain end in a plain path, and a file URL may leave out its host.
 _SHORT_URL = re.compile(r"((?:zip|tar|simplecache|filecache|blockcache)(?=::)|file(?=:/))")
+# Of a share, unless a relative path starts so.
+_HOST = re.compile(r"file://(?!localhost/)(\w[^/:]+)/.")
 # Any other "::" is part of a name.
 _CHAIN = re.compile(r"^[\w+.-]+::|::\w+://")
 
@@ -64,8 +66,10 @@ def file_path(url: str) -> str:
     path = url[len("file:") :].removeprefix("//")
     if path.startswith("localhost/"):
         path = path.removeprefix("localhost")
-    if IS_WINDOWS and re.match("/[A-Za-z]:", path):
+    if windows.IS_WINDOWS and re.match("/[A-Za-z]:", path):
         path = path[1:]
+    elif windows.IS_WINDOWS and (host := _HOST.match(url)) and not os.path.exists(host[1]):
+        path = f"//{path}"
     # `Path.as_uri` quotes, and an f-string does not.
     if os.path.exists(unquote(path)) and not os.path.exists(path):
         return unquote(path)

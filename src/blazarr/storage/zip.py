@@ -14,9 +14,9 @@ from blazarr.buffers import NO_ROOM, Buffer
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError, StorageError
 from blazarr.format.keys import DOCUMENT_NAMES, MARKER_NAMES
-from blazarr.storage import files
+from blazarr.storage import files, windows
 from blazarr.storage.base import Missing, Reader, Writer
-from blazarr.storage.listing import below, first_names, join
+from blazarr.storage.listing import below, first_names, is_desktop_litter, join
 from blazarr.storage.local import absolute
 from blazarr.storage.locks import ObjectLock, lock_named
 from blazarr.storage.whole import WholeObjectStore
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from blazarr.storage.zip_entries import Entry
 
 _RUN = os.urandom(8)
-_ADDED_BY_ARCHIVERS = {"__MACOSX", ".DS_Store", "META-INF"}
+_ADDED_BY_ARCHIVERS = {"__MACOSX", "META-INF"}
 
 
 @atexit.register
@@ -234,7 +234,7 @@ class ZipStore(WholeObjectStore):
     def _top_folder(self) -> str:
         """The only top folder, where the zip was made from outside the store; else ""."""
         tops = set() if self._is_node("") else set(self.children(""))
-        tops = tops - _ADDED_BY_ARCHIVERS or tops
+        tops = {name for name in tops - _ADDED_BY_ARCHIVERS if not is_desktop_litter(name)} or tops
         return tops.pop() if len(tops) == 1 else ""
 
     def _locate(self, path: str) -> str:
@@ -256,4 +256,6 @@ class ZipStore(WholeObjectStore):
         if not self.read_only:
             self.flush()
         if not self._is_file_object:
+            if windows.IS_WINDOWS and self._handle:  # Other stores on it would keep it from being deleted.
+                self._handle.archive.let_go()
             self._handle = None

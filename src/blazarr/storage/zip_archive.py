@@ -117,6 +117,12 @@ class Archive:
         with self._exclusive():
             self._follow_disk()
 
+    def let_go(self) -> None:
+        """Close the file until it is next needed, unless it is being changed."""
+        with self._exclusive():
+            if self._writer is None:
+                self._forget()
+
     def _follow_disk(self) -> None:
         if (on_disk := self._identity_on_disk()) == self._identity:
             return

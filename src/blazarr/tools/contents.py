@@ -25,6 +25,7 @@ from blazarr.storage import LocalStore
 from blazarr.storage.base import Missing
 from blazarr.tools.boxes import Box
 from blazarr.tools.hierarchy import listing
+from blazarr.tools.places import local_path
 
 # A shard that holds more than this is worth asking which chunks it has.
 _LARGE_SHARD_BYTES = 16 << 20
@@ -61,7 +62,7 @@ class Contents:
         self._largest: list[tuple[int, Edges]] = []
         if objects is None:
             return
-        folder = os.path.join(at.store.root, at.path) if isinstance(at.store, LocalStore) else None
+        folder = local_path(at) if isinstance(at.store, LocalStore) else None
         flat, self.count = array.array("q"), 0
         for cell, key, size in objects:
             flat.extend(cell)

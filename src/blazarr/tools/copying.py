@@ -40,6 +40,7 @@ from blazarr.tools.places import (
     local_path,
     locate,
     refuse_overlap,
+    refuse_twins,
 )
 from blazarr.tools.planning import usable
 from blazarr.tools.runners import Runner, Tasks, runner_for
@@ -85,6 +86,7 @@ def copy(
     if target.store.remote and str(target).lower().endswith(".zip"):
         raise ValueError(f"cannot copy to {target}: zip files are written only on this machine")
     refuse_overlap(nodes[0].at, target)
+    refuse_twins((node.path for node in nodes), target)
     target = from_outermost_group(target, settings)
     if temp_dir is not None:
         temp_dir = locate(temp_dir, "r+", options_for(temp_dir, destination_options))

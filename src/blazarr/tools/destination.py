@@ -35,7 +35,8 @@ from blazarr.nodes.documents import V2_CONSOLIDATED
 from blazarr.nodes.lifecycle import Creation, occupied, store_documents, survey
 from blazarr.storage import LocalStore, StorePath, ZipStore
 from blazarr.storage.folders import locked, make
-from blazarr.storage.listing import join
+from blazarr.storage.listing import is_desktop_litter, join
+from blazarr.storage.windows import is_junction
 from blazarr.tools.hierarchy import PLAN_KEY, Found
 from blazarr.tools.places import WORK_FOLDER, local_path
 
@@ -73,7 +74,7 @@ class Destination:
         self.start = start if self.resumed and start.isalnum() else secrets.token_hex(8)
         if plan is None and not existing:
             strays = (key for key, _ in at.store.walk(at.path) if not key.startswith(WORK_FOLDER))
-            if key := next(strays, None):
+            if key := next(itertools.filterfalse(is_desktop_litter, strays), None):
                 raise occupied(at, key)
         elif overwrite or self.resumed:
             pass
@@ -223,7 +224,8 @@ class Destination:
     def _is_behind_link(self, key: str) -> bool:
         """What a link leads to is not the destination's to delete."""
         folders = PurePath(key).parents[:-1] if isinstance(self.at.store, LocalStore) else ()
-        return any(os.path.islink(f"{local_path(self.at)}/{folder}") for folder in folders)
+        paths = (f"{local_path(self.at)}/{folder}" for folder in folders)
+        return any(os.path.islink(path) or is_junction(path) for path in paths)
 
     def _store_plan(self, digest: str | None, stage: StorePath) -> None:
         if not self.transactional:

@@ -22,7 +22,7 @@ from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.opening import not_found
 from blazarr.nodes.walking import Stretch, unfold
 from blazarr.storage.base import Unlistable
-from blazarr.storage.listing import below, join
+from blazarr.storage.listing import below, is_desktop_litter, join
 from blazarr.storage.local import LocalStore
 from blazarr.storage.path import StorePath
 from blazarr.storage.zip import ZipStore
@@ -71,7 +71,7 @@ def broken_links(node: Found) -> dict[str, str]:
         return {key: f"{node.at / key} is a symbolic link inside a zip file" for key in keys}
     if not isinstance(node.at.store, LocalStore):
         return {}
-    folder = os.path.join(node.at.store.root, node.at.path)
+    folder = str(node.at.store.root / node.at.path)
     # Without its document, a member is not even found.
     members = () if isinstance(node.metadata, ArrayMetadata) else node.at.store.children(node.at.path)
     of_members = (f"{member}/{name}" for member in members for name in MARKER_NAMES)
@@ -114,7 +114,8 @@ def non_members(nodes: Sequence[Found | Unreadable], settings: Settings) -> list
 
     groups = [node for node in nodes if isinstance(node, Found) and isinstance(node.metadata, GroupMetadata)]
     listed = map_requests(groups[0].at.store, inside, groups, settings) if groups else []
-    return sorted(set(itertools.chain(*listed)) - {node.path for node in nodes})
+    others = set(itertools.chain(*listed)) - {node.path for node in nodes}
+    return sorted(itertools.filterfalse(is_desktop_litter, others))
 
 
 def is_npy(node: Found) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import tempfile
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any
@@ -12,6 +14,7 @@ from typing import Any
 from blazarr.config import Settings
 from blazarr.nodes.documents import find
 from blazarr.storage import LocalStore, StorePath
+from blazarr.storage.local_tree import is_link
 from blazarr.storage.resolve import resolve
 
 # The folder, in the destination, of a copy that has not finished.
@@ -50,10 +53,10 @@ def links_below(folder: str) -> Iterator[str]:
             seen.add(real)
             with contextlib.suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:
-                    if is_link := entry.is_symlink():
+                    if linked := is_link(entry):
                         yield entry.path
                     if entry.is_dir():
-                        its_real = os.path.realpath(entry) if is_link else os.path.join(real, entry.name)
+                        its_real = os.path.realpath(entry) if linked else os.path.join(real, entry.name)
                         yield from below(entry.path, its_real)
 
     return below(folder, os.path.realpath(folder))
@@ -87,6 +90,23 @@ def refuse_overlap(source: StorePath, target: StorePath) -> None:
         holds = any(_lies_in(each, folder) for each in (path, *links_below(path)))
     if holds:
         raise ValueError(f"will not copy {source} over {target}, which holds the source or a part of it")
+
+
+def refuse_twins(paths: Iterable[str], target: StorePath) -> None:
+    """To the usual filesystems of macOS and Windows, `T` and `t` are one folder."""
+    if not isinstance(target.store, LocalStore):
+        return
+    seen: dict[str, str] = {}
+    for path in paths:
+        twin = seen.setdefault(unicodedata.normalize("NFD", path).casefold().rstrip(". "), path)
+        if twin != path and _are_one_folder(twin, path, target.store.root / target.path):
+            raise ValueError(f"cannot copy to {target}: there, {twin!r} and {path!r} are one name")
+
+
+def _are_one_folder(first: str, second: str, place: Path) -> bool:
+    with tempfile.TemporaryDirectory(dir=next(filter(Path.is_dir, (place, *place.parents)))) as folder:
+        os.makedirs(f"{folder}/{first}")
+        return os.path.exists(f"{folder}/{second}")
 
 
 def _holds_only_unfinished_copies(folder: Path) -> bool:
