@@ -340,7 +340,10 @@ def test_botocores_refusal_of_a_role_is_not_an_absent_object():
     assert not client.explain(error(answer, "AssumeRole")).may_hide_absence
 
 
-def test_google_deletes_go_on_past_an_absent_key(plain_bucket, tmp_path):
+@pytest.mark.parametrize("exiting", [False, True])
+def test_google_deletes_go_on_past_an_absent_key(plain_bucket, tmp_path, monkeypatch, exiting):
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", exiting)
+
     def delete(request):
         if request.method == "DELETE":
             with suppress(FileNotFoundError):
@@ -460,7 +463,7 @@ def test_a_google_key_is_never_sent_as_a_token(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "key.json").write_text(key := '{"private_key": "hush"}')
     for token, expected in [
-        ("anon", {"skip_signature": True, "bearer_token": ""}),
+        ("anon", {"skip_signature": True}),
         (key, {"service_account_key": key}),
         ("~/key.json", {"application_credentials": str(tmp_path / "key.json")}),
         ("key.json", {"application_credentials": str(tmp_path / "key.json")}),

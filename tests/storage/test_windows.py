@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -118,13 +119,15 @@ def test_the_streaming_writer_fills_a_shard_that_it_has_flushed(tmp_path):
     assert blazarr.open_array(tmp_path)[:, 0].tolist() == [1, 2, 3]
 
 
-def test_changes_to_a_zip_outlast_another_reader_of_it(tmp_path):
+@pytest.mark.parametrize("error", [PermissionError, KeyboardInterrupt])
+def test_changes_to_a_zip_outlast_another_reader_of_it(tmp_path, monkeypatch, error):
     with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
         archive.writestr("a/old", b"1")
     store = ZipStore(path, mode="a")
     assert list(store.children("a")) == ["old"]
     store.put("a/new", [b"2"], SETTINGS)
-    with open(path, "rb"), pytest.raises(PermissionError, match="a.zip"):
+    monkeypatch.setattr(windows, "pause", Mock(side_effect=error))
+    with open(path, "rb"), pytest.raises(error):
         store.close()
     assert (store.get("a/old"), store.get("a/new")) == (b"1", b"2")
     store.close()

@@ -12,31 +12,32 @@ import blazarr
 from blazarr.storage import files
 from blazarr.tools import copy, verify
 
-LITTER = (".DS_Store", "._a", "Thumbs.db")
 
-
-def litter(folder):
+def litter(folder, *more):
     folder.mkdir(exist_ok=True)
-    for name in LITTER:
+    for name in (".DS_Store", "Thumbs.db", *more):
         (folder / name).write_bytes(b"1")
     return folder
 
 
 def test_a_file_managers_litter_is_passed_over(tmp_path):
-    group = blazarr.open_group(litter(tmp_path / "outer") / "g", mode="w")
+    group = blazarr.open_group(litter(tmp_path / "outer", "._g") / "g", mode="w")
     group["a"] = np.arange(3)
-    source = litter(tmp_path / "outer/g")
+    source = litter(tmp_path / "outer/g", "._a", "._zarr.json")
     assert copy(source, litter(tmp_path / "copy"))["skipped"] == verify(source)["skipped"] == []
     zipped = shutil.make_archive(tmp_path / "zipped", "zip", tmp_path / "outer")
     assert blazarr.open(zipped, mode="r")["a"][:].tolist() == [0, 1, 2]
     assert list(blazarr.open_group(litter(tmp_path / "new"), mode="w")) == []
 
 
-def test_what_lies_in_a_folder_named_like_litter_is_still_spared(tmp_path):
-    (tmp_path / "out/._a").mkdir(parents=True)
-    (tmp_path / "out/._a/notes").write_text("mine")
-    with pytest.raises(FileExistsError, match="notes"):
-        copy(blazarr.array([1]), tmp_path / "out", overwrite=True)
+@pytest.mark.parametrize("key", ["._a/notes", "._notes", "photos/.DS_Store"])
+def test_what_only_looks_like_litter_is_spared_and_named(tmp_path, key):
+    (tmp_path / key).parent.mkdir(exist_ok=True)
+    (tmp_path / key).write_text("mine")
+    with pytest.raises(FileExistsError, match=key):
+        copy(blazarr.array([1]), tmp_path, overwrite=True)
+    blazarr.create_group(tmp_path)
+    assert verify(tmp_path)["skipped"] == [key.partition("/")[0]]
 
 
 def test_a_copy_never_stores_two_nodes_in_one_folder(tmp_path, monkeypatch):

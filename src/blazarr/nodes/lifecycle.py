@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from itertools import filterfalse
 from typing import Literal, TypeAlias
 
 from blazarr.buffers import Buffer
@@ -14,7 +13,7 @@ from blazarr.errors import ContainsArrayError, ContainsGroupError, ReadOnlyError
 from blazarr.format import GroupMetadata, NodeMetadata, check_node_name, dump_json
 from blazarr.nodes.consolidation import forget_copies, refresh
 from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find, find_all, lineage, update_document
-from blazarr.storage.listing import is_desktop_litter
+from blazarr.storage.listing import DESKTOP_LITTER
 from blazarr.storage.path import StorePath
 from blazarr.storage.zip import ZipStore
 
@@ -128,9 +127,9 @@ def delete(stored: Stored, settings: Settings) -> None:
 
 def _objects_below(at: StorePath) -> Iterator[str]:
     # Attributes alone are what an interrupted creation leaves.
-    objects = ((key, size) for key, size in at.store.walk(at.path) if key != V2_ATTRIBUTES)
-    keys = (key for key, size in objects if size or not at.store.keeps_folder_marks)
-    return filterfalse(is_desktop_litter, keys)
+    ignored = DESKTOP_LITTER | {V2_ATTRIBUTES}
+    objects = ((key, size) for key, size in at.store.walk(at.path) if key not in ignored)
+    return (key for key, size in objects if size or not at.store.keeps_folder_marks)
 
 
 def store_documents(at: StorePath, metadata: NodeMetadata, settings: Settings) -> None:

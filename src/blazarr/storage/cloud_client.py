@@ -177,7 +177,7 @@ class ObstoreClient:
         is_cut = bool(_CUT_BODY.fullmatch(text)) and "kind: Timeout" not in str(error)
         broke_off = is_cut or "Error getting list response body" in text
         if number:
-            server = self._name_of_server(find(r"Error performing [A-Z]+ (\S+)"))
+            server = self._name_of_server(find(r"Error performing [A-Z]+ (https?://\S+)"))
             # The rest of the body can quote the request's keys.
             text = f"{server} answered {status} {code} {find('<Message>(.*?)</Message>') or ''}".strip()
         return Failure(status, code, text, sent_once, region, broke_off, usual not in (None, 401))

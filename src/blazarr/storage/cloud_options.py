@@ -218,8 +218,6 @@ def _complete_google(config: dict[str, Any]) -> None:
         raise FileNotFoundError(f"the storage option 'token' names {path}, which is not a file")
     elif token not in ("google_default", "cloud"):
         config["bearer_token"] = token
-    if is_on(config.get("skip_signature")):
-        config.setdefault("bearer_token", "")  # obstore would still look for credentials to write with.
 
 
 def _complete_s3(config: dict[str, Any], arguments: dict[str, Any]) -> None:

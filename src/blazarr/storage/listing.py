@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+# What Finder and Explorer leave in any folder.
+DESKTOP_LITTER = frozenset({".DS_Store", "._.DS_Store", "Thumbs.db", "desktop.ini"})
+
 
 def join(prefix: str, name: str) -> str:
     return f"{prefix}/{name}" if prefix and name else prefix or name
@@ -20,10 +23,9 @@ def first_names(keys: Iterable[str]) -> Iterator[str]:
     return iter({key.partition("/")[0]: None for key in keys})
 
 
-def is_desktop_litter(key: str) -> bool:
-    """Whether it is one of the files that Finder and Explorer leave in any folder."""
-    name = key.rpartition("/")[2]
-    return name in (".DS_Store", "Thumbs.db", "desktop.ini") or name.startswith("._")
+def without_litter(names: set[str]) -> set[str]:
+    """Of one folder's names. macOS may keep each file's extended attributes in `._NAME`."""
+    return names - DESKTOP_LITTER - {f"._{name}" for name in names}
 
 
 def stays_inside(key: str) -> bool:

@@ -133,7 +133,12 @@ class ObjectStore(Store):
 
         with ThreadPoolExecutor(_DELETES_IN_FLIGHT, "blazarr-delete") as threads:
             for start in range(0, len(keys), _DELETES_QUEUED):
-                list(threads.map(self._delete, ([key] for key in keys[start : start + _DELETES_QUEUED])))
+                singles = [[key] for key in keys[start : start + _DELETES_QUEUED]]
+                try:
+                    done = threads.map(self._delete, singles)
+                except RuntimeError:  # no thread to be had, as when Python exits
+                    done = map(self._delete, singles)
+                list(done)
 
     def _clear(self, keys: Sequence[str], settings: Settings) -> None:
         self._delete(keys)

@@ -16,7 +16,7 @@ from blazarr.errors import ReadOnlyError, StorageError
 from blazarr.format.keys import DOCUMENT_NAMES, MARKER_NAMES
 from blazarr.storage import files, windows
 from blazarr.storage.base import Missing, Reader, Writer
-from blazarr.storage.listing import below, first_names, is_desktop_litter, join
+from blazarr.storage.listing import below, first_names, join, without_litter
 from blazarr.storage.local import absolute
 from blazarr.storage.locks import ObjectLock, lock_named
 from blazarr.storage.whole import WholeObjectStore
@@ -234,7 +234,7 @@ class ZipStore(WholeObjectStore):
     def _top_folder(self) -> str:
         """The only top folder, where the zip was made from outside the store; else ""."""
         tops = set() if self._is_node("") else set(self.children(""))
-        tops = {name for name in tops - _ADDED_BY_ARCHIVERS if not is_desktop_litter(name)} or tops
+        tops = without_litter(tops) - _ADDED_BY_ARCHIVERS or tops
         return tops.pop() if len(tops) == 1 else ""
 
     def _locate(self, path: str) -> str:

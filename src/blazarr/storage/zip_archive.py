@@ -243,8 +243,11 @@ class Archive:
         self._entries, self._sorted, self._original, self._listed = None, None, None, []
         try:
             writer.commit()
-        except OSError:
+        except BaseException:
             writer.abort()
+            if self._identity_on_disk() != self._identity:  # Ctrl-C came after the rename.
+                self._forget()
+                raise
             old = staging if self._identity is None else Source(open(self.path, "rb"))  # noqa: SIM115
             self._entries = {
                 key: entry._replace(source=old) if entry.info else entry for key, entry in detached.items()

@@ -35,7 +35,7 @@ from blazarr.nodes.documents import V2_CONSOLIDATED
 from blazarr.nodes.lifecycle import Creation, occupied, store_documents, survey
 from blazarr.storage import LocalStore, StorePath, ZipStore
 from blazarr.storage.folders import locked, make
-from blazarr.storage.listing import is_desktop_litter, join
+from blazarr.storage.listing import DESKTOP_LITTER, join
 from blazarr.storage.windows import is_junction
 from blazarr.tools.hierarchy import PLAN_KEY, Found
 from blazarr.tools.places import WORK_FOLDER, local_path
@@ -74,7 +74,7 @@ class Destination:
         self.start = start if self.resumed and start.isalnum() else secrets.token_hex(8)
         if plan is None and not existing:
             strays = (key for key, _ in at.store.walk(at.path) if not key.startswith(WORK_FOLDER))
-            if key := next(itertools.filterfalse(is_desktop_litter, strays), None):
+            if key := next((key for key in strays if key not in DESKTOP_LITTER), None):
                 raise occupied(at, key)
         elif overwrite or self.resumed:
             pass

@@ -22,7 +22,7 @@ from blazarr.nodes.nesting import engine_for
 from blazarr.nodes.opening import not_found
 from blazarr.nodes.walking import Stretch, unfold
 from blazarr.storage.base import Unlistable
-from blazarr.storage.listing import below, is_desktop_litter, join
+from blazarr.storage.listing import below, join, without_litter
 from blazarr.storage.local import LocalStore
 from blazarr.storage.path import StorePath
 from blazarr.storage.zip import ZipStore
@@ -110,12 +110,11 @@ def non_members(nodes: Sequence[Found | Unreadable], settings: Settings) -> list
 
     def inside(group: Found) -> list[str]:
         names = set(listing(group.at, partial(group.at.store.children, group.at.path)) or ())
-        return [join(group.path, name) for name in names - DOCUMENT_NAMES - {WORK_FOLDER}]
+        return [join(group.path, name) for name in without_litter(names) - DOCUMENT_NAMES - {WORK_FOLDER}]
 
     groups = [node for node in nodes if isinstance(node, Found) and isinstance(node.metadata, GroupMetadata)]
     listed = map_requests(groups[0].at.store, inside, groups, settings) if groups else []
-    others = set(itertools.chain(*listed)) - {node.path for node in nodes}
-    return sorted(itertools.filterfalse(is_desktop_litter, others))
+    return sorted(set(itertools.chain(*listed)) - {node.path for node in nodes})
 
 
 def is_npy(node: Found) -> bool:

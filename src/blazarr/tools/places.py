@@ -105,7 +105,7 @@ def refuse_twins(paths: Iterable[str], target: StorePath) -> None:
 
 def _are_one_folder(first: str, second: str, place: Path) -> bool:
     with tempfile.TemporaryDirectory(dir=next(filter(Path.is_dir, (place, *place.parents)))) as folder:
-        os.makedirs(f"{folder}/{first}")
+        os.makedirs(f"{folder}/{first}", exist_ok=True)
         return os.path.exists(f"{folder}/{second}")
 
 
