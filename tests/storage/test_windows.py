@@ -4,6 +4,7 @@ import errno
 import ntpath
 import os
 import shutil
+import sys
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,7 @@ from blazarr.bench.results import seen_from
 from blazarr.config import Settings
 from blazarr.storage import LocalStore, ZipStore, files, resolve, windows
 
-pytestmark = pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="the imitation needs /proc")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the imitation needs /proc")
 SETTINGS = Settings()
 
 
