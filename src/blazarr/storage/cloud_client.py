@@ -176,17 +176,19 @@ class ObstoreClient:
         # obstore gives up on a cut object if it has been replaced since. A stall has had its time already.
         is_cut = bool(_CUT_BODY.fullmatch(text)) and "kind: Timeout" not in str(error)
         broke_off = is_cut or "Error getting list response body" in text
+        is_of_object = usual not in (None, 401)
         if number:
-            server = self._name_of_server(find(r"Error performing [A-Z]+ (https?://\S+)"))
+            url = None if is_of_object else find(r"Error performing [A-Z]+ (https?://\S+)")
+            server = url if url and self._is_elsewhere(url) else "the server"
             # The rest of the body can quote the request's keys.
             text = f"{server} answered {status} {code} {find('<Message>(.*?)</Message>') or ''}".strip()
-        return Failure(status, code, text, sent_once, region, broke_off, usual not in (None, 401))
+        return Failure(status, code, text, sent_once, region, broke_off, is_of_object)
 
-    def _name_of_server(self, url: str | None) -> str:
-        """The URL itself, if it is not the bucket's but one for credentials."""
+    def _is_elsewhere(self, url: str) -> bool:
+        """Whether the URL is not the bucket's, but one for credentials."""
         config = getattr(self.store, "config", {})
         bucket = config.get("bucket") or config.get("container_name") or ""
-        return url if url and bucket not in unquote(url) else "the server"
+        return bucket not in unquote(url)
 
 
 class _Multipart:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from blazarr.cancellation import stop_if_cancelled
+from blazarr.cancellation import sleep
 
 T = TypeVar("T")
 
@@ -27,8 +27,7 @@ awaited: set[str] = set()
 
 
 def pause() -> None:
-    stop_if_cancelled()
-    time.sleep(_PAUSE)
+    sleep(_PAUSE)
 
 
 def _retried(seconds: float, call: Callable[..., T], *arguments: Any) -> T:
