@@ -12,7 +12,7 @@ from blazarr.errors import StorageError
 from blazarr.storage import forks, remote
 from blazarr.storage.base import Conflict, Unlistable
 from blazarr.storage.cloud_client import Client, Failure, ObstoreClient, cloud_environment
-from blazarr.storage.cloud_options import arguments_of, endpoint_of
+from blazarr.storage.cloud_options import arguments_of, bucket_of, endpoint_of
 from blazarr.storage.listing import join
 from blazarr.storage.locks import lock_named
 
@@ -79,8 +79,7 @@ class Bucket:
             return (remote.scrub(url) if url else f"file://{self.store.prefix or ''}").rstrip("/")
         server = endpoint_of(self.kind, config).partition("://")[2].rpartition("@")[2].rstrip("/")
         server = remote.scrub(server or config.get("account_name", ""))
-        bucket = config.get("bucket") or config.get("container_name")
-        url = join(f"{_SCHEMES[self.kind]}://{bucket}", self.store.prefix or "")
+        url = join(f"{_SCHEMES[self.kind]}://{bucket_of(config)}", self.store.prefix or "")
         return f"{server}::{url}" if server else url
 
     def _usable_client(self) -> Client:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from urllib.parse import unquote
 
 from blazarr.buffers import Buffer
-from blazarr.storage.cloud_options import arguments_of
+from blazarr.storage.cloud_options import arguments_of, bucket_of
 from blazarr.storage.remote import PIECE, WHOLE, Span, Stamp, fill
 
 PART_BYTES = 8 << 20
@@ -186,9 +186,7 @@ class ObstoreClient:
 
     def _is_elsewhere(self, url: str) -> bool:
         """Whether the URL is not the bucket's, but one for credentials."""
-        config = getattr(self.store, "config", {})
-        bucket = config.get("bucket") or config.get("container_name") or ""
-        return bucket not in unquote(url)
+        return bucket_of(getattr(self.store, "config", {})) not in unquote(url)
 
 
 class _Multipart:

@@ -64,6 +64,10 @@ def endpoint_of(kind: str, config: Mapping[str, Any]) -> str:
     return str(next(filter(None, [*given, *map(os.environ.get, variables)]), ""))
 
 
+def bucket_of(config: Mapping[str, Any]) -> str:
+    return str(config.get("bucket") or config.get("container_name") or "")
+
+
 def arguments_of(store: Any) -> dict[str, Any]:
     """The keyword arguments that would build an obstore store again."""
     arguments: dict[str, Any] = store.__getnewargs_ex__()[1]

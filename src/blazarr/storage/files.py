@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import io
 import os
+import stat
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
@@ -165,6 +166,10 @@ def mode_of(path: str) -> int:
         return despite_renames(os.lstat, path).st_mode
     except (FileNotFoundError, NotADirectoryError):
         return 0
+
+
+def is_link(path: str) -> bool:
+    return stat.S_ISLNK(mode_of(path)) or windows.is_junction(path)
 
 
 def identity(status: os.stat_result) -> tuple[int, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import stat
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import filterfalse, repeat
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, Pieces, lengths_of, same_bytes
 from blazarr.config import Settings
-from blazarr.storage import disk, files, local_batch, local_writer, new_folders, ranges, ring, windows
+from blazarr.storage import disk, files, local_batch, local_writer, new_folders, ranges, ring
 from blazarr.storage.base import Contents, Reader, Store, Writer
 from blazarr.storage.chatter import Chatter
 from blazarr.storage.local_tree import Deletion, entries, files_below, is_in_use, is_temporary
@@ -225,8 +224,7 @@ class LocalStore(Store):
             super().delete_many([key for key in some if key not in done], settings)
 
     def delete_below(self, prefix: str, settings: Settings) -> None:
-        path = self._folder + prefix
-        if prefix and (stat.S_ISLNK(files.mode_of(path)) or windows.is_junction(path)):
+        if prefix and files.is_link(self._folder + prefix):
             self.delete(prefix, settings)
         else:
             Deletion(self, self._folder, settings).run(prefix)

@@ -34,9 +34,9 @@ from blazarr.nodes.consolidation import forget_copies, refresh
 from blazarr.nodes.documents import V2_CONSOLIDATED
 from blazarr.nodes.lifecycle import Creation, occupied, store_documents, survey
 from blazarr.storage import LocalStore, StorePath, ZipStore
+from blazarr.storage.files import is_link
 from blazarr.storage.folders import locked, make
 from blazarr.storage.listing import DESKTOP_LITTER, join
-from blazarr.storage.windows import is_junction
 from blazarr.tools.hierarchy import PLAN_KEY, Found
 from blazarr.tools.places import WORK_FOLDER, local_path
 
@@ -224,8 +224,7 @@ class Destination:
     def _is_behind_link(self, key: str) -> bool:
         """What a link leads to is not the destination's to delete."""
         folders = PurePath(key).parents[:-1] if isinstance(self.at.store, LocalStore) else ()
-        paths = (f"{local_path(self.at)}/{folder}" for folder in folders)
-        return any(os.path.islink(path) or is_junction(path) for path in paths)
+        return any(is_link(f"{local_path(self.at)}/{folder}") for folder in folders)
 
     def _store_plan(self, digest: str | None, stage: StorePath) -> None:
         if not self.transactional:
