@@ -237,3 +237,9 @@ def test_the_mask_of_out_is_left_alone(order):
     out = np.ma.array(np.zeros((2, 2), order=order), mask=True)
     blazarr.array([1.0, 2, 3, 4]).read(([[0, 1], [2, 3]],), out=out)
     assert out.mask.all() and out.data.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_tiny_fill_value_is_taken_whatever_numpy_is_set_to_raise():
+    with np.errstate(all="raise"):
+        z = blazarr.create_array(None, shape=2, dtype="f2", fill_value=1e-5)
+    assert z[0] == np.float16(1e-5)

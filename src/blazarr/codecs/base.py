@@ -227,6 +227,8 @@ class ArrayCodec:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fill: Array
+    # Whether other processors may arrive at another `fill`, so that no shard can let it stand for a chunk.
+    fill_varies = False
 
     def encode(self, chunk: Array) -> Array:
         raise NotImplementedError

@@ -114,7 +114,9 @@ class Chain:
     In any other chain a batch holds the chunks as users see them.
     """
 
-    def __init__(self, specs: Sequence[CodecSpec], shape: tuple[int, ...], fill: Array) -> None:
+    def __init__(
+        self, specs: Sequence[CodecSpec], shape: tuple[int, ...], fill: Array, fill_varies: bool = False
+    ) -> None:
         self.specs, self.shape, self.dtype, self.fill = tuple(specs), shape, fill.dtype, fill
         self.nbytes = math.prod(shape) * fill.dtype.itemsize
         filters, serializer, compressors = split_codecs(specs)
@@ -128,9 +130,13 @@ class Chain:
         with _building(serializer):
             if serializer.name == SHARDING:
                 inner_order = tuple(range(len(shape)))
+                fill_varies |= any(stage.fill_varies for stage in changing)
+                build = partial(Chain, fill_varies=fill_varies)
                 if not changing:  # Moved inside, transposes leave each chunk within the engine's reach.
                     self._filters, shape, order, inner_order = [], self.shape, as_given, order
-                self._serializer = Sharding(serializer.configuration, shape, inner_order, fill, Chain)
+                self._serializer = Sharding(
+                    serializer.configuration, shape, inner_order, fill, build, fill_varies
+                )
             else:
                 self._serializer = stages.serializer(serializer, shape, fill.dtype)
         codecs, self.encoded = _byte_codecs(self._serializer, compressors)

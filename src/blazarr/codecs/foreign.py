@@ -26,8 +26,9 @@ from blazarr.codecs.base import (
     too_long,
     wrong_size,
 )
-from blazarr.codecs.registry import KINDS, PREFIX, conversion, get_numcodec, in_native_order, with_defaults
+from blazarr.codecs.registry import KINDS, PREFIX, conversion, get_numcodec, in_byte_order, with_defaults
 from blazarr.codecs.stages import BitRound
+from blazarr.format.dtypes import little_endian
 
 _OVERHEADS = {"adler32": 4, "crc32": 4, "crc32c": 4, "fletcher32": 4, "jenkins_lookup3": 4}
 _VLEN = ("vlen-array", "vlen-bytes", "vlen-utf8")
@@ -173,8 +174,10 @@ class Filter(ArrayCodec):
     """A v3 array-to-array codec."""
 
     def __init__(self, codec_id: str, config: Config, shape: tuple[int, ...], fill: Array) -> None:
+        if PREFIX + codec_id in KINDS:  # Some take the values' bytes for another type.
+            fill = fill.astype(little_endian(fill.dtype))
         config = with_defaults(codec_id, config, fill.dtype)
-        config = in_native_order(codec_id, config) if fill.dtype.isnative else config
+        config = config if fill.dtype.byteorder == ">" else in_byte_order(codec_id, config, "<")
         self._id, self._codec, self._decoded = codec_id, get_numcodec(codec_id, config), (shape, fill.dtype)
         count = math.prod(shape)
         if PREFIX + codec_id in KINDS:
@@ -191,9 +194,11 @@ class Filter(ArrayCodec):
                 self.fill = fill.astype(self.dtype)
         except (TypeError, ValueError):
             self.fill = np.zeros((), self.dtype)
+        if fill.dtype.kind == "f" and self.dtype.kind in "iu":  # C does not define a cast that overflows.
+            self.fill_varies = not (np.isfinite(fill) and int(fill) == int(self.fill))
 
     def encode(self, chunk: Array) -> Array:
-        chunk = chunk.astype(object if chunk.dtype.kind == "T" else chunk.dtype, order="C", copy=False)
+        chunk = chunk.astype(object if chunk.dtype.kind == "T" else self._decoded[1], order="C", copy=False)
         try:
             return _as_array(_encode(self._id, self._codec, chunk), self.shape, self.dtype)
         except DecodeError:

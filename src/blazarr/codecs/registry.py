@@ -134,12 +134,12 @@ def with_defaults(codec_id: str, config: Config, dtype: np.dtype[Any]) -> dict[s
     return given
 
 
-def in_native_order(codec_id: str, config: Config) -> Config:
+def in_byte_order(codec_id: str, config: Config, order: Literal["<", "="]) -> Config:
     """A v3 filter works on values, so the byte order of the types in its settings means nothing."""
     if not conversion(codec_id, config):
         return config
     types = {key: np.dtype(config[key]) for key in _TYPE_SETTINGS if config.get(key)}
-    return {**config, **{key: dtype.newbyteorder("=").str for key, dtype in types.items()}}
+    return {**config, **{key: dtype.newbyteorder(order).str for key, dtype in types.items()}}
 
 
 def conversion(codec_id: str, config: Config) -> tuple[np.dtype[Any], np.dtype[Any]] | None:

@@ -12,6 +12,7 @@ from blazarr.buffers import ABSENT, Buffer, Pieces, lengths_of, table_of
 from blazarr.codecs.base import MIB, VARIABLE_LIMIT, Array, Config, DecodeError, Payload, Serializer
 from blazarr.codecs.stages import check_keys
 from blazarr.format import CodecSpec
+from blazarr.format.array import v3_codec
 from blazarr.format.documents import as_extension
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def nested_specs(config: Config, key: str) -> list[CodecSpec]:
     entries = config.get(key, _DEFAULTS[key])
     if not isinstance(entries, list | tuple):
         raise ValueError(f"{key} must be a list, not {entries!r}")
-    return [CodecSpec(*as_extension(entry, f"in a shard's {key}, the codec")) for entry in entries]
+    return [v3_codec(*as_extension(entry, f"in a shard's {key}, the codec")) for entry in entries]
 
 
 def _transposing(order: tuple[int, ...]) -> list[CodecSpec]:
@@ -59,6 +60,7 @@ class Sharding(Serializer):
         order: tuple[int, ...],
         fill: Array,
         build: Callable[[Sequence[CodecSpec], tuple[int, ...], Array], Chain],
+        keeps_empty: bool,
     ) -> None:
         check_keys(config, "chunk_shape", "codecs", "index_codecs", "index_location")
         stored_inner = _inner_shape(config, tuple(shape[axis] for axis in order))
@@ -66,7 +68,7 @@ class Sharding(Serializer):
         location = config.get("index_location", "end")
         if location not in ("start", "end"):
             raise ValueError(f"index_location must be 'start' or 'end', not {location!r}")
-        self._shape, self.index_at_start = shape, location == "start"
+        self._shape, self.index_at_start, self._keeps_empty = shape, location == "start", keeps_empty
         self.counts = tuple(size // n for n, size in zip(inner, shape, strict=True))
         self.chunk_count = count = math.prod(self.counts)
         if count > INDEX_LIMIT:
@@ -159,7 +161,9 @@ class Sharding(Serializer):
         return self._encode_chunks(np.ascontiguousarray(cells[np.unravel_index(slots, counts)]))
 
     def _encode_chunks(self, chunks: Array) -> list[Buffer | None]:
-        """One that is all fill comes out as None."""
+        """One that is all fill comes out as None, unless those are kept."""
+        if self._keeps_empty:
+            return list(self.inner.encode_values(chunks))
         rows: Array = chunks.reshape(len(chunks), -1)
         fill: Array = self.inner.fill.reshape(1)
         if not rows.dtype.hasobject:  # compare bits: -0.0 is not 0.0

@@ -15,7 +15,7 @@ from blazarr.codecs.registry import (
     PREFIX,
     conversion,
     get_numcodec,
-    in_native_order,
+    in_byte_order,
     unknown,
     with_defaults,
 )
@@ -145,7 +145,7 @@ def to_spec(codec: Any, dtype: np.dtype[Any]) -> CodecSpec:
     if name == "v2_filters":
         raise unknown(name)
     codec_id = name.removeprefix(PREFIX)
-    return CodecSpec(name, dict(in_native_order(codec_id, _numcodecs_config(codec_id, config, dtype))))
+    return CodecSpec(name, dict(in_byte_order(codec_id, _numcodecs_config(codec_id, config, dtype), "<")))
 
 
 def to_specs(codecs: Iterable[Any], dtype: np.dtype[Any]) -> list[CodecSpec]:

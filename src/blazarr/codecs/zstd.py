@@ -34,7 +34,7 @@ from blazarr.codecs.base import (
 from blazarr.codecs.zstd_frames import Feed, whole_frames
 
 _LONGEST_BLOCK = 128 * KIB
-_WIDEST_WINDOW_LOG = 31
+_WIDEST_WINDOW_LOG = zstandard.WINDOWLOG_MAX
 
 # Up to this size, the chunks of a batch are compressed by one call.
 _SMALL = 64 * KIB

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -87,7 +88,9 @@ class ArrayMetadata:
             else:
                 self.attributes = as_object(documents.get(".zattrs"), ".zattrs")
                 self._parse_v2()
-            if math.prod(self.chunk_shape) * self.dtype.itemsize >= 2**63:
+            if max(self.shape, default=0) > sys.maxsize:
+                raise ValueError(f"the shape {brief(self.shape)} has an axis too long for a 32-bit Python")
+            if math.prod(self.chunk_shape) * self.dtype.itemsize > sys.maxsize:
                 raise ValueError(f"a chunk of shape {brief(self.chunk_shape)} is too large to address")
         self.fill.flags.writeable = False
 
@@ -103,7 +106,8 @@ class ArrayMetadata:
             name = transformer.get("name") if isinstance(transformer, dict) else None
             raise ValueError(f"the storage transformer {brief(name or transformer)} is not supported")
         self.dtype = dtypes.from_v3(self._required("data_type"))
-        self.fill = parse_fill(document.get("fill_value"), self.dtype)
+        fill = parse_fill(document.get("fill_value"), dtypes.little_endian(self.dtype))
+        self.fill = fill.astype(self.dtype, copy=False)
         self.key_encoding = KeyEncoding.from_json(document.get("chunk_key_encoding") or "default")
         self.attributes = as_object(document.get("attributes"), "attributes")
         codecs = as_list(document.get("codecs"), "codecs")
@@ -257,6 +261,13 @@ def _codec(value: Any) -> CodecSpec:
     if name == SHARDING:
         inner = _lengths(configuration.get("chunk_shape"), f"chunk_shape of {name}")
         configuration = configuration | {"chunk_shape": list(inner)}
+    return v3_codec(name, configuration)
+
+
+def v3_codec(name: str, configuration: Document) -> CodecSpec:
+    """With no `endian`, v2's bytes follow the data type. v3's, which has no order, are little-endian."""
+    if sys.byteorder == "big" and name in ("bytes", "endian") and not configuration.get("endian"):
+        configuration = configuration | {"endian": "little"}
     return CodecSpec(name, configuration)
 
 

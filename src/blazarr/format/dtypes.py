@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -165,3 +166,9 @@ def to_v2(dtype: DType) -> str | list[Any]:
     if dtype.kind in "OT":
         return "|O"
     return dtype.name if is_ml(dtype) else dtype.str
+
+
+def little_endian(dtype: DType) -> DType:
+    """A v3 type has no byte order. Where the bytes of its values matter, they are taken in this one."""
+    swaps = sys.byteorder == "big" and dtype.isnative and (dtype.names or dtype.kind in "iufcmMU")
+    return dtype.newbyteorder("<") if swaps else dtype

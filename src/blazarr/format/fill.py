@@ -45,7 +45,7 @@ def parse_fill(value: Any, dtype: DType) -> Fill:
 def cast_fill(value: Any, dtype: DType) -> Fill:
     """The 0-d array for a user's fill value, which the type must be able to hold."""
     try:
-        with np.errstate(over="raise"):
+        with np.errstate(all="ignore", over="raise"):
             return _cast(value, dtype)
     except (ValueError, TypeError, ArithmeticError) as cause:
         raise _unfit(value, dtype, cause) from None

@@ -77,7 +77,7 @@ def cropped(regions: Sequence[Region], edges: Edges) -> Region | None:
     pieces = cells.prod(axis=0)
     if pieces.sum() > MOST_CELLS_A_BOX * len(regions):
         return None
-    boxes = np.arange(len(regions)).repeat(pieces)
+    boxes = np.arange(len(regions)).repeat(pieces.astype(np.intp, copy=False))
     numbers, corners = np.arange(len(boxes)) - (pieces.cumsum() - pieces)[boxes], []
     for axis, edge in enumerate(edges):
         numbers, along = np.divmod(numbers, cells[axis, boxes])

@@ -308,7 +308,7 @@ def _labels(columns: Sequence[Indices]) -> NDArray[Any]:
     size = math.prod(extents)
     if size >= 2**63:
         return np.unique(np.stack(columns, axis=1), axis=0, return_inverse=True)[1].ravel()
-    labels = columns[0]
+    labels = columns[0].astype(np.int64, copy=False)
     for column, extent in zip(columns[1:], extents[1:], strict=True):
         labels = labels * extent + column
     # NumPy sorts 16-bit keys by radix, in linear time.

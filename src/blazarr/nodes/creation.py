@@ -258,7 +258,7 @@ class _Draft:
     def v3(self, chunk_shape: Shape, codecs: list[CodecSpec]) -> ArrayMetadata:
         from blazarr.codecs.specs import check_filters
 
-        check_filters(codecs, self.dtype)
+        check_filters(codecs, dtypes.little_endian(self.dtype))
         document = {
             "shape": list(self.shape),
             "data_type": self.raw_bits or dtypes.to_v3(self.dtype),

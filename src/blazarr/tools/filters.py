@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from blazarr.codecs.base import Config
-from blazarr.codecs.registry import KINDS, PREFIX, conversion, in_native_order, kind_of, with_defaults
+from blazarr.codecs.registry import KINDS, PREFIX, conversion, in_byte_order, kind_of, with_defaults
 from blazarr.codecs.specs import check_filters, to_spec, to_v2_config
 from blazarr.format import ArrayMetadata, CodecSpec
 from blazarr.format.array import default_serializer, parse_numcodec
@@ -100,7 +100,7 @@ def _give_back(
     dtype = source.dtype
     filters = [(name, with_defaults(name, config, dtype)) for name, config in codecs if _may_change(name)]
     if source.zarr_format == 3:
-        filters = [(name, dict(in_native_order(name, config))) for name, config in filters]
+        filters = [(name, dict(in_byte_order(name, config, "="))) for name, config in filters]
     try:
         check_filters(filters, dtype)
     except ValueError:
