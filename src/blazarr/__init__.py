@@ -1,6 +1,5 @@
 """Fast, safe Zarr arrays in pure Python, with zarr-python's API."""
 
-import importlib
 from types import FunctionType
 from typing import TYPE_CHECKING
 
@@ -86,5 +85,7 @@ if not TYPE_CHECKING:  # A type checker would take this to mean that every name 
     def __getattr__(name):
         """`blazarr.tools` loads on first use."""
         if name == "tools":
-            return importlib.import_module("blazarr.tools")
+            import blazarr.tools  # A statement, which PyInstaller can follow.
+
+            return blazarr.tools
         raise AttributeError(f"module 'blazarr' has no attribute {name!r}")

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from blazarr.config import Settings
+from blazarr.green import threads_are_green
 
 if sys.platform != "win32":
     import resource
@@ -67,6 +68,8 @@ def thread_count(settings: Settings) -> int:
     """How many threads one call may compute on."""
     if settings.max_workers is not None:
         return settings.max_workers
+    if threads_are_green() or sys.is_finalizing():
+        return 1
     # A dask worker already runs a task on each core.
     thread_state = getattr(sys.modules.get("distributed.utils"), "thread_state", None)
     if hasattr(thread_state, "execution_state"):

@@ -21,6 +21,7 @@ from typing import Any, Self, TypeVar
 from blazarr.cancellation import Cancellation, Cancelled, present, stop_if_cancelled
 from blazarr.errors import ZarrUserWarning
 from blazarr.forking import register_at_fork
+from blazarr.green import threads_are_green
 from blazarr.locking import Bell, Lock
 from blazarr.storage.disk import blocks_read
 
@@ -34,6 +35,8 @@ _GRACE_SECONDS = 0.5
 # The tasks of a call share views, so they then stay on the caller's thread. Two calls must share none.
 _HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
 _WITHOUT_GIL = "without the GIL, blazarr runs each call on one thread; set PYTHON_GIL=1 for its full speed"
+# Green threads that come later share `_here`, and would all stop at a wait on a `SimpleQueue`.
+_LOADED_GREEN = threads_are_green()
 
 
 class _Job:
@@ -96,10 +99,17 @@ class _Pool:
         self.workers = 0
         self.idle = 0
 
+    @property
+    def is_usable(self) -> bool:
+        """Not once Python starts no more threads, nor for green threads that came after this module."""
+        return not sys.is_finalizing() and threads_are_green() == _LOADED_GREEN
+
     def offer(self, job: _Job) -> None:
         """Open the job to idle workers, and to any caller that waits for the job above it."""
         if not _HAS_GIL:
             warnings.warn(_WITHOUT_GIL, ZarrUserWarning, stacklevel=1)
+            return
+        if not self.is_usable:
             return
         with self.lock:
             self.open[job] = present.token
@@ -216,7 +226,7 @@ def run(tasks: Iterable[T], function: Callable[[T], object], width: int, *, aban
     if width > 1:
         ahead = list(itertools.islice(iterator, 2))
         iterator = itertools.chain(ahead, iterator)
-        width = width if len(ahead) > 1 else 1
+        width = width if len(ahead) > 1 and _pool.is_usable else 1
     if width <= 1:
         for task in iterator:
             check()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import queue
 import threading
 from collections.abc import Callable
-from queue import SimpleQueue
 
 from blazarr.locking import Bell
 
@@ -20,7 +20,7 @@ class Background:
     def __init__(self) -> None:
         self.takes_work = False
         self.failure: BaseException | None = None
-        self._queue: SimpleQueue[Work | None] = SimpleQueue()
+        self._queue: queue.SimpleQueue[Work | None] = queue.SimpleQueue()  # which gevent may have replaced
         self._bell = Bell()
         self._given = self._done = 0
 

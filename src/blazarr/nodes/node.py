@@ -12,6 +12,7 @@ from blazarr.errors import ArrayNotFoundError, GroupNotFoundError, NodeNotFoundE
 from blazarr.format import ArrayMetadata, Document, NodeMetadata, dump_json
 from blazarr.format.documents import to_attributes
 from blazarr.format.group import type_of_node
+from blazarr.green import lock_for_io
 from blazarr.locking import Lock
 from blazarr.nodes.attributes import Attributes, Edit
 from blazarr.nodes.consolidation import refresh
@@ -75,7 +76,7 @@ class Node(ABC):
     def _changing_metadata(self) -> Lock:
         """One change at a time through a handle, so that it ends up holding the latest."""
         check_writable(self._store_path)
-        return self._locks.setdefault(os.getpid(), Lock())
+        return self._locks.setdefault(os.getpid(), lock_for_io())
 
     def _edit_attributes(self, edit: Edit) -> None:
         at, settings, attributes = self._store_path, self._settings(), {}

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from blazarr.locking import Lock
+from blazarr.green import lock_for_io
 from blazarr.nodes.background import Background
 from blazarr.nodes.publishing import Publisher
 
@@ -40,7 +40,7 @@ class ArrayWriter:
     def __init__(self, array: Array) -> None:
         self._background = Background()
         array._engine.require_writable()
-        self._where, self._pid, self._lock = array.store_path, os.getpid(), Lock()
+        self._where, self._pid, self._lock = array.store_path, os.getpid(), lock_for_io()
         self._publisher = publisher = Publisher(array)
         try:
             shape, axis, stored = publisher.shape, publisher.axis, publisher.engine.array

@@ -29,6 +29,7 @@ from typing import TypeVar
 from blazarr.cancellation import PATIENCE, present, stop_if_cancelled
 from blazarr.errors import StorageError
 from blazarr.forking import register_at_fork
+from blazarr.green import let_others_run, threads_are_green
 from blazarr.locking import Lock
 from blazarr.storage import files, folders
 
@@ -126,6 +127,11 @@ def _call_all(calls: Iterator[None]) -> None:
 
 def acquire(fds: list[int], partial: str, *, wait: bool = True) -> None:
     """Put the locked, empty file in `fds`. Without `wait`, raise `BlockingIOError` if a writer has it."""
+    while wait and threads_are_green():
+        with suppress(BlockingIOError):
+            return acquire(fds, partial, wait=False)
+        stop_if_cancelled()
+        let_others_run()
     if wait and present.token is not None:
         with suppress(BlockingIOError):
             return acquire(fds, partial, wait=False)

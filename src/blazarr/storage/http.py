@@ -23,7 +23,7 @@ from blazarr.cancellation import sleep
 from blazarr.config import Settings
 from blazarr.errors import ReadOnlyError, StorageError
 from blazarr.format.documents import WEB_PAGE_HINT
-from blazarr.locking import Lock
+from blazarr.green import lock_for_io
 from blazarr.storage import http_direct, remote
 from blazarr.storage.base import Missing, Reader, Store, Unlistable
 from blazarr.storage.listing import join
@@ -208,7 +208,7 @@ class _HTTPReader(RemoteReader):
         self._store, self._limit = store, limit
         # All of the object, where the server sent that for a range.
         self._copy: IO[bytes] | None = None
-        self._copying = Lock()
+        self._copying = lock_for_io()
 
     def _needs_witness(self) -> bool:
         return self._copy is None and self.version is None

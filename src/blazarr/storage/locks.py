@@ -11,14 +11,23 @@ from weakref import WeakValueDictionary
 
 from blazarr.cancellation import PATIENCE, stop_if_cancelled
 from blazarr.forking import register_at_fork
+from blazarr.green import let_others_run, lock_for_io, threads_are_green
 from blazarr.locking import Lock
 
 
 def lock_named(name: Hashable) -> Lock:
     """The process's one lock of that name, for a `with` block. A wrapper would let Ctrl-C leave it held."""
     with _table_lock:
-        lock: Lock = _table.setdefault(name, Lock())
+        lock: Lock = _table.setdefault(name, lock_for_io())
         return lock
+
+
+def not_again(action: str) -> Lock:
+    """For a `with` block that must not begin while the same thread is within it."""
+    lock = lock_named((not_again, action, threading.get_ident()))
+    if lock._is_owned():  # type: ignore[attr-defined]
+        raise RuntimeError(f"a signal's handler cannot {action} while the call that it interrupted does so")
+    return lock
 
 
 class ObjectLock:
@@ -36,12 +45,15 @@ class ObjectLock:
 
     def acquire(self) -> None:
         """Does nothing if it is held already. A rival may keep it for long, so a cancelled call gives up."""
+        polls = threads_are_green()
         while not self._taken:
             taken = self._taken = []
             # The lock and the note of it change within one call to C, here and below.
-            taken.extend(filter(None, map(self._lock.acquire, [True], [PATIENCE])))
+            taken.extend(filter(None, map(self._lock.acquire, [not polls], [-1 if polls else PATIENCE])))
             if not taken:
                 stop_if_cancelled()
+                if polls:
+                    let_others_run()
 
     def release(self) -> None:
         if self._taken:

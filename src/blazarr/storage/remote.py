@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from blazarr.buffers import Buffer
 from blazarr.cancellation import sleep
 from blazarr.errors import StorageError
-from blazarr.locking import Lock
+from blazarr.green import lock_for_io
 from blazarr.storage.base import Conflict, Missing, Reader
 
 # (start, stop); (0, None) for all of an object; (-n, None) for its last n bytes.
@@ -112,7 +112,7 @@ class RemoteReader(Reader):
         self.key = key
         self.stamp = version if isinstance(version, Stamp) else None
         self._witness: tuple[Span, Buffer] | None = None
-        self._pinning = Lock()
+        self._pinning = lock_for_io()
 
     @abstractmethod
     def _fetch(self, span: Span, out: memoryview | None) -> Buffer:

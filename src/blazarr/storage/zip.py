@@ -103,11 +103,14 @@ class ZipStore(WholeObjectStore):
 
     @property
     def _archive(self) -> Archive:
-        if self._handle is None:
+        return self._open_handle().archive
+
+    def _open_handle(self) -> Handle:
+        if (handle := self._handle) is None:
             from blazarr.storage.zip_archive import handle_for
 
-            self._handle = handle_for(self._path)
-        return self._handle.archive
+            handle = self._handle = handle_for(self._path)
+        return handle
 
     @property
     def _entries(self) -> dict[str, Entry]:
@@ -202,7 +205,8 @@ class ZipStore(WholeObjectStore):
             self._change(key, data)
 
     def _change(self, key: str, data: bytes | None) -> None:
-        archive, settings = self._archive, self._settings or config.current()
+        handle = self._open_handle()  # If the store is closed meanwhile, dropping this saves the change.
+        archive, settings = handle.archive, self._settings or config.current()
         compression, archive.allow_zip64 = self._options
         if self._to_be_emptied:
             with lock_named((ZipStore, self._path)):
@@ -250,6 +254,7 @@ class ZipStore(WholeObjectStore):
             self._change("", None)
         if not self._is_file_object:
             self._archive.save()
+            self._archive.require_owner()
 
     def close(self) -> None:
         """Flush, and let go of the file. The store opens it again if it is used after this."""

@@ -22,9 +22,9 @@ from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.format.keys import DOCUMENT_NAMES
 from blazarr.locking import Lock
-from blazarr.storage import files, local_writer, windows
+from blazarr.storage import file_lock, files, local_writer, windows
 from blazarr.storage.listing import stays_inside
-from blazarr.storage.locks import lock_named
+from blazarr.storage.locks import lock_named, not_again
 from blazarr.storage.zip_entries import PIECE, BorrowedSource, Entry, Source, read_directory
 
 # Replaced entries may take this much temporary space, or as much as the live ones.
@@ -59,6 +59,14 @@ class Archive:
 
     def _exclusive(self) -> Lock:
         return lock_named((Archive, self.path))
+
+    def _changing(self) -> Lock:
+        """A signal's handler may save during a change, but must leave a save alone."""
+        self._saving()
+        return not_again(f"write to {self.path}")
+
+    def _saving(self) -> Lock:
+        return not_again(f"rewrite {self.path}")
 
     def _identity_on_disk(self) -> tuple[int, ...] | None:
         try:
@@ -165,34 +173,21 @@ class Archive:
 
     def lock(self, settings: Settings) -> None:
         """Keep other processes out from now on, and see what they have written."""
-        with self._exclusive():
+        with self._changing(), self._exclusive():
             self._start_changes(settings)
 
     def clear(self, settings: Settings) -> None:
-        with self._exclusive():
+        with self._changing(), self._exclusive():
             self._start_changes(settings)
             self._entries, self._listed, self._links, self._comment = {}, [], set(), b""
             self._identity = self._identity_on_disk()
 
     def set(self, key: str, data: bytes | None, compression: int, settings: Settings) -> None:
         """Replace or delete an entry."""
-        with self._exclusive():
+        with self._changing(), self._exclusive():
             self._start_changes(settings)
-            assert self._staging is not None
-            entries = self._load()
-            old = entries.get(key)
-            if key in self._links:
-                self._links = self._links - {key}
-            if data is None:
-                entries.pop(key, None)
-            else:
-                with lock_named(fd := self._staging.file.fileno()):  # The portable route reads by seeking.
-                    os.lseek(fd, self._staged_bytes, os.SEEK_SET)
-                    files.write(fd, (data,), self.path)
-                entries[key] = Entry(self._staging, self._staged_bytes, len(data), compression=compression)
-                self._staged_bytes += len(data)
-            if old is not None and old.info is None:
-                self._wasted_bytes += old.size
+            while not self._stage(key, data, compression):
+                self._start_changes(settings)
             # A new zip appears at once, as other new stores do.
             if self._identity is None:
                 self._save()
@@ -200,10 +195,39 @@ class Archive:
                 self._save()
                 self._report_loss()
 
+    def _stage(self, key: str, data: bytes | None, compression: int) -> bool:
+        """False if a signal's handler has saved the zip meanwhile, perhaps without this change."""
+        staging, start, entries = self._staging, self._staged_bytes, self._load()
+        if staging is None:
+            return False
+        old = entries.get(key)
+        if key in self._links:
+            self._links = self._links - {key}
+        if data is None:
+            entries.pop(key, None)
+        else:
+            with lock_named(fd := staging.file.fileno()):  # The portable route reads by seeking.
+                os.lseek(fd, start, os.SEEK_SET)
+                files.write(fd, (data,), self.path)
+            self._staged_bytes = start + len(data)
+            entries[key] = Entry(staging, start, len(data), compression=compression)
+        if old is not None and old.info is None:
+            self._wasted_bytes += old.size
+        return self._staging is staging
+
     def save(self) -> None:
         with self._exclusive():
             self._save()
             self._report_loss()
+
+    def require_owner(self) -> None:
+        """For a forked child, as a daemon is: only the process that made the changes can save them."""
+        inherited = self._writer is not None and not self._is_changing
+        unsaved = inherited and self._identity_on_disk() == self._identity
+        if unsaved and not file_lock.is_held(files.partial_of(self.path)):
+            raise StorageError(
+                f"the process that changed {self.path} has ended without saving it; flush before a fork"
+            )
 
     def _report_loss(self) -> None:
         if self._loss and self._writing_process == os.getpid():
@@ -211,8 +235,11 @@ class Archive:
             raise StorageError(loss)
 
     def _save(self) -> None:
-        if not self._is_changing:
-            return
+        if self._is_changing:
+            with self._saving():
+                self._rewrite()
+
+    def _rewrite(self) -> None:
         self._follow_disk()
         if self._writer is None or self._entries is None:
             self._forget()

@@ -1,0 +1,145 @@
+"""Calls that are made within another, as by a signal's handler, or while Python ends."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.storage import ZipStore, files
+from blazarr.storage.zip_archive import Archive
+from tests.support.processes import fork, output_of, python
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Run a signal's handler just after the next call of a function."""
+    before = signal.getsignal(signal.SIGTERM)
+
+    def interrupt(owner, name, handler):
+        original = getattr(owner, name)
+
+        def interrupted(*arguments, **options):
+            monkeypatch.setattr(owner, name, original)
+            result = original(*arguments, **options)
+            signal.raise_signal(signal.SIGTERM)
+            return result
+
+        signal.signal(signal.SIGTERM, lambda *_: handler())
+        monkeypatch.setattr(owner, name, interrupted)
+
+    yield interrupt
+    signal.signal(signal.SIGTERM, before)
+
+
+@pytest.fixture
+def zipped(tmp_path):
+    store = ZipStore(tmp_path / "a.zip", mode="w")
+    yield store, blazarr.create_array(store, data=np.array([1, 2, 3]), chunks=(1,), compressors=None)
+    store.close()
+
+
+def saved(store):
+    store.close()
+    return blazarr.open(ZipStore(store.path.open("rb")), mode="r")[:].tolist()
+
+
+def test_a_write_within_a_zips_write_is_refused(zipped, interrupt):
+    store, z = zipped
+
+    def handler():
+        with pytest.raises(RuntimeError, match=r"handler cannot write to .*a\.zip"):
+            z[1] = 8
+
+    interrupt(files, "write", handler)
+    z[0] = 7
+    assert saved(store) == [7, 2, 3]
+
+
+@pytest.mark.parametrize("place", [(files, "write"), (Archive, "_start_changes"), (Archive, "_load")])
+def test_a_handler_may_close_a_zip_within_a_write(zipped, interrupt, place):
+    store, z = zipped
+    seen = []
+    interrupt(*place, lambda: seen.append(saved(store)))
+    z[0] = 7
+    z[1] = 8
+    assert seen == [[1, 2, 3]]
+    assert saved(store) == [7, 8, 3]
+
+
+def test_a_write_is_kept_if_another_thread_closes_the_zip_as_it_begins(zipped, monkeypatch):
+    store, z = zipped
+    set_entry = Archive.set
+
+    def after_closing(*arguments):
+        with ThreadPoolExecutor(1) as other:
+            other.submit(store.close).result()
+        set_entry(*arguments)
+
+    monkeypatch.setattr(Archive, "set", after_closing)
+    z[0] = 7
+    assert saved(store) == [7, 2, 3]
+
+
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_handler_cannot_cut_into_the_saving_of_a_zip(zipped, interrupt, closes):
+    store, z = zipped
+    interrupt(Archive, "_copy", store.close if closes else lambda: z.__setitem__(0, 7))
+    with pytest.raises(RuntimeError, match="handler cannot rewrite"):
+        store.flush()
+    assert saved(store) == [1, 2, 3]
+
+
+def test_a_handler_does_not_wait_for_the_document_that_it_interrupted(tmp_path, interrupt):
+    group = blazarr.create_group(tmp_path, attributes={"step": 1})
+    interrupt(files, "write", lambda: group.attrs.update(preempted=True))
+    with pytest.raises(RuntimeError, match=r"handler cannot change .*zarr\.json"):
+        group.attrs["step"] = 2
+    group.attrs["preempted"] = True
+    assert dict(blazarr.open_group(tmp_path).attrs) == {"step": 1, "preempted": True}
+
+
+def test_a_child_may_close_a_zip_that_its_parent_is_changing(zipped):
+    store, _ = zipped
+    fork(store.close)()
+    assert saved(store) == [1, 2, 3]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.parametrize("saves", [False, True])
+def test_a_daemon_is_told_of_the_changes_that_its_parent_left_unsaved(tmp_path, saves):
+    code = f"""
+        import os, sys, time, blazarr
+        store = blazarr.storage.ZipStore(sys.argv[1], mode="w")
+        blazarr.create_array(store, data=[1, 2, 3])
+        parent = os.getpid()
+        if os.fork():
+            {"store.close()" if saves else "pass"}
+            os._exit(0)
+        while os.getppid() == parent:
+            time.sleep(0.01)
+        try:
+            store.close()
+        except blazarr.errors.StorageError as error:
+            print(error)
+    """
+    assert ("has ended without saving it" in output_of(python(code, tmp_path / "a.zip"))) != saves
+
+
+def test_a_write_as_python_ends_starts_no_thread(tmp_path):
+    code = """
+        import functools, os, sys, threading, numpy as np, blazarr
+        class Saver:
+            def __init__(self):
+                self.values = np.arange(1 << 21) + 1
+                with blazarr.config.set({"threading.max_workers": 1}):
+                    self.z = blazarr.create_array(sys.argv[1], data=self.values + 1, chunks=1 << 18)
+            def __del__(self):
+                self.z[:] = self.values
+        saver = Saver()
+        threading.Thread.start = functools.partial(os.write, 1, b"started")
+    """
+    assert output_of(python(code, tmp_path, environment={"BLAZARR_THREADING__MAX_WORKERS": "4"})) == ""
+    assert np.array_equal(blazarr.open(tmp_path)[:], np.arange(1 << 21) + 1)
