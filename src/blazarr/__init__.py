@@ -1,5 +1,6 @@
 """Fast, safe Zarr arrays in pure Python, with zarr-python's API."""
 
+import sys
 from types import FunctionType
 from typing import TYPE_CHECKING
 
@@ -85,7 +86,7 @@ if not TYPE_CHECKING:  # A type checker would take this to mean that every name 
     def __getattr__(name):
         """`blazarr.tools` loads on first use."""
         if name == "tools":
-            import blazarr.tools  # A statement, which PyInstaller can follow.
+            import blazarr.tools  # noqa: F401  A statement, which PyInstaller can follow.
 
-            return blazarr.tools
+            return sys.modules["blazarr.tools"]
         raise AttributeError(f"module 'blazarr' has no attribute {name!r}")

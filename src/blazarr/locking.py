@@ -28,6 +28,18 @@ else:
     Lock = _thread.RLock
 
 
+def is_mine(lock: Lock) -> bool:
+    """Whether this thread holds it already, as it may when it runs a signal's handler or a finalizer."""
+    return bool(lock._is_owned())  # type: ignore[attr-defined]
+
+
+def not_again(lock: Lock, action: str) -> Lock:
+    """The lock, for a `with` block that must not begin within another."""
+    if is_mine(lock):
+        raise RuntimeError(f"a signal's handler or a finalizer cannot {action} within another call on it")
+    return lock
+
+
 class Bell:
     """Wakes a thread, now or when it next waits. The waiter must look again for what it waits for.
 

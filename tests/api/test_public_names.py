@@ -134,3 +134,9 @@ def test_a_pickle_names_the_package_before_any_of_its_modules():
     for value in (array, array.async_array, blazarr.group(), blazarr.open):
         texts = [text for _, text, _ in pickletools.genops(pickle.dumps(value)) if isinstance(text, str)]
         assert next(text for text in texts if text.startswith("blazarr")) == "blazarr"
+
+
+def test_the_tools_load_again_after_their_attribute_is_deleted(monkeypatch):
+    tools = blazarr.tools
+    monkeypatch.delattr(blazarr, "tools")
+    assert blazarr.tools is tools

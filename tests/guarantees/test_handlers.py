@@ -1,5 +1,6 @@
 """Calls that are made within another, as by a signal's handler, or while Python ends."""
 
+import gc
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 
 import blazarr
-from blazarr.storage import ZipStore, files
+from blazarr.engine import caches
+from blazarr.storage import ZipStore, files, zip_archive
 from blazarr.storage.zip_archive import Archive
 from tests.support.processes import fork, output_of, python
 
@@ -46,16 +48,34 @@ def saved(store):
     return blazarr.open(ZipStore(store.path.open("rb")), mode="r")[:].tolist()
 
 
-def test_a_write_within_a_zips_write_is_refused(zipped, interrupt):
+@pytest.mark.parametrize("closes", [False, True])
+@pytest.mark.parametrize("place", [(files, "write"), (zip_archive, "read_directory")])
+def test_a_handler_may_write_to_a_zip_within_a_write(zipped, interrupt, place, closes):
     store, z = zipped
+    store.flush()
 
     def handler():
-        with pytest.raises(RuntimeError, match=r"handler cannot write to .*a\.zip"):
-            z[1] = 8
+        z[1] = 8
+        if closes:
+            store.close()
 
-    interrupt(files, "write", handler)
+    interrupt(*place, handler)
     z[0] = 7
-    assert saved(store) == [7, 2, 3]
+    assert saved(store) == [7, 8, 3]
+
+
+def test_a_handler_may_write_to_a_zip_between_a_seek_and_its_write(zipped, monkeypatch):
+    store, z = zipped
+    write = files.write
+
+    def after_another(*arguments):
+        monkeypatch.setattr(files, "write", write)
+        z[1] = 8
+        write(*arguments)
+
+    monkeypatch.setattr(files, "write", after_another)
+    z[0] = 7
+    assert saved(store) == [7, 8, 3]
 
 
 @pytest.mark.parametrize("place", [(files, "write"), (Archive, "_start_changes"), (Archive, "_load")])
@@ -87,18 +107,58 @@ def test_a_write_is_kept_if_another_thread_closes_the_zip_as_it_begins(zipped, m
 def test_a_handler_cannot_cut_into_the_saving_of_a_zip(zipped, interrupt, closes):
     store, z = zipped
     interrupt(Archive, "_copy", store.close if closes else lambda: z.__setitem__(0, 7))
-    with pytest.raises(RuntimeError, match="handler cannot rewrite"):
+    with pytest.raises(RuntimeError, match=r"cannot (save|write to) .*a\.zip"):
         store.flush()
+    assert saved(store) == [1, 2, 3]
+
+
+def test_a_handler_may_open_a_zip_that_is_being_saved(zipped, interrupt):
+    store, _ = zipped
+    interrupt(os, "replace", lambda: blazarr.open(store.path, mode="r"))
     assert saved(store) == [1, 2, 3]
 
 
 def test_a_handler_does_not_wait_for_the_document_that_it_interrupted(tmp_path, interrupt):
     group = blazarr.create_group(tmp_path, attributes={"step": 1})
     interrupt(files, "write", lambda: group.attrs.update(preempted=True))
-    with pytest.raises(RuntimeError, match=r"handler cannot change .*zarr\.json"):
+    with pytest.raises(RuntimeError, match="cannot change file://"):
         group.attrs["step"] = 2
     group.attrs["preempted"] = True
     assert dict(blazarr.open_group(tmp_path).attrs) == {"step": 1, "preempted": True}
+
+
+def test_a_handlers_write_or_read_leaves_nothing_stale_in_the_chunk_cache(tmp_path, interrupt):
+    with blazarr.config.set({"chunk_cache_bytes": 1 << 20}):
+        z = blazarr.create_array(tmp_path, data=[1, 2])
+        interrupt(caches.decoded, "_drop", lambda: z.__setitem__(0, 7))
+        assert [z[0], z[0]] == [1, 7]
+        interrupt(caches.decoded, "forget", lambda: z[0])
+        z[0] = 8
+        assert z[0] == 8
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize("name", ["a.zarr", "a.zip"])
+def test_a_streaming_writer_in_a_reference_cycle_keeps_its_frames(tmp_path, name):
+    cycle = [blazarr.create_array(tmp_path / name, shape=(0, 2), chunks=(8, 2), dtype="i4").writer()]
+    cycle[0].append([[1, 2], [3, 4]])
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert blazarr.open(tmp_path / name, mode="r")[:].tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_finalizer_in_a_reference_cycle_may_write_to_a_zip(tmp_path):
+    class Log:
+        def __init__(self):
+            self.z, self.cycle = blazarr.create_array(tmp_path / "a.zip", data=[1, 2]), self
+
+        def __del__(self):
+            self.z[0] = 7
+
+    Log()
+    gc.collect()
+    assert blazarr.open(tmp_path / "a.zip", mode="r")[:].tolist() == [7, 2]
 
 
 def test_a_child_may_close_a_zip_that_its_parent_is_changing(zipped):

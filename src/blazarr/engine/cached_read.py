@@ -40,7 +40,10 @@ def read(array: StoredArray, settings: Settings, regions: Sequence[Region]) -> N
         value = (None if block is None else np.copy(block),)
         with cache.lock:
             if shared.changes_begun == undisturbed:
-                cache.put(*entry(chunk), value, nbytes, limit)
+                url, name = entry(chunk)
+                cache.put(url, name, value, nbytes, limit)
+                if shared.changes_begun != undisturbed:  # The lock does not stop a signal's handler.
+                    cache.forget(url)
 
     hits, misses = [], []
     for piece in (piece for region in regions for piece in region.boxes(edges, 1)):

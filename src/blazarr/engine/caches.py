@@ -120,10 +120,10 @@ class changing:
     def __enter__(self) -> None:
         try:
             with decoded.lock:
+                self._shared.changes_under_way.add(id(self))
+                self._shared.changes_begun += 1
                 for key in self._keys if decoded.nbytes else ():
                     decoded.forget(self._shared.object_url(self._array, key))
-                self._shared.changes_begun += 1
-                self._shared.changes_under_way.add(id(self))
         except BaseException:  # Ctrl-C, after which nothing of the array would be cached again
             self.__exit__()
             raise

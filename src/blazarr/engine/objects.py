@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -12,7 +13,9 @@ from blazarr.buffers import Buffer
 from blazarr.config import Settings
 from blazarr.engine import pool
 from blazarr.errors import StorageError
+from blazarr.locking import Lock, not_again
 from blazarr.storage.base import Conflict, Missing, Store
+from blazarr.storage.locks import lock_named
 
 R = TypeVar("R")
 
@@ -60,9 +63,11 @@ def update_object(
     `change` may be called again, and returns None to leave the object as it is. Unless applying it twice
     is harmless (`repeatable`), an update that may or may not have landed is an error.
     """
+    url = store.url(key)
+    turn = lock_named((update_object, url, threading.get_ident()), Lock)  # lest it wait for itself
     for _ in attempts(store, key):
         try:
-            with store.begin(key, settings) as writer:
+            with not_again(turn, f"change {url}"), store.begin(key, settings) as writer:
                 try:
                     with writer.previous() as reader:
                         old = reader.read_all()

@@ -21,7 +21,6 @@ from blazarr.format import (
 from blazarr.format.group import type_of_node
 from blazarr.format.keys import DOCUMENT_NAMES
 from blazarr.nodes.nesting import as_laid_out
-from blazarr.storage.locks import not_again
 from blazarr.storage.path import StorePath
 
 Kind: TypeAlias = Literal["array", "group"]
@@ -169,5 +168,4 @@ def update_document(
         document = change(None if data is None else decode(at, name, data))
         return None if document is None else dump_json(document)
 
-    with not_again(f"change {at.store.url(at.key(name))}"):  # It would wait for its own lock.
-        update_object(at.store, at.key(name), settings, change_bytes, repeatable=repeatable)
+    update_object(at.store, at.key(name), settings, change_bytes, repeatable=repeatable)

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blazarr.green import lock_for_io
+from blazarr.locking import is_mine
 from blazarr.nodes.background import Background
 from blazarr.nodes.publishing import Publisher
 
@@ -57,7 +58,8 @@ class ArrayWriter:
             self._row, self._held = shape[0] * publisher.rows_in_index, 0
             # The buffer that the background thread may be reading.
             self._lent: NDArray[Any] | None = None
-            self._background.start("blazarr-writer", publisher.release)
+            # The thread holds the publisher, which the collector would take apart before `__del__` runs.
+            self._background.start("blazarr-writer", lambda: publisher.release())
             _open_writers.add(self)
             _watch_for_end_of_worker(self._pid)
         except BaseException:
@@ -73,7 +75,7 @@ class ArrayWriter:
         """Add one frame, or several along leading axes. They are copied, and wait if storage is behind."""
         self._require_open()
         values = self._as_frames(frames)
-        if self._is_interrupted:
+        if is_mine(self._lock):
             raise RuntimeError(f"a signal's handler cannot append to {self._where} within another call")
         with self._lock:
             self._require_open()
@@ -102,7 +104,7 @@ class ArrayWriter:
     def flush(self) -> None:
         """Publish every frame so far. The rest of an unfinished index on the first axis reads as fill."""
         self._require_open()
-        flush = self._flush_aside if self._is_interrupted else self._flush
+        flush = self._flush_aside if is_mine(self._lock) else self._flush
         with self._lock:
             self._require_open()
             flush()
@@ -110,7 +112,7 @@ class ArrayWriter:
     def close(self) -> None:
         """Publish every frame so far, and stop."""
         if self._pid == os.getpid():
-            flush = self._flush_aside if self._is_interrupted else self._flush
+            flush = self._flush_aside if is_mine(self._lock) else self._flush
             with self._lock:
                 if not self._closed:
                     try:
@@ -122,11 +124,6 @@ class ArrayWriter:
                         raise
                     finally:
                         self._stop()
-
-    @property
-    def _is_interrupted(self) -> bool:
-        """Whether this thread is within a call of the writer already, as a signal's handler may be."""
-        return bool(self._lock._is_owned())  # type: ignore[attr-defined]
 
     def _flush(self) -> None:
         self._move_to_large_buffer()

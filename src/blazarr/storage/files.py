@@ -92,6 +92,17 @@ def write(fd: int, buffers: Sequence[Buffer], path: str) -> None:
         raise
 
 
+def write_at(fd: int, start: int, data: Buffer, path: str) -> None:
+    """The position is put back, since a signal's handler may be doing this within another such call."""
+    with lock_named(fd):  # The portable route reads by seeking.
+        position = os.lseek(fd, 0, os.SEEK_CUR)
+        try:
+            os.lseek(fd, start, os.SEEK_SET)
+            write(fd, (data,), path)
+        finally:
+            os.lseek(fd, position, os.SEEK_SET)
+
+
 def partial_of(path: str) -> str:
     """The hidden name under which a file or a folder is written."""
     folder, _, name = path.rpartition("/")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,19 +15,11 @@ from blazarr.green import let_others_run, lock_for_io, threads_are_green
 from blazarr.locking import Lock
 
 
-def lock_named(name: Hashable) -> Lock:
+def lock_named(name: Hashable, make: Callable[[], Lock] = lock_for_io) -> Lock:
     """The process's one lock of that name, for a `with` block. A wrapper would let Ctrl-C leave it held."""
     with _table_lock:
-        lock: Lock = _table.setdefault(name, lock_for_io())
+        lock: Lock = _table.setdefault(name, make())
         return lock
-
-
-def not_again(action: str) -> Lock:
-    """For a `with` block that must not begin while the same thread is within it."""
-    lock = lock_named((not_again, action, threading.get_ident()))
-    if lock._is_owned():  # type: ignore[attr-defined]
-        raise RuntimeError(f"a signal's handler cannot {action} while the call that it interrupted does so")
-    return lock
 
 
 class ObjectLock:

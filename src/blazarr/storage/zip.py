@@ -106,7 +106,7 @@ class ZipStore(WholeObjectStore):
         return self._open_handle().archive
 
     def _open_handle(self) -> Handle:
-        if (handle := self._handle) is None:
+        if (handle := self._handle) is None or not (self._is_file_object or handle.is_watched):
             from blazarr.storage.zip_archive import handle_for
 
             handle = self._handle = handle_for(self._path)
@@ -254,6 +254,7 @@ class ZipStore(WholeObjectStore):
             self._change("", None)
         if not self._is_file_object:
             self._archive.save()
+        if not self.read_only:
             self._archive.require_owner()
 
     def close(self) -> None:

@@ -21,10 +21,10 @@ from typing import IO
 from blazarr.config import Settings
 from blazarr.errors import StorageError
 from blazarr.format.keys import DOCUMENT_NAMES
-from blazarr.locking import Lock
+from blazarr.locking import Lock, is_mine, not_again
 from blazarr.storage import file_lock, files, local_writer, windows
 from blazarr.storage.listing import stays_inside
-from blazarr.storage.locks import lock_named, not_again
+from blazarr.storage.locks import lock_named
 from blazarr.storage.zip_entries import PIECE, BorrowedSource, Entry, Source, read_directory
 
 # Replaced entries may take this much temporary space, or as much as the live ones.
@@ -47,6 +47,7 @@ class Archive:
         self._sorted: tuple[dict[str, Entry], list[str]] | None = None
         self._comment = b""
         self._identity: tuple[int, ...] | None = None
+        self._version = 0  # how often the entries have been forgotten
         self._writer: local_writer.FileWriter | None = None
         # While there are changes: the file that holds them, and the one that they are changes to.
         self._staging: Source | None = None
@@ -55,18 +56,18 @@ class Archive:
         self._writing_process = 0
         self._loss: str | None = None  # of changes, which the next `save` reports
         if file is not None:
-            self._read(BorrowedSource(file))
+            self._read(BorrowedSource(file), None, self._version)
 
     def _exclusive(self) -> Lock:
         return lock_named((Archive, self.path))
 
     def _changing(self) -> Lock:
-        """A signal's handler may save during a change, but must leave a save alone."""
-        self._saving()
-        return not_again(f"write to {self.path}")
+        """A signal's handler or a finalizer may make a change within any call but a save."""
+        not_again(self._saving(), f"write to {self.path}")
+        return self._exclusive()
 
     def _saving(self) -> Lock:
-        return not_again(f"rewrite {self.path}")
+        return lock_named((Archive._save, self.path))
 
     def _identity_on_disk(self) -> tuple[int, ...] | None:
         try:
@@ -103,27 +104,29 @@ class Archive:
             inside = ((name, entry) for name, entry in self._listed if name.startswith(folder))
             return [name.removeprefix(folder) for name, entry in inside if entry.start() is None]
 
-    def _read(self, source: Source) -> dict[str, Entry]:
-        self._listed, self._comment = read_directory(source, self.path)
+    def _read(self, source: Source | None, identity: tuple[int, ...] | None, version: int) -> None:
+        listed, comment = read_directory(source, self.path) if source else ([], b"")
         # Of two with one name the later counts, as in zarr-python.
-        entries = {name: entry for name, entry in self._listed if stays_inside(name)}
-        self._links = {name for name, entry in entries.items() if entry.is_link and _may_be_read(name)}
-        self._entries = entries
-        return entries
+        entries = {name: entry for name, entry in listed if stays_inside(name)}
+        links = {name for name, entry in entries.items() if entry.is_link and _may_be_read(name)}
+        # A signal's handler or a finalizer may have changed the zip meanwhile, and saved it too.
+        if self._entries is None and self._version == version:
+            self._listed, self._comment, self._links = listed, comment, links
+            self._identity, self._entries = identity, entries
 
     def _load(self) -> dict[str, Entry]:
-        if self._entries is None:
-            self._identity = self._identity_on_disk()
-            if self._identity is None or os.path.getsize(self.path) == 0:
-                self._entries, self._links, self._comment = {}, set(), b""
-            else:
-                return self._read(Source(open(self.path, "rb"), os.path.dirname(self.path)))
-        return self._entries
+        while (entries := self._entries) is None:
+            version, identity, source = self._version, self._identity_on_disk(), None
+            if identity is not None and os.path.getsize(self.path):
+                source = Source(open(self.path, "rb"), os.path.dirname(self.path))  # noqa: SIM115
+            self._read(source, identity, version)
+        return entries
 
     def refresh(self) -> None:
         """Start from the file again if something else has replaced or deleted it."""
         with self._exclusive():
-            self._follow_disk()
+            if not is_mine(self._saving()):
+                self._follow_disk()
 
     def let_go(self) -> None:
         """Close the file until it is next needed, unless it is being changed."""
@@ -150,7 +153,7 @@ class Archive:
         if self._writer is not None:
             self._writer.abort()
         self._entries = self._sorted = self._writer = self._staging = self._original = None
-        self._listed = []
+        self._listed, self._version = [], self._version + 1
         self._staged_bytes = self._wasted_bytes = 0
 
     def _start_changes(self, settings: Settings) -> None:
@@ -173,18 +176,18 @@ class Archive:
 
     def lock(self, settings: Settings) -> None:
         """Keep other processes out from now on, and see what they have written."""
-        with self._changing(), self._exclusive():
+        with self._changing():
             self._start_changes(settings)
 
     def clear(self, settings: Settings) -> None:
-        with self._changing(), self._exclusive():
+        with self._changing():
             self._start_changes(settings)
             self._entries, self._listed, self._links, self._comment = {}, [], set(), b""
             self._identity = self._identity_on_disk()
 
     def set(self, key: str, data: bytes | None, compression: int, settings: Settings) -> None:
         """Replace or delete an entry."""
-        with self._changing(), self._exclusive():
+        with self._changing():
             self._start_changes(settings)
             while not self._stage(key, data, compression):
                 self._start_changes(settings)
@@ -197,7 +200,9 @@ class Archive:
 
     def _stage(self, key: str, data: bytes | None, compression: int) -> bool:
         """False if a signal's handler has saved the zip meanwhile, perhaps without this change."""
-        staging, start, entries = self._staging, self._staged_bytes, self._load()
+        entries, size = self._load(), len(data or b"")
+        # One statement, so that a change within this one gets other room.
+        staging, start, self._staged_bytes = self._staging, self._staged_bytes, self._staged_bytes + size
         if staging is None:
             return False
         old = entries.get(key)
@@ -206,14 +211,11 @@ class Archive:
         if data is None:
             entries.pop(key, None)
         else:
-            with lock_named(fd := staging.file.fileno()):  # The portable route reads by seeking.
-                os.lseek(fd, start, os.SEEK_SET)
-                files.write(fd, (data,), self.path)
-            self._staged_bytes = start + len(data)
-            entries[key] = Entry(staging, start, len(data), compression=compression)
+            files.write_at(staging.file.fileno(), start, data, self.path)
+            entries[key] = Entry(staging, start, size, compression=compression)
         if old is not None and old.info is None:
             self._wasted_bytes += old.size
-        return self._staging is staging
+        return self._staging is staging and self._entries is entries
 
     def save(self) -> None:
         with self._exclusive():
@@ -222,9 +224,10 @@ class Archive:
 
     def require_owner(self) -> None:
         """For a forked child, as a daemon is: only the process that made the changes can save them."""
-        inherited = self._writer is not None and not self._is_changing
+        inherited = self._staged_bytes and self._writing_process != os.getpid()
         unsaved = inherited and self._identity_on_disk() == self._identity
         if unsaved and not file_lock.is_held(files.partial_of(self.path)):
+            self._forget()
             raise StorageError(
                 f"the process that changed {self.path} has ended without saving it; flush before a fork"
             )
@@ -236,7 +239,7 @@ class Archive:
 
     def _save(self) -> None:
         if self._is_changing:
-            with self._saving():
+            with not_again(self._saving(), f"save {self.path}"):
                 self._rewrite()
 
     def _rewrite(self) -> None:
@@ -314,6 +317,11 @@ class Handle:
         _in_use[weakref.ref(self, lambda gone: _in_use.pop(gone).save())] = archive
         if util := sys.modules.get("multiprocessing.util"):  # Its workers skip `atexit`.
             util.Finalize(self, archive.save, exitpriority=0)
+
+    @property
+    def is_watched(self) -> bool:
+        """Not once the collector has found it in a cycle, whose finalizers may yet write."""
+        return weakref.getweakrefcount(self) > 0
 
 
 _in_use: dict[weakref.ref[Handle], Archive] = {}
