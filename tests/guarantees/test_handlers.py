@@ -1,8 +1,10 @@
 """Calls that are made within another, as by a signal's handler, or while Python ends."""
 
 import gc
+import multiprocessing
 import os
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 
 import blazarr
 from blazarr.engine import caches
+from blazarr.nodes.publishing import Publisher
 from blazarr.storage import ZipStore, files, zip_archive
 from blazarr.storage.zip_archive import Archive
 from tests.support.processes import fork, output_of, python
@@ -146,6 +149,53 @@ def test_a_streaming_writer_in_a_reference_cycle_keeps_its_frames(tmp_path, name
     del cycle
     gc.collect()
     assert blazarr.open(tmp_path / name, mode="r")[:].tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")  # a timeout in the collector
+@pytest.mark.parametrize("collector", ["the writer's thread", "a holder of a lock"])
+def test_a_generator_that_is_collected_within_with_keeps_its_frames(tmp_path, monkeypatch, collector):
+    z = blazarr.create_array(tmp_path / "a", shape=(0, 1 << 20), chunks=(16, 1 << 20), dtype="u1")
+    abandoned, before = threading.Event(), set(threading.enumerate())
+
+    def collecting(call):
+        def collect_first(*arguments, **options):
+            abandoned.wait(10)
+            gc.collect()
+            return call(*arguments, **options)
+
+        return collect_first
+
+    def record():
+        with z.writer() as writer:
+            writer.append(np.ones((16, 1 << 20), "u1"))
+            writer.append(np.ones(1 << 20, "u1"))
+            yield
+
+    if collector == "the writer's thread":
+        monkeypatch.setattr(Publisher, "store", collecting(Publisher.store))
+    cycle = [record()]
+    cycle += [next(cycle[0]), cycle]
+    del cycle
+    abandoned.set()
+    if collector == "a holder of a lock":
+        monkeypatch.setattr(caches.decoded, "forget", collecting(caches.decoded.forget))
+        caches.forget_cached()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(5 if thread.name == "blazarr-writer" else 0)
+    assert blazarr.open(tmp_path / "a").shape == (17, 1 << 20)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_worker_saves_a_zip_that_its_parent_has_open(tmp_path):
+    path = tmp_path / "a.zip"
+    blazarr.save_array(path, np.array([1, 2]))
+    held = blazarr.open(path, mode="r")
+    worker = multiprocessing.get_context("fork").Process(target=lambda: blazarr.open(path).__setitem__(0, 7))
+    worker.start()
+    worker.join(60)
+    assert blazarr.open(held.store.path, mode="r")[:].tolist() == [7, 2]
 
 
 def test_a_finalizer_in_a_reference_cycle_may_write_to_a_zip(tmp_path):

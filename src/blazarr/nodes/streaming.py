@@ -9,6 +9,7 @@ import math
 import os
 import sys
 import threading
+import traceback
 import warnings
 import weakref
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from blazarr.forking import at_end_of_worker
 from blazarr.green import lock_for_io
 from blazarr.locking import is_mine
 from blazarr.nodes.background import Background
@@ -37,6 +39,8 @@ class ArrayWriter:
     A frame is the array's last two axes (the last one of a 2-D array, an element of a 1-D one). Frames fill
     the axes before those in C order.
     """
+
+    _closer: threading.Thread | None = None
 
     def __init__(self, array: Array) -> None:
         self._background = Background()
@@ -61,7 +65,7 @@ class ArrayWriter:
             # The thread holds the publisher, which the collector would take apart before `__del__` runs.
             self._background.start("blazarr-writer", lambda: publisher.release())
             _open_writers.add(self)
-            _watch_for_end_of_worker(self._pid)
+            at_end_of_worker(_end_worker, priority=1)  # before zip files are saved
         except BaseException:
             self._stop()
             publisher.release()
@@ -111,6 +115,19 @@ class ArrayWriter:
 
     def close(self) -> None:
         """Publish every frame so far, and stop."""
+        if self in _open_writers:
+            self._close()
+        else:  # The collector has found it in a cycle, as with a generator that was left within `with`.
+            self._close_aside()
+
+    def _close_aside(self) -> None:
+        """The collector may have stopped a thread that closing needs, or one that holds a lock."""
+        if not (self._closed or self._closer or self._pid != os.getpid() or sys.is_finalizing()):
+            self._closer = threading.Thread(target=self._close, name="blazarr-writer", daemon=False)
+            self._closer.start()
+            self._closer.join(0 if _is_within_call() else _FINALIZER_PATIENCE_SECONDS)
+
+    def _close(self) -> None:
         if self._pid == os.getpid():
             flush = self._flush_aside if is_mine(self._lock) else self._flush
             with self._lock:
@@ -161,11 +178,8 @@ class ArrayWriter:
         raise TypeError(f"the writer of {self._where} cannot be pickled: send the array instead")
 
     def __del__(self) -> None:
-        if hasattr(self, "_background") and not self._closed and self._pid == os.getpid():
-            # The collector may have stopped a thread that closing needs, so the wait has an end.
-            closer = threading.Thread(target=self.close, name="blazarr-writer", daemon=False)
-            closer.start()
-            closer.join(_FINALIZER_PATIENCE_SECONDS)
+        if hasattr(self, "_background") and not (self._closed or self._closer) and self._pid == os.getpid():
+            self._close_aside()
             warnings.warn(f"the writer of {self._where} was not closed", ResourceWarning, stacklevel=1)
 
     def _as_frames(self, frames: Any) -> NDArray[Any]:
@@ -231,11 +245,10 @@ def _close_open_writers() -> None:
             stack.callback(writer.close)
 
 
-@functools.cache
-def _watch_for_end_of_worker(pid: int) -> None:
-    """The workers of multiprocessing may skip `atexit`."""
-    if (util := sys.modules.get("multiprocessing.util")) and util.process.parent_process():
-        util.Finalize(None, _end_worker, exitpriority=1)  # before zip files are saved
+def _is_within_call() -> bool:
+    """Whether the collector has interrupted other work of blazarr's on this thread."""
+    modules = {str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None)}
+    return any(name.startswith("blazarr.") for name in modules - {__name__})
 
 
 def _end_worker() -> None:

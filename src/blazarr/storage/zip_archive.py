@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 import tempfile
 import time
 import weakref
@@ -20,6 +19,7 @@ from typing import IO
 
 from blazarr.config import Settings
 from blazarr.errors import StorageError
+from blazarr.forking import at_end_of_worker
 from blazarr.format.keys import DOCUMENT_NAMES
 from blazarr.locking import Lock, is_mine, not_again
 from blazarr.storage import file_lock, files, local_writer, windows
@@ -159,6 +159,7 @@ class Archive:
     def _start_changes(self, settings: Settings) -> None:
         if self._is_changing:
             return
+        at_end_of_worker(save_all, priority=0)
         writer = local_writer.begin(self.path, settings)
         try:
             writer.lock(wait=False)
@@ -315,8 +316,6 @@ class Handle:
         self.archive = archive
         # `weakref.finalize` stops working partway through the exit handlers.
         _in_use[weakref.ref(self, lambda gone: _in_use.pop(gone).save())] = archive
-        if util := sys.modules.get("multiprocessing.util"):  # Its workers skip `atexit`.
-            util.Finalize(self, archive.save, exitpriority=0)
 
     @property
     def is_watched(self) -> bool:
