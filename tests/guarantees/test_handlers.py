@@ -153,7 +153,7 @@ def test_a_streaming_writer_in_a_reference_cycle_keeps_its_frames(tmp_path, name
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")  # a timeout in the collector
-@pytest.mark.parametrize("collector", ["the writer's thread", "a holder of a lock"])
+@pytest.mark.parametrize("collector", ["its thread", "its thread, as it is held", "a lock's holder"])
 def test_a_generator_that_is_collected_within_with_keeps_its_frames(tmp_path, monkeypatch, collector):
     z = blazarr.create_array(tmp_path / "a", shape=(0, 1 << 20), chunks=(16, 1 << 20), dtype="u1")
     abandoned, before = threading.Event(), set(threading.enumerate())
@@ -170,15 +170,16 @@ def test_a_generator_that_is_collected_within_with_keeps_its_frames(tmp_path, mo
         with z.writer() as writer:
             writer.append(np.ones((16, 1 << 20), "u1"))
             writer.append(np.ones(1 << 20, "u1"))
-            yield
+            yield writer if collector.endswith("held") else None
 
-    if collector == "the writer's thread":
+    if collector.startswith("its thread"):
         monkeypatch.setattr(Publisher, "store", collecting(Publisher.store))
     cycle = [record()]
-    cycle += [next(cycle[0]), cycle]
+    _held = next(cycle[0])
+    cycle.append(cycle)
     del cycle
     abandoned.set()
-    if collector == "a holder of a lock":
+    if collector == "a lock's holder":
         monkeypatch.setattr(caches.decoded, "forget", collecting(caches.decoded.forget))
         caches.forget_cached()
     for thread in set(threading.enumerate()) - before:

@@ -115,14 +115,17 @@ class ArrayWriter:
 
     def close(self) -> None:
         """Publish every frame so far, and stop."""
-        if self in _open_writers:
-            self._close()
-        else:  # The collector has found it in a cycle, as with a generator that was left within `with`.
+        # The collector calls this for a generator that was left within `with`, and may do so on any thread.
+        if self not in _open_writers or threading.current_thread().name in ("blazarr", "blazarr-writer"):
             self._close_aside()
+        else:
+            self._close()
 
     def _close_aside(self) -> None:
         """The collector may have stopped a thread that closing needs, or one that holds a lock."""
-        if not (self._closed or self._closer or self._pid != os.getpid() or sys.is_finalizing()):
+        if not (self._closed or self._closer) and self._pid == os.getpid():
+            if sys.is_finalizing():  # Python 3.11 would wait for ever for the thread to start.
+                raise RuntimeError(f"the writer of {self._where} was not closed in time, and may lose frames")
             self._closer = threading.Thread(target=self._close, name="blazarr-writer", daemon=False)
             self._closer.start()
             self._closer.join(0 if _is_within_call() else _FINALIZER_PATIENCE_SECONDS)
