@@ -250,7 +250,7 @@ def _close_open_writers() -> None:
 
 def _is_within_call() -> bool:
     """Whether the collector has interrupted other work of blazarr's on this thread."""
-    modules = {str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None)}
+    modules = {str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe())}
     return any(name.startswith("blazarr.") for name in modules - {__name__})
 
 
