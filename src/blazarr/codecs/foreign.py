@@ -174,10 +174,13 @@ class Filter(ArrayCodec):
     """A v3 array-to-array codec."""
 
     def __init__(self, codec_id: str, config: Config, shape: tuple[int, ...], fill: Array) -> None:
-        if PREFIX + codec_id in KINDS:  # Some take the values' bytes for another type.
-            fill = fill.astype(little_endian(fill.dtype))
+        # Some take the values' bytes for another type. Earlier releases kept a big-endian machine's order,
+        # so that stays unless the settings can show otherwise.
+        native = str(config.get("dtype")).startswith((">", "|")) or PREFIX + codec_id not in KINDS
+        fill = fill if native else fill.astype(little_endian(fill.dtype))
         config = with_defaults(codec_id, config, fill.dtype)
-        config = config if fill.dtype.byteorder == ">" else in_byte_order(codec_id, config, "<")
+        if fill.dtype.byteorder != ">":
+            config = in_byte_order(codec_id, config, "=" if fill.dtype.isnative else "<")
         self._id, self._codec, self._decoded = codec_id, get_numcodec(codec_id, config), (shape, fill.dtype)
         count = math.prod(shape)
         if PREFIX + codec_id in KINDS:
