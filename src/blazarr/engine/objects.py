@@ -79,6 +79,6 @@ def update_object(
         except Conflict as conflict:
             if conflict.uncertain and not repeatable:
                 raise StorageError(
-                    f"{store.url(key)}: the store's answer was lost while another writer was at work, "
+                    f"{url}: the store's answer was lost while another writer was at work, "
                     "so this change may or may not have been made"
                 ) from None

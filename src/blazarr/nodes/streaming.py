@@ -75,6 +75,10 @@ class ArrayWriter:
     def _closed(self) -> bool:
         return not self._background.takes_work
 
+    @property
+    def _is_left_open(self) -> bool:
+        return not (self._closed or self._closer) and self._pid == os.getpid()
+
     def append(self, frames: Any) -> None:
         """Add one frame, or several along leading axes. They are copied, and wait if storage is behind."""
         self._require_open()
@@ -123,7 +127,7 @@ class ArrayWriter:
 
     def _close_aside(self) -> None:
         """The collector may have stopped a thread that closing needs, or one that holds a lock."""
-        if not (self._closed or self._closer) and self._pid == os.getpid():
+        if self._is_left_open:
             if sys.is_finalizing():  # Python 3.11 would wait for ever for the thread to start.
                 raise RuntimeError(f"the writer of {self._where} was not closed in time, and may lose frames")
             self._closer = threading.Thread(target=self._close, name="blazarr-writer", daemon=False)
@@ -181,7 +185,7 @@ class ArrayWriter:
         raise TypeError(f"the writer of {self._where} cannot be pickled: send the array instead")
 
     def __del__(self) -> None:
-        if hasattr(self, "_background") and not (self._closed or self._closer) and self._pid == os.getpid():
+        if hasattr(self, "_background") and self._is_left_open:
             self._close_aside()
             warnings.warn(f"the writer of {self._where} was not closed", ResourceWarning, stacklevel=1)
 
