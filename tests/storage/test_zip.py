@@ -1,7 +1,9 @@
+import copy
 import gc
 import gzip
 import io
 import os
+import pickle
 import random
 import threading
 import warnings
@@ -440,3 +442,13 @@ def test_verify_of_one_node_passes_over_the_entries_of_others(path):
     path.write_bytes(path.read_bytes().replace(b"bad/c/0", b"bad/c/1", 1))
     assert tools.verify(path / "good")["ok"]
     assert [each["key"] for each in tools.verify(path / "bad")["damaged"]] == ["c/0"]
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda store: pickle.loads(pickle.dumps(store))])
+def test_a_store_and_its_copy_empty_the_zip_only_once(path, clone):
+    make(path, [("old", b"0")])
+    store = ZipStore(path, mode="w")
+    with store, clone(store) as twin:
+        twin.put("first", [b"1"], SETTINGS)
+        store.put("second", [b"2"], SETTINGS)
+    assert contents(path) == [("first", b"1"), ("second", b"2")]

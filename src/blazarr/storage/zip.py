@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from itertools import accumulate
 from typing import IO, TYPE_CHECKING, Any, Literal, Self
+from weakref import WeakValueDictionary
 
 from blazarr import config
 from blazarr.buffers import NO_ROOM, Buffer
@@ -40,6 +41,25 @@ def _save_at_exit() -> None:
 
 def _this_process() -> tuple[bytes, int]:
     return _RUN, os.getpid()
+
+
+class _Emptying(list[str]):
+    """Holds a store's mode until its old entries have gone. Its copies in this process share that."""
+
+    def __init__(self, mode: str) -> None:
+        super().__init__([mode])
+        self._name = os.urandom(8)
+        _emptyings[_this_process(), self._name] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (_emptying_named, (self._name,)) if self else (list, ())
+
+
+_emptyings: WeakValueDictionary[Hashable, list[str]] = WeakValueDictionary()
+
+
+def _emptying_named(name: bytes) -> list[str]:
+    return _emptyings.get((_this_process(), name), [])
 
 
 class ZipStore(WholeObjectStore):
@@ -88,8 +108,7 @@ class ZipStore(WholeObjectStore):
             if mode == "x":
                 self._require_absent()
         # The old entries go with the first write, so that a call that fails before it destroys nothing.
-        # It is a list so that `with_read_only` twins share it.
-        self._to_be_emptied = [mode] if mode in ("w", "x") and not self.read_only else []
+        self._to_be_emptied = _Emptying(mode) if mode in ("w", "x") and not self.read_only else []
 
     def _require_absent(self) -> None:
         if files.mode_of(self._path):
@@ -148,7 +167,7 @@ class ZipStore(WholeObjectStore):
         if self._is_file_object:
             raise TypeError("a ZipStore on a file object cannot be pickled; open it by its path")
         self.flush()
-        return self.__dict__ | {"_handle": None, "_to_be_emptied": [], "_settings": None}
+        return self.__dict__ | {"_handle": None, "_settings": None}
 
     def with_read_only(self, read_only: bool = False) -> Self:
         if self._is_file_object and not read_only:
