@@ -11,6 +11,7 @@ import blazarr
 from blazarr.errors import CorruptChunkError, StorageError
 from tests.guarantees.helpers import recorded
 from tests.support.http import FileServer
+from tests.support.processes import fork
 
 reference = pytest.importorskip("fsspec.implementations.reference")
 
@@ -160,3 +161,36 @@ def test_a_server_that_ignores_ranges(tmp_path, layout):
             np.testing.assert_array_equal(array[key], VALUES[key])
         with array.store_path.store.open("v/1.0") as reader:
             assert bytes(reader.read(3, 7)) == bytes(array.store_path.store.get("v/1.0"))[3:7]
+
+
+def live_references(asynchronous):
+    fo = {"version": 1, "refs": {}}
+    return reference.ReferenceFileSystem(fo, remote_protocol="file", asynchronous=asynchronous)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_writes_reach_the_given_references_their_listing_and_a_forked_child(asynchronous):
+    fs = live_references(asynchronous)
+    group = blazarr.open_group(blazarr.storage.FsspecStore(fs, path=""), zarr_format=2)
+    for count, name in enumerate("ab", 1):
+        group.create_array(name, data=VALUES, compressors=None)
+        assert sorted(group) == list("ab"[:count])
+        assert name in fs.ls("", detail=False)
+    assert fs.references["a/0.0"] == VALUES.tobytes()
+    fs.references["b/0.0"] = (-VALUES).tobytes()
+    array = group["b"]
+    np.testing.assert_array_equal(array[:], -VALUES)
+    fork(lambda: np.testing.assert_array_equal(array[:], -VALUES))()
+    del group["a"]
+    assert (list(group), "a/0.0" in fs.references) == (["b"], False)
+
+
+def test_the_pipeline_and_zarr_python_see_each_others_references():
+    zarr = pytest.importorskip("zarr")
+    store = zarr.storage.FsspecStore(live_references(True), path="")
+    stock = zarr.create_array(store, name="a", shape=4, chunks=(2,), dtype="i4", zarr_format=2)
+    with zarr.config.set({"codec_pipeline.path": "blazarr.integrations.zarr.Pipeline"}):
+        piped = zarr.open_array(store, path="a")
+    piped[:2] = 1
+    stock[2:] = 2
+    assert stock[:].tolist() == piped[:].tolist() == [1, 1, 2, 2]

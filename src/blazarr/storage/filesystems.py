@@ -79,11 +79,18 @@ def for_threads(value: Any) -> Any:
     if hasattr(value, "sync_fs"):
         return value.sync_fs
     if getattr(value, "asynchronous", False) and getattr(value, "async_impl", False):
-        return type(value)(*value.storage_args, **for_threads(value.storage_options))
+        twin = type(value)(*value.storage_args, **for_threads(value.storage_options))
+        return _with_references_of(value, twin) if protocol_of(value) == "reference" else twin
     if isinstance(value, dict):
         kept = {name: item for name, item in value.items() if name not in ("asynchronous", "loop")}
         return {name: item if name == "fo" else for_threads(item) for name, item in kept.items()}
     return value
+
+
+def _with_references_of(fs: Any, twin: Any) -> Any:
+    """What was written to references is held by the object alone, as is their listing."""
+    twin.references, twin.ls, twin.find = fs.references, fs.ls, fs.find
+    return twin
 
 
 def recipe_of(fs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -122,7 +129,10 @@ def _renewed(value: Any, *, forked: bool) -> Any:
     if _is_filesystem(value):
         given, options = recipe_of(value)
         arguments = [_renewed(item, forked=forked) for item in given]
-        return type(value)(*arguments, **_renewed(for_threads(options), forked=forked))
+        twin = type(value)(*arguments, **_renewed(for_threads(options), forked=forked))
+        # References that are loaded lazily come by the parent's connections.
+        in_memory = protocol_of(value) == "reference" and isinstance(value.references, dict)
+        return _with_references_of(value, twin) if in_memory else twin
     if not hasattr(value, "seek"):
         return value
     # An open file, which the reader of a tar expects at its start.

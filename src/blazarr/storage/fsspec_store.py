@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -64,6 +64,8 @@ def _cached_copy(fs: Any, file: str) -> str | None:
 
 def _drop_cached_copy(fs: Any, file: str) -> None:
     """fsspec's caches would go on serving a file that was deleted or replaced."""
+    if protocol_of(fs) == "reference":
+        references.forget_listing(fs)
     if hasattr(fs, "pop_from_cache"):
         fs.pop_from_cache(file)
         if copy := _cached_copy(fs, file):  # simplecache keeps no list to pop from
@@ -227,12 +229,16 @@ class FsspecStore(Adapter):
 
     def _write(self, key: str, data: bytes | None) -> None:
         file = self._file(key)
-        if data is None:
-            self._unless_absent(lambda fs: fs.rm_file(file))
-        with turn_at(self.fs):
-            if data is not None:
+        with self._turn_at_names(), turn_at(self.fs):
+            if data is None:
+                self._unless_absent(lambda fs: fs.rm_file(file))
+            else:
                 self._put(file, data)
             _drop_cached_copy(*without_folders(self.fs, file))
+
+    def _turn_at_names(self) -> AbstractContextManager[Any]:
+        """The first to list references makes a listing of all, which others would see unfinished."""
+        return lock_named(references) if "reference" in protocols_in(self.fs) else nullcontext()
 
     def _put(self, file: str, data: bytes) -> None:
         try:
@@ -249,7 +255,8 @@ class FsspecStore(Adapter):
         if self._protocol in ("http", "https"):
             raise Unlistable(f"cannot list {self.url(prefix)}: HTTP has no listing")
         self.fs.invalidate_cache()
-        infos = self._attempt("list", prefix, lambda: self._unless_absent(lambda fs: call(fs, folder)))
+        with self._turn_at_names():
+            infos = self._attempt("list", prefix, lambda: self._unless_absent(lambda fs: call(fs, folder)))
         sizes = {info["name"].strip("/"): info.get("size") or 0 for info in infos or ()}
         folder = folder.strip("/")
         return {name: sizes[join(folder, name)] for name in below(sizes, folder) if stays_inside(name)}

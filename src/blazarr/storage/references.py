@@ -22,6 +22,11 @@ _GAP_BYTES = 32 << 10
 _REQUEST_BYTES = 4 << 20
 
 
+def forget_listing(fs: Any) -> None:
+    """fsspec keeps it after a write. It belongs to the filesystem whose references these are."""
+    fs.ls.__self__.dircache.clear()
+
+
 def size_of(fs: Any, key: str) -> int | None:
     """None for a key that stands for a whole file. fsspec's own size of inline data is that of its base64."""
     with suppress(Exception):
