@@ -2,12 +2,14 @@
 
 import json
 
+import numcodecs
 import numpy as np
 import pytest
 from numcodecs import AsType, Base64, BitRound, Categorize, Delta, FixedScaleOffset, Quantize, Shuffle
 
 import blazarr
 from blazarr.codecs import Crc32cCodec, ShardingCodec, ZstdCodec
+from blazarr.errors import ZarrUserWarning
 from blazarr.storage import MemoryStore
 from blazarr.tools import copy, info, verify
 from tests.support.samples import sample
@@ -143,3 +145,47 @@ def test_codecs_that_zarr_python_reads_only_in_v2_stay_out_of_v3(tmp_path, value
     assert codecs[0].codec_id not in copied(
         tmp_path, values, codecs, changes={"zarr_format": 3}, zarr_format=2
     )
+
+
+class Tile(numcodecs.abc.Codec):
+    """As another package's filter for images, which may be told their shape."""
+
+    codec_id = "test_tile"
+
+    def __init__(self, shape=None):
+        self.shape = shape
+
+    def encode(self, values):
+        if values.shape != (4, 20):
+            raise ValueError("not a tile")
+        return values
+
+    def decode(self, data, out=None):
+        return numcodecs.compat.ndarray_copy(data, out)
+
+
+@pytest.fixture
+def tiles(monkeypatch):
+    monkeypatch.setitem(numcodecs.registry.codec_registry, Tile.codec_id, Tile)
+
+
+def test_a_filter_that_is_set_for_the_old_chunks_is_dropped(tmp_path, tiles):
+    assert "tile" not in copied(tmp_path / "other", NOISE, [Tile([4, 20])], zarr_format=2)
+    assert "tile" in copied(tmp_path / "same", NOISE, [Tile([4, 20])], changes=CHANGES[1], zarr_format=2)
+
+
+def test_a_codec_that_refuses_the_new_chunks_costs_nothing_of_the_destination(tmp_path, tiles):
+    blazarr.create_array(tmp_path / "in", data=NOISE, chunks=(4, 20), filters=[Tile()], zarr_format=2)
+    blazarr.create_array(tmp_path / "out", data=[1, 2])
+    with pytest.raises(ValueError, match=r"in: test_tile cannot encode chunks of shape \(8, 13\): not a"):
+        copy(tmp_path / "in", tmp_path / "out", chunks=(8, 13), overwrite=True)
+    assert blazarr.load(tmp_path / "out").tolist() == [1, 2]
+
+
+def test_another_packages_codec_goes_to_v3_with_a_warning(tmp_path, tiles):
+    blazarr.create_array(tmp_path / "in", data=NOISE, chunks=(4, 20), compressors=Tile(), zarr_format=2)
+    with pytest.warns(ZarrUserWarning, match="zarr-python may not know 'test_tile'"):
+        copy(tmp_path / "in", tmp_path / "kept", zarr_format=3)
+    np.testing.assert_array_equal(blazarr.load(tmp_path / "kept"), NOISE)
+    copy(tmp_path / "in", tmp_path / "replaced", zarr_format=3, compressor="zstd")
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "replaced")[:], NOISE)

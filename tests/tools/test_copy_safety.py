@@ -524,3 +524,19 @@ def test_a_member_whose_document_is_a_link_to_nothing_is_not_passed_over(tmp_pat
     assert [each["key"] for each in verify(tmp_path / "in")["damaged"]] == [f"a/{document}"]
     with pytest.raises(Exception, match="a link to a file that is absent"):
         copy(tmp_path / "in", tmp_path / "out")
+
+
+@pytest.mark.parametrize("refusal", [KeyError, ValueError, ConnectionError])
+def test_overwriting_from_a_view_that_refuses_unknown_keys(tmp_path, refusal):
+    class View(zarr.storage.MemoryStore):
+        async def get(self, key, *arguments, **options):
+            if "probe" in key:
+                raise refusal(key)
+            return await super().get(key, *arguments, **options)
+
+    blazarr.create_array(view := View(), data=[1, 2])
+    blazarr.create_array(tmp_path, data=[3])
+    may_be_alias = refusal is ConnectionError
+    with pytest.raises(StorageError, match="cannot read") if may_be_alias else contextlib.nullcontext():
+        copy(view, tmp_path, overwrite=True)
+    assert blazarr.load(tmp_path).tolist() == ([3] if may_be_alias else [1, 2])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from blazarr.codecs.chain import build_chain
 from blazarr.codecs.registry import PREFIX, split_codecs
 from blazarr.codecs.specs import to_spec, to_specs, to_v2_config
 from blazarr.engine import Engine
+from blazarr.errors import ZarrUserWarning
 from blazarr.format import ArrayMetadata, CodecSpec, GroupMetadata, NodeMetadata, check_node_name
 from blazarr.format.array import SHARDING, default_serializer
 from blazarr.format.dimensions import dimension_names
@@ -22,7 +24,13 @@ from blazarr.nodes.properties import unsharded_codecs
 from blazarr.tools.boxes import Box
 from blazarr.tools.contents import Contents
 from blazarr.tools.conventions import labels_for_v2, labels_for_v3
-from blazarr.tools.filters import compressors_for_v3, filters_for_v3, without_drift
+from blazarr.tools.filters import (
+    compressors_for_v3,
+    filters_for_v3,
+    for_other_chunks,
+    foreign_codecs,
+    without_drift,
+)
 from blazarr.tools.hierarchy import Found, is_npy
 from blazarr.tools.places import WORK_FOLDER
 
@@ -73,6 +81,7 @@ def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, NodeMetad
         try:
             if isinstance(node.metadata, ArrayMetadata):
                 array = convert_array(node, changes, in_dataset=in_dataset)
+                _warn_if_unportable(node, array)
                 converted[node.path] = _with_default_keys(array) if changes.default_keys else array
             else:
                 converted[node.path] = _convert_group(node.path, node.metadata, changes, converted)
@@ -83,6 +92,13 @@ def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, NodeMetad
         except (TypeError, ValueError) as cause:
             raise ValueError(f"cannot copy {node.at}: {cause}") from None
     return converted
+
+
+def _warn_if_unportable(source: Found, array: ArrayMetadata) -> None:
+    """Their packages give them other names in v3, or none."""
+    if source.metadata.zarr_format < array.zarr_format and (names := foreign_codecs(array)):
+        message = f"zarr-python may not know {names[0]!r} in the v3 copy of {source.at}"
+        warnings.warn(f"{message}; --compressor replaces it", ZarrUserWarning, stacklevel=1)
 
 
 def _with_default_keys(array: ArrayMetadata) -> ArrayMetadata:
@@ -133,6 +149,8 @@ def convert_array(node: Found, changes: Changes, *, in_dataset: bool = False) ->
         source = _to_v3(source, chunks) if zarr_format == 3 else _to_v2(source, chunks, in_dataset)
     elif (chunks, shards) == (engine.chunks, engine.shards) and is_kept(changes.compressor):
         return source
+    if chunks != engine.chunks:
+        source = for_other_chunks(source)
     old, target = engine.metadata, _laid_out(source, chunks, shards, changes.compressor)
     moves_fill = chunks != engine.chunks or not same_fill(old, target)
     if moves_fill or not same_chunks(engine, Engine(node.at, target)):

@@ -193,8 +193,11 @@ class Destination:
             (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
 
     def _remove_stage_other_than(self, stage: StorePath) -> None:
-        earlier, present = (os.path.realpath(each or "") for each in (self._earlier_stage, local_path(stage)))
-        if earlier != present and os.path.basename(earlier) == self._stage_name:
+        if not os.path.isabs(self._earlier_stage):
+            return
+        earlier, present = os.path.realpath(self._earlier_stage), local_path(stage)
+        is_present = present is not None and os.path.realpath(present) == earlier
+        if not is_present and os.path.basename(earlier) == self._stage_name:
             shutil.rmtree(earlier, ignore_errors=True)
 
     def _refuse_alias(self, source: Sequence[Found], folders: Iterable[str]) -> None:
@@ -210,9 +213,13 @@ class Destination:
         keys = [at.key(join(folder, name)) for folder in folders]
 
         def shows(node: Found) -> bool:
-            with contextlib.suppress(PermissionError):  # a server may forbid what is absent
+            try:
                 return bytes(node.at.store.get(node.at.key(name), len(token)) or b"") == token
-            return False
+            except OSError as error:
+                # A server may forbid what is absent, and a view of another format knows no such key.
+                if isinstance(error, PermissionError) or isinstance(error.__cause__, KeyError | ValueError):
+                    return False
+                raise
 
         try:
             map_requests(at.store, lambda key: at.store.put(key, [token], settings), keys, settings)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -29,23 +30,55 @@ def without_drift(source: ArrayMetadata, fill: Fill, encodes_fill: Callable[[], 
     They go all together, since each may be set for the type that another gives. The `fill` of an absent
     chunk has never been through them, so `encodes_fill` says whether it now may.
     """
-    documents, dtype = source.documents(), source.dtype
-    if dtype.hasobject:
+    if source.dtype.hasobject or _give_back(_codecs_of(source), source, fill, encodes_fill):
         return source
+    return _keeping(source, lambda name, config: _can_stay(name, config, source.dtype))
+
+
+def for_other_chunks(source: ArrayMetadata) -> ArrayMetadata:
+    """Without the codecs that are set for one shape of chunk, as imagecodecs' filters are."""
+
+    def suits(name: str, config: Config) -> bool:
+        return not (_is_foreign(name) and config.get("shape"))
+
+    return source if all(suits(*each) for each in _codecs_of(source)) else _keeping(source, suits)
+
+
+def foreign_codecs(array: ArrayMetadata) -> list[str]:
+    """The names of those from other packages than numcodecs."""
+    return [name for name, _ in _codecs_of(array) if _is_foreign(name)]
+
+
+def _is_foreign(name: str) -> bool:
+    return name not in KINDS and PREFIX + name not in KINDS
+
+
+def _codecs_of(array: ArrayMetadata) -> list[_Filter]:
+    if array.zarr_format == 3:
+        return [(_name(spec), spec.configuration) for spec in unsharded_codecs(array)]
+    filters, compressor = _v2_codecs(array)
+    return [(each["id"], each) for each in filters + compressor]
+
+
+def _v2_codecs(array: ArrayMetadata) -> tuple[list[Config], list[Config]]:
+    """The filters, and the compressor if there is one."""
+    document = array.documents()[".zarray"]
+    filters, compressor = document.get("filters") or (), filter(None, [document.get("compressor")])
+    parse = partial(parse_numcodec, dtype=array.dtype)
+    return list(map(parse, filters)), list(map(parse, compressor))
+
+
+def _keeping(source: ArrayMetadata, stays: Callable[[str, Config], bool]) -> ArrayMetadata:
+    """Only some of its codecs. zstd takes the place of v2's compressor or v3's serializer, if that goes."""
+    documents, dtype = source.documents(), source.dtype
     if source.zarr_format == 2:
         document = documents[".zarray"] = dict(documents[".zarray"])
-        filters = [parse_numcodec(each, dtype) for each in document.get("filters") or ()]
-        compressor = [parse_numcodec(each, dtype) for each in filter(None, [document.get("compressor")])]
-        if _give_back([(each["id"], each) for each in filters + compressor], source, fill, encodes_fill):
-            return source
-        document["filters"] = [each for each in filters if _can_stay(each["id"], each, dtype)] or None
-        if not all(_can_stay(each["id"], each, dtype) for each in compressor):
+        filters, compressor = _v2_codecs(source)
+        document["filters"] = [each for each in filters if stays(each["id"], each)] or None
+        if not all(stays(each["id"], each) for each in compressor):
             document["compressor"] = to_v2_config("zstd", dtype)
     else:
-        specs = unsharded_codecs(source)
-        if _give_back([(_name(spec), spec.configuration) for spec in specs], source, fill, encodes_fill):
-            return source
-        kept = [spec for spec in specs if _can_stay(_name(spec), spec.configuration, dtype)]
+        kept = [spec for spec in unsharded_codecs(source) if stays(_name(spec), spec.configuration)]
         # A filter that gave single bytes needed no byte order.
         kept = [
             default_serializer(dtype) if spec.name == "bytes" and not spec.configuration else spec

@@ -18,6 +18,7 @@ from blazarr.tools.boxes import Box
 from blazarr.tools.contents import Contents
 from blazarr.tools.converting import same_chunks, same_fill
 from blazarr.tools.crowds import footprint
+from blazarr.tools.filters import foreign_codecs
 from blazarr.tools.planning import Plan, make_plan, request_bytes
 from blazarr.tools.staging import Stage, band_of
 from blazarr.tools.transfer import Transfer
@@ -63,6 +64,19 @@ class ArrayCopy:
                 itemsize=self.contents.itemsize(settings),
                 dense=2 * stored > self.contents.whole.size,
             )
+            self._try_foreign_codecs()
+
+    def _try_foreign_codecs(self) -> None:
+        """One that refuses the new chunks must not show that only once the old destination is deleted."""
+        array = self._target.array
+        if (names := foreign_codecs(self._target.metadata)) and not array.dtype.hasobject:
+            try:
+                array.chain.encode_values(np.zeros((1, *array.chunk_shape), array.dtype))
+            except Exception as error:  # Each library has errors of its own.
+                raise ValueError(
+                    f"cannot copy {self._source.array.url}: {' or '.join(names)} cannot encode chunks of "
+                    f"shape {array.chunk_shape}: {error}"
+                ) from error
 
     @property
     def is_staged(self) -> bool:
