@@ -37,6 +37,14 @@ def test_zip_paths(tmp_path):
     assert resolve(f"{tmp_path}/x.ZIP/a", "b", mode="r") == StorePath(ZipStore(tmp_path / "x.ZIP"), "a/b")
 
 
+def test_an_ozx_file_is_a_zip_but_a_new_one_is_a_folder(tmp_path):
+    blazarr.create_array(tmp_path / "a.zip", name="image", data=[1, 2]).store.close()
+    path = (tmp_path / "a.zip").rename(tmp_path / "a.ozx")
+    assert blazarr.open(path, mode="r")["image"][:].tolist() == [1, 2]
+    assert blazarr.load(path / "image").tolist() == [1, 2]
+    assert type(resolve(tmp_path / "b.ozx", mode="a").store) is LocalStore
+
+
 def test_store_paths_join_and_pickle(tmp_path):
     place = resolve(StorePath(LocalStore(tmp_path), "a"), "b", mode="r") / "c"
     assert place.read_only and place.key("zarr.json") == "a/b/c/zarr.json"

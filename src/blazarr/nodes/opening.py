@@ -53,7 +53,7 @@ def _changes(config: Any, base: Settings) -> Any:
 
 def not_found(at: StorePath, kind: str, zarr_format: int | None) -> NodeNotFoundError:
     error = ArrayNotFoundError if kind == "array" else GroupNotFoundError
-    is_zip = at.store.remote and str(at).lower().endswith(".zip")
+    is_zip = at.store.remote and str(at).lower().endswith((".zip", ".ozx"))
     hint = "; to read a remote zip file, put 'zip::' before its URL" if is_zip else ""
     return error(f"no Zarr {f'v{zarr_format} ' if zarr_format else ''}{kind} is at {at}{hint}")
 

@@ -79,9 +79,10 @@ def file_path(url: str) -> str:
 
 def _from_path(path: str | os.PathLike[str]) -> tuple[Store, str]:
     text = absolute(path, "store")
-    for suffix in re.finditer(r"\.zip(?=/|$)", text, re.IGNORECASE):
+    for suffix in re.finditer(r"\.(?:(zip)|ozx)(?=/|$)", text, re.IGNORECASE):
         archive, inside = text[: suffix.end()], text[suffix.end() + 1 :]
-        if os.path.isfile(archive) if inside else not os.path.isdir(archive):
+        # OME-Zarr's zip files have rules of their own, so none is begun here.
+        if not os.path.isdir(archive) if suffix[1] and not inside else os.path.isfile(archive):
             return ZipStore(archive, mode="a"), inside
     return LocalStore(text), ""
 
