@@ -20,7 +20,7 @@ _LARGEST_FILE_BYTES = 512 << 20
 
 def _find(path: str, pattern: str) -> str | None:
     try:
-        found = re.search(pattern, Path(path).read_text(errors="replace"), re.MULTILINE)
+        found = re.search(pattern, Path(path).read_text("utf-8", "replace"), re.MULTILINE)
     except OSError:
         return None
     return found[1] if found else None

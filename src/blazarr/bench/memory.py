@@ -93,7 +93,7 @@ def _draw(row: Row, environment: Environment) -> None:
     command = [environment.executable, "-m", "memray", "flamegraph", "--force", "-o", graph, row["profile"]]
     if environment.release("memray") >= (1, 19):
         command.append("--no-web")
-    drawing = subprocess.run(command, capture_output=True, text=True)
+    drawing = subprocess.run(command, capture_output=True, encoding="locale")
     if drawing.returncode:
         row["profile_note"] = redact(f"memray drew no flame graph: {drawing.stderr[-200:]}")
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -40,6 +41,7 @@ class _Main(LazyGroup):
 
     def main(self, *args: Any, **kwargs: Any) -> NoReturn:
         kwargs["standalone_mode"] = False
+        usual, warnings.formatwarning = warnings.formatwarning, _as_warning
         try:
             status = super().main(*args, **kwargs)
         except click.UsageError as error:
@@ -58,6 +60,8 @@ class _Main(LazyGroup):
             _hide_repeats_of(str(error))
             expected = isinstance(error, ValueError | OSError) or type(error).__module__.startswith("blazarr")
             _fail(str(error) if expected else f"{type(error).__name__}: {error}", 1)
+        finally:
+            warnings.formatwarning = usual
         sys.exit(status if isinstance(status, int) else 0)
 
 
@@ -67,8 +71,16 @@ def _hide_repeats_of(message: str) -> None:
     sys.unraisablehook = lambda failure: None if str(failure.exc_value) == message else show(failure)
 
 
+def _line(message: str) -> str:
+    return f"blazarr: {printable(' '.join(message.split()))}"
+
+
+def _as_warning(message: Warning | str, *origin: Any, **more: Any) -> str:
+    return f"{_line(f'warning: {message}')}\n"
+
+
 def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"blazarr: {printable(' '.join(message.split()))}", err=True)
+    click.echo(_line(message), err=True)
     sys.exit(status)
 
 

@@ -92,11 +92,13 @@ def conduct(
     try:
         if json_file:
             save_run(result, json_file)
-    finally:  # A full disk must not cost the results of a long run.
+    finally:  # Neither a full disk nor a closed pipe may cost the results of a long run.
         shown = sections({experiment: result})
-        show(shown, [result])
-        if html_file:
-            save_page(html_file, f"blazarr bench {experiment}", {experiment: result}, shown)
+        try:
+            if html_file:
+                save_page(html_file, f"blazarr bench {experiment}", {experiment: result}, shown)
+        finally:
+            show(shown, [result])
     for unused in {each.name for each in lab.environments[1:]} - {row["environment"] for row in rows}:
         warn(f"the environment {unused} has none of this experiment's libraries")
     failed = [row for row in rows if row["status"] == "failed"]

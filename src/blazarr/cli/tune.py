@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 import click
@@ -13,6 +14,7 @@ from blazarr.bench.results import save_run
 from blazarr.cli.options import check_outputs, html_option, json_option, seconds_option, spare_input
 from blazarr.cli.tables import show_table
 from blazarr.cli.terminal import exiting_on_signals, progress_bar, say
+from blazarr.storage.windows import IS_WINDOWS
 from blazarr.tools import tune
 from blazarr.tools.options import parse_lengths
 
@@ -22,6 +24,13 @@ def _read(text: str) -> tuple[int, ...]:
     if isinstance(lengths, dict):
         raise ValueError(f"{text!r} must give one length for each axis, such as 64,1,1")
     return lengths
+
+
+def _for_pasting(letter: str) -> str:
+    """One that cannot be shown stands within single quotes, and becomes the shell's own escape."""
+    if letter.isprintable() or IS_WINDOWS:
+        return letter
+    return "'$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(letter)) + "''"
 
 
 @click.command("tune")
@@ -56,12 +65,14 @@ def command(
         advice = tune(path, reads, store_prefix=store_prefix, budget=budget, progress=progress)
     run = view.to_run(advice, {"store_prefix": store_prefix, "budget": budget})
     tables = view.tables(run["results"])
-    show_table(tables[-1])
-    say()
-    say(view.verdict(run["results"]))
-    say(advice["command"], "bold")
-    if json_file:
-        save_run(run, json_file)
-    if html_file:
-        section = Section(advice["url"], view.ABOUT, view.charts(run["results"]), tables)
-        save_page(html_file, "blazarr tune", {"tune": run}, [section])
+    try:
+        if json_file:
+            save_run(run, json_file)
+        if html_file:
+            section = Section(advice["url"], view.ABOUT, view.charts(run["results"]), tables)
+            save_page(html_file, "blazarr tune", {"tune": run}, [section])
+    finally:  # Neither a full disk nor a closed pipe may cost the advice.
+        show_table(tables[-1])
+        say()
+        say(view.verdict(run["results"]))
+        say("".join(map(_for_pasting, advice["command"])), "bold")

@@ -24,8 +24,8 @@ _DESCRIPTORS_PER_THREAD = 2 * 2
 
 
 def _text_of(path: str) -> str:
-    with open(path) as file:
-        return file.read()
+    with open(path, "rb") as file:
+        return os.fsdecode(file.read())
 
 
 def _quota_files() -> Iterator[list[str]]:

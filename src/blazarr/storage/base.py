@@ -289,6 +289,9 @@ class Store(ABC):
         """Whether it is certain that no writer, in any process, holds the key's lock."""
         return False
 
+    def _require_reachable(self, path: str) -> None:  # noqa: B027
+        """For a node's path that goes beyond ASCII."""
+
     def stalls(self, key: str, settings: Settings) -> bool:
         """Whether a thread that stores this object is likely to spend much of its time waiting for a disk."""
         return False

@@ -155,7 +155,7 @@ def _retry_config(retries: Mapping[str, Any] | int) -> dict[str, int]:
 def _verification(verify: bool | str) -> dict[str, Any]:
     if isinstance(verify, bool):
         return {"allow_invalid_certificates": not verify}
-    with open(verify) as certificates:
+    with open(verify, encoding="latin-1") as certificates:
         return {"root_certificate": certificates.read()}
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, Pieces, lengths_of, same_bytes
 from blazarr.config import Settings
-from blazarr.storage import disk, files, local_batch, local_writer, new_folders, ranges, ring
+from blazarr.storage import disk, files, local_batch, local_writer, new_folders, ranges, ring, spelling
 from blazarr.storage.base import Contents, Reader, Store, Writer
 from blazarr.storage.chatter import Chatter
 from blazarr.storage.local_tree import Deletion, entries, files_below, is_in_use, is_temporary
@@ -209,7 +209,11 @@ class LocalStore(Store):
                 yield key, size
 
     def children(self, prefix: str) -> Iterator[str]:
-        return (entry.name for entry in entries(self._folder + prefix) if not is_temporary(entry))
+        names = (entry.name for entry in entries(self._folder + prefix) if not is_temporary(entry))
+        return map(spelling.as_listed, names)
+
+    def _require_reachable(self, path: str) -> None:
+        spelling.require_reachable(self._folder, path)
 
     def leftovers(self, prefix: str = "") -> Iterator[str]:
         """The temporary files and folders below `prefix` that no writer has locked, relative to `prefix`."""

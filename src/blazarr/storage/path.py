@@ -22,6 +22,8 @@ class StorePath:
             found = resolve(store, self.path, mode=None)
             store, self.path = found.store, found.path
         self.store: Store = store
+        if not self.path.isascii():
+            store._require_reachable(self.path)
 
     @property
     def read_only(self) -> bool:

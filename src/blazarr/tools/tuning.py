@@ -315,13 +315,12 @@ def _stem(place: str) -> str:
 
 def _new_name(source: StorePath, stem: str, prefix: str | None, settings: Settings) -> str:
     """An unused place: under the prefix, else beside the source's hierarchy, else in the current folder."""
-    folder = os.getcwd()
-    if prefix is not None:
-        folder = prefix
-    elif isinstance(source.store, LocalStore):
+    folder = prefix
+    if prefix is None and isinstance(source.store, LocalStore):
         top = from_outermost_group(source, settings).store
         if isinstance(top, LocalStore) and os.access(top.root.parent, os.W_OK):
             folder = str(top.root.parent)
+    folder = os.getcwd() if folder is None else folder
     names = (f"{folder.rstrip('/')}/{stem}-tuned{f'-{n}' * (n > 1)}.zarr" for n in itertools.count(1))
     return next(name for name in names if not os.path.lexists(name))
 

@@ -44,7 +44,9 @@ def sample_gil(trial: Trial) -> None:
             f"--rate={_RATE}",
         ]
         command += [f"--pid={trial.processes[0].pid}", f"--output={stacks}"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as spy:
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="locale"
+        ) as spy:
             assert spy.stdout
             try:
                 output, cpu = spy.stdout.readline(), 0.0  # it speaks once it has attached
@@ -58,7 +60,7 @@ def sample_gil(trial: Trial) -> None:
         errors = re.search(r"Errors: (\d+)", output)
         if not errors or not cpu:
             raise Failure(f"py-spy did not record: {output}")
-        held = count_samples(stacks.read_text(errors="replace"), int(errors[1]))
+        held = count_samples(stacks.read_text("utf-8", "replace"), int(errors[1]))
     trial.found |= {"gil_share": held / _RATE / cpu, "gil_samples": held}
 
 

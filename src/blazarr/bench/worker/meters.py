@@ -36,7 +36,7 @@ def peak_rss() -> int:
 def reset_peak() -> None:
     """Only Linux can do this; elsewhere the peak is that of the process's whole, short life."""
     with contextlib.suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
+        Path("/proc/self/clear_refs").write_bytes(b"5")
 
 
 def timed(call: Callable[[], Any]) -> tuple[Any, Sample]:
