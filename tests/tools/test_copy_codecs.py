@@ -182,6 +182,11 @@ def test_a_codec_that_refuses_the_new_chunks_costs_nothing_of_the_destination(tm
     assert blazarr.load(tmp_path / "out").tolist() == [1, 2]
 
 
+def test_a_codec_that_refuses_zeros_still_copies(tmp_path, tiles, monkeypatch):
+    monkeypatch.setattr(Tile, "encode", lambda self, values: values if values.all() else 1 / 0)
+    assert "tile" in copied(tmp_path, NOISE, [Tile()], changes={"chunks": (8, 8)}, zarr_format=2)
+
+
 def test_another_packages_codec_goes_to_v3_with_a_warning(tmp_path, tiles):
     blazarr.create_array(tmp_path / "in", data=NOISE, chunks=(4, 20), compressors=Tile(), zarr_format=2)
     with pytest.warns(ZarrUserWarning, match="zarr-python may not know 'test_tile'"):

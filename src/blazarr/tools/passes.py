@@ -12,6 +12,7 @@ import numpy as np
 
 from blazarr.config import Settings
 from blazarr.engine import Engine, tuning
+from blazarr.engine.stored import StoredArray
 from blazarr.indexing import Edges
 from blazarr.storage.path import StorePath
 from blazarr.tools.boxes import Box
@@ -38,6 +39,14 @@ class Pass(NamedTuple):
     staged_at: StorePath | None = None
     # By their names, the folders of staged values that tasks read.
     reads: Mapping[str, StorePath] = {}
+
+
+def _refusal_of_zeros(array: StoredArray) -> Exception | None:
+    try:
+        array.chain.encode_values(np.zeros((1, *array.chunk_shape), array.dtype))
+    except Exception as error:  # Each library has errors of its own.
+        return error
+    return None
 
 
 class ArrayCopy:
@@ -68,15 +77,13 @@ class ArrayCopy:
 
     def _try_foreign_codecs(self) -> None:
         """One that refuses the new chunks must not show that only once the old destination is deleted."""
-        array = self._target.array
-        if (names := foreign_codecs(self._target.metadata)) and not array.dtype.hasobject:
-            try:
-                array.chain.encode_values(np.zeros((1, *array.chunk_shape), array.dtype))
-            except Exception as error:  # Each library has errors of its own.
-                raise ValueError(
-                    f"cannot copy {self._source.array.url}: {' or '.join(names)} cannot encode chunks of "
-                    f"shape {array.chunk_shape}: {error}"
-                ) from error
+        old, new, names = self._source.array, self._target.array, foreign_codecs(self._target.metadata)
+        # If the old chunks fail too, the cause may be the zeros.
+        if names and (error := _refusal_of_zeros(new)) and not _refusal_of_zeros(old):
+            raise ValueError(
+                f"cannot copy {old.url}: {' or '.join(names)} cannot encode chunks of shape "
+                f"{new.chunk_shape}: {error}"
+            ) from error
 
     @property
     def is_staged(self) -> bool:
