@@ -165,7 +165,9 @@ def test_a_server_that_ignores_ranges(tmp_path, layout):
 
 def live_references(asynchronous):
     fo = {"version": 1, "refs": {}}
-    return reference.ReferenceFileSystem(fo, remote_protocol="file", asynchronous=asynchronous)
+    return reference.ReferenceFileSystem(
+        fo, remote_protocol="file", asynchronous=asynchronous, skip_instance_cache=True
+    )
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
@@ -194,3 +196,21 @@ def test_the_pipeline_and_zarr_python_see_each_others_references():
     piped[:2] = 1
     stock[2:] = 2
     assert stock[:].tolist() == piped[:].tolist() == [1, 1, 2, 2]
+
+
+def test_a_folder_of_asynchronous_references_given_by_position():
+    from fsspec.implementations.dirfs import DirFileSystem
+
+    folder = DirFileSystem("a", fs := live_references(True), asynchronous=True)
+    store = blazarr.storage.FsspecStore(folder, path="")
+    blazarr.create_array(store, data=VALUES, compressors=None, zarr_format=2)
+    assert fs.references["a/0.0"] == VALUES.tobytes()
+
+
+def test_opening_asynchronous_references_leaves_a_like_filesystem_alone(tmp_path):
+    refs = references_to(tmp_path, VALUES)
+    mine = reference.ReferenceFileSystem(dict(refs), remote_protocol="file")
+    mine.pipe_file("v/0.0", b"mine")
+    other = reference.ReferenceFileSystem(dict(refs), remote_protocol="file", asynchronous=True)
+    np.testing.assert_array_equal(blazarr.open(blazarr.storage.FsspecStore(other, path=""))["v"][:], VALUES)
+    assert mine.references["v/0.0"] == b"mine"

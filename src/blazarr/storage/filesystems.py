@@ -15,6 +15,7 @@ from blazarr.storage.locks import lock_named
 ARCHIVES = {"tar", "zip", "libarchive"}
 # They share one file position, one connection or one list of cached files among all callers.
 ONE_AT_A_TIME = {*ARCHIVES, "ftp", "sftp", "filecache"}
+_LOOP_OPTIONS = {"asynchronous", "loop"}
 
 
 def _is_cache(fs: Any) -> bool:
@@ -42,6 +43,11 @@ def _layers(fs: Any) -> Iterator[Any]:
 
 def protocols_in(fs: Any) -> set[str]:
     return set(map(protocol_of, _layers(fs)))
+
+
+def has_references(fs: Any) -> bool:
+    """A wrapper may answer with the protocol of what it wraps."""
+    return protocol_of(fs) == "reference" and hasattr(fs, "references")
 
 
 def is_plain_local(fs: Any) -> bool:
@@ -79,16 +85,48 @@ def for_threads(value: Any) -> Any:
     if hasattr(value, "sync_fs"):
         return value.sync_fs
     if getattr(value, "asynchronous", False) and getattr(value, "async_impl", False):
-        twin = type(value)(*value.storage_args, **for_threads(value.storage_options))
-        return _with_references_of(value, twin) if protocol_of(value) == "reference" else twin
+        arguments = [for_threads(item) if _is_filesystem(item) else item for item in value.storage_args]
+        options = for_threads(value.storage_options)
+        if has_references(value):
+            return _with_references_of(value, arguments, options)
+        twin = type(value)(*arguments, **options)
+        return _calling(value, twin) if _may_hold_data(value) else twin
     if isinstance(value, dict):
-        kept = {name: item for name, item in value.items() if name not in ("asynchronous", "loop")}
+        kept = {name: item for name, item in value.items() if name not in _LOOP_OPTIONS}
         return {name: item if name == "fo" else for_threads(item) for name, item in kept.items()}
     return value
 
 
-def _with_references_of(fs: Any, twin: Any) -> Any:
+def _may_hold_data(fs: Any) -> bool:
+    """By `cachable`, a class says that equal arguments make the same filesystem."""
+    return not fs.cachable and not type(fs).__module__.startswith("fsspec.")
+
+
+def own_places(fs: Any) -> list[Any]:
+    """The layers whose arguments name no data, so that only the object tells them from others."""
+
+    def began_empty(layer: Any) -> bool:
+        arguments, options = layer.storage_args, layer.storage_options
+        if not has_references(layer):
+            return _may_hold_data(layer) and not arguments and options.keys() <= _LOOP_OPTIONS
+        given = arguments[0] if arguments else options.get("fo")
+        return isinstance(given, dict) and not (given.get("refs", given) or given.get("gen"))
+
+    return list(filter(began_empty, _layers(fs)))
+
+
+def _calling(fs: Any, twin: Any) -> Any:
+    """The twin lends only its event loop."""
+    from fsspec import asyn
+
+    for name in ("cat_file", "pipe_file", "rm_file", "info", "ls", "find", "makedirs"):
+        setattr(twin, name, asyn.sync_wrapper(getattr(fs, f"_{name}"), twin))
+    return twin
+
+
+def _with_references_of(fs: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
     """What was written to references is held by the object alone, as is their listing."""
+    twin = type(fs)(*arguments, **options | {"skip_instance_cache": True})
     twin.references, twin.ls, twin.find = fs.references, fs.ls, fs.find
     return twin
 
@@ -129,10 +167,11 @@ def _renewed(value: Any, *, forked: bool) -> Any:
     if _is_filesystem(value):
         given, options = recipe_of(value)
         arguments = [_renewed(item, forked=forked) for item in given]
-        twin = type(value)(*arguments, **_renewed(for_threads(options), forked=forked))
+        options = _renewed(for_threads(options), forked=forked)
         # References that are loaded lazily come by the parent's connections.
-        in_memory = protocol_of(value) == "reference" and isinstance(value.references, dict)
-        return _with_references_of(value, twin) if in_memory else twin
+        if has_references(value) and isinstance(value.references, dict):
+            return _with_references_of(value, arguments, options)
+        return type(value)(*arguments, **options)
     if not hasattr(value, "seek"):
         return value
     # An open file, which the reader of a tar expects at its start.

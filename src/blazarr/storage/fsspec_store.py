@@ -22,7 +22,9 @@ from blazarr.storage.filesystems import (
     for_pickling,
     for_this_process,
     for_threads,
+    has_references,
     is_plain_local,
+    own_places,
     protocol_of,
     protocols_in,
     recipe_of,
@@ -30,6 +32,7 @@ from blazarr.storage.filesystems import (
     web_behind_cache,
     without_folders,
 )
+from blazarr.storage.identity import identity_of
 from blazarr.storage.listing import below, join, stays_inside
 from blazarr.storage.local import LocalStore
 from blazarr.storage.locks import lock_named
@@ -64,7 +67,7 @@ def _cached_copy(fs: Any, file: str) -> str | None:
 
 def _drop_cached_copy(fs: Any, file: str) -> None:
     """fsspec's caches would go on serving a file that was deleted or replaced."""
-    if protocol_of(fs) == "reference":
+    if has_references(fs):
         references.forget_listing(fs)
     if hasattr(fs, "pop_from_cache"):
         fs.pop_from_cache(file)
@@ -98,6 +101,8 @@ class FsspecStore(Adapter):
             self._name = f"{remote.fingerprint(options)}::{self._name}"
         if remote.scrub(url) != url:  # So can a query, which is not shown.
             self._name = f"{remote.fingerprint(url)}::{self._name}"
+        self._identities = list(map(identity_of, own_places(fs)))
+        self._name = "::".join([*(identity.name for identity in self._identities), self._name])
 
     @classmethod
     def from_url(
@@ -149,7 +154,7 @@ class FsspecStore(Adapter):
         return self._fs
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_fs": for_pickling(self._fs)}
+        return vars(self) | {"_fs": for_pickling(self._fs), "_identities": []}
 
     def safest(self) -> Store:
         fs, path = without_folders(self._fs, self.path)

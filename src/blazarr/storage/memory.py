@@ -3,27 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Hashable, Iterator, MutableMapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-from weakref import WeakValueDictionary
 
 from blazarr.storage.base import BufferReader, Missing, Reader
+from blazarr.storage.identity import identity_of
 from blazarr.storage.listing import below, first_names, join
 from blazarr.storage.locks import lock_named
 from blazarr.storage.whole import WholeObjectStore
 
-
-class _Shared:
-    """What all the stores on one dict have in common."""
-
-    def __init__(self) -> None:
-        self.name = os.urandom(8).hex()
-        # A version is a serial number and not the value, so that caches keep no replaced data alive.
-        self.versions: dict[str, tuple[bytes, int]] = {}
-
-
-_shared_by_id: WeakValueDictionary[int, _Shared] = WeakValueDictionary()
 _serials = itertools.count()
 
 
@@ -42,8 +31,7 @@ class MemoryStore(WholeObjectStore):
             raise TypeError(f"store_dict must be a mutable mapping, not {type(store_dict).__name__}")
         self._objects = {} if store_dict is None else store_dict
         self.read_only = read_only
-        with lock_named(MemoryStore):
-            self._shared = _shared_by_id.setdefault(id(self._objects), _Shared())
+        self._shared, self._is_dict = identity_of(self._objects), isinstance(self._objects, dict)
 
     def __getstate__(self) -> tuple[MutableMapping[str, Any], bool]:
         return self._objects, self.read_only
@@ -54,11 +42,25 @@ class MemoryStore(WholeObjectStore):
     def url(self, key: str = "") -> str:
         return join(f"memory://{self._shared.name}", key)
 
+    def _turn(self) -> AbstractContextManager[Any]:
+        """Other mappings, such as a shelf, may share one file position among their callers."""
+        return nullcontext() if self._is_dict else lock_named(self._shared.name)
+
+    def _value(self, key: str) -> Any:
+        with self._turn():
+            return self._objects.get(key)
+
+    def _keys(self) -> list[str]:
+        with self._turn():
+            keys = list(self._objects)
+        return keys if self._is_dict else [key.decode() if isinstance(key, bytes) else key for key in keys]
+
     def open(self, key: str, version: Hashable | None = None) -> Reader:
-        value = self._objects.get(key)
+        value = self._objects.get(key) if self._is_dict else self._value(key)
         if value is None:
             raise Missing(key)
-        if type(value) is not bytes:
+        # Another mapping may make its values anew, and a version would keep each in memory.
+        if type(value) is not bytes or not self._is_dict:
             return BufferReader(_view(value))
         known = self._shared.versions.get(key)
         if known is None or known[0] is not value:
@@ -66,16 +68,17 @@ class MemoryStore(WholeObjectStore):
         return BufferReader(value, known[1])
 
     def _set(self, key: str, data: bytes | None) -> None:
-        if data is None:
-            self._objects.pop(key, None)
-        else:
-            self._objects[key] = data
+        with self._turn():
+            if data is None:
+                self._objects.pop(key, None)
+            else:
+                self._objects[key] = data
         self._shared.versions.pop(key, None)
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
-        for name in below(list(self._objects), prefix):
-            if (value := self._objects.get(join(prefix, name))) is not None:
+        for name in below(self._keys(), prefix):
+            if (value := self._value(join(prefix, name))) is not None:
                 yield name, len(_view(value))
 
     def children(self, prefix: str) -> Iterator[str]:
-        return first_names(below(list(self._objects), prefix))
+        return first_names(below(self._keys(), prefix))

@@ -1,0 +1,105 @@
+"""Mappings other than dicts, and filesystems whose data is in the object itself."""
+
+import dbm.dumb
+import shelve
+import time
+from collections import UserDict
+
+import numpy as np
+import pytest
+
+import blazarr
+from blazarr.storage import FsspecStore
+from tests.support.memory import traced
+
+asyn = pytest.importorskip("fsspec.asyn")
+reference = pytest.importorskip("fsspec.implementations.reference")
+
+VALUES = np.random.default_rng(0).random((16, 1 << 16))
+LAYOUT = {"chunks": (1, 1 << 16), "compressors": None}
+
+
+class Files(asyn.AsyncFileSystem):
+    cachable = False
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.files = {}
+
+    async def _cat_file(self, path, start=None, end=None):
+        await self._info(path)
+        return self.files[path][start:end]
+
+    async def _pipe_file(self, path, value):
+        self.files[path] = value
+
+    async def _info(self, path):
+        if path not in self.files:
+            raise FileNotFoundError(path)
+        return {"name": path, "type": "file", "size": len(self.files[path])}
+
+    async def _find(self, path, **options):
+        return {name: await self._info(name) for name in self.files if name.startswith(path)}
+
+    async def _ls(self, path, **options):
+        return list((await self._find(path)).values())
+
+
+def test_an_asynchronous_filesystem_gets_the_writes_and_shows_its_own():
+    fs = Files(asynchronous=True)
+    array = blazarr.create_array(FsspecStore(fs, path="a"), data=np.uint8([1, 2]), compressors=None)
+    assert fs.files["a/c/0"] == b"\1\2"
+    fs.files["a/c/0"] = b"\3\4"
+    assert array[:].tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("make", [Files, lambda: reference.ReferenceFileSystem({}, skip_instance_cache=True)])
+def test_two_that_began_empty_are_two_places(make):
+    first, second = make(), make()
+    cached = {"chunk_cache_bytes": 1 << 20}
+    arrays = [
+        blazarr.create_array(FsspecStore(fs, path="a"), data=[n], config=cached)
+        for n, fs in enumerate([first, second], 1)
+    ]
+    assert [array[0] for array in arrays] == [1, 2]
+    assert arrays[0].__dask_tokenize__() != arrays[1].__dask_tokenize__()
+    blazarr.open_array(FsspecStore(first, path="a"))[0] = 3
+    assert arrays[0][0] == 3
+
+
+def test_a_mapping_serves_one_thread_at_a_time():
+    inside, most = [], []
+
+    def alone(method):
+        def call(*arguments):
+            inside.append(None)
+            time.sleep(0.002)
+            most.append(len(inside))
+            inside.pop()
+            return method(*arguments)
+
+        return call
+
+    class Fragile(UserDict):
+        __getitem__, __setitem__ = alone(UserDict.__getitem__), alone(UserDict.__setitem__)
+
+    array = blazarr.create_array(Fragile(), data=VALUES, config={"max_workers": 4}, **LAYOUT)
+    np.testing.assert_array_equal(array[:], VALUES)
+    assert max(most) == 1
+
+
+def test_a_database_is_listed_and_not_kept_in_memory(tmp_path):
+    with dbm.dumb.open(str(tmp_path / "db")) as database:
+        group = blazarr.open_group(database)
+        array = group.create_array("a", data=VALUES, **LAYOUT)
+        assert list(group) == ["a"]
+        with traced() as memory:
+            for row in range(len(VALUES)):
+                assert array[row, 0] == VALUES[row, 0]
+        assert memory.peak < VALUES.nbytes / 4
+
+
+def test_a_shelf_on_one_thread(tmp_path):
+    with shelve.open(tmp_path / "shelf") as shelf:
+        array = blazarr.create_array(shelf, data=VALUES, config={"max_workers": 1}, **LAYOUT)
+        np.testing.assert_array_equal(array[:], VALUES)
