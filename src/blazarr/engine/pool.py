@@ -15,6 +15,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
@@ -44,6 +45,7 @@ class _Job:
         self.tasks = tasks
         self.function = function
         self.width = width
+        self.context = copy_context()  # a store may go by the caller's variables
         self.draw = Lock()
         self.helpers: dict[int, None] = {}
         self.bell = Bell()  # for the caller: a helper has left, or opened a job
@@ -160,7 +162,7 @@ class _Pool:
                 job.helpers[me], present.token = None, self.open[job]
                 job.root.seats += workers
                 self.invite(job)
-            _drain(job)
+            job.context.copy().run(_drain, job)
             return True
         finally:
             if job is not None:

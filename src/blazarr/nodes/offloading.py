@@ -10,6 +10,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from blazarr.cancellation import Cancellation
@@ -21,11 +22,13 @@ T = TypeVar("T")
 
 # Calls beyond this many wait their turn, without a thread.
 MOST_THREADS = 32
+# How many calls wait for the present one, as when a store answers from another array.
+_depth = ContextVar("blazarr_depth", default=0)
 
 
 class _Job:
     def __init__(self, call: Callable[[], Any], loop: asyncio.AbstractEventLoop) -> None:
-        self.call, self.loop = call, loop
+        self.call, self.loop, self.context = call, loop, copy_context()
         self.token = Cancellation()
         # Goes to the thread that begins the call, or to the task that gives it up.
         self.claim = threading.Lock()
@@ -36,6 +39,7 @@ class _Job:
     def run(self) -> None:
         if self.claim.acquire(blocking=False):
             try:
+                _depth.set(_depth.get() + 1)
                 with self.token:
                     self.result = self.call()
             except BaseException as error:
@@ -75,7 +79,7 @@ class _Threads:
     def _serve(self) -> None:
         while True:
             job = self._jobs.get()
-            job.run()
+            job.context.run(job.run)
             if len(self._idle) < MOST_THREADS:
                 self._idle.append(None)
             with suppress(RuntimeError):  # the loop has closed
@@ -83,8 +87,8 @@ class _Threads:
             del job
 
 
-# By process: a forked child has none of its parent's threads.
-_threads: dict[int, _Threads] = {}
+# By process and depth: a forked child has none of its parent's threads, and outer calls may hold all theirs.
+_threads: dict[tuple[int, int], _Threads] = {}
 
 
 async def off_loop(call: Callable[[], T], *, interrupt: bool = True, wait: bool = True) -> T:
@@ -94,8 +98,8 @@ async def off_loop(call: Callable[[], T], *, interrupt: bool = True, wait: bool 
     """
     import asyncio
 
-    job = _Job(call, asyncio.get_running_loop())
-    (_threads.get(os.getpid()) or _threads.setdefault(os.getpid(), _Threads())).submit(job)
+    job, key = _Job(call, asyncio.get_running_loop()), (os.getpid(), _depth.get())
+    (_threads.get(key) or _threads.setdefault(key, _Threads())).submit(job)
     try:
         await job.waiter
     except asyncio.CancelledError:
