@@ -1,6 +1,7 @@
 """The pipeline's stores, its concurrent writers, and its manners on zarr-python's event loop."""
 
 import asyncio
+import contextvars
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from blazarr.engine import cores
+from blazarr.nodes import offloading
 from blazarr.storage import LocalStore
 from tests.support.http import FileServer
 from tests.support.s3 import s3, s3_proxy  # noqa: F401
@@ -208,3 +210,50 @@ def test_chunks_that_lie_alone_under_the_home_folder_are_found(pipeline, tmp_pat
     assert not zarr.create_array(zarr.storage.LocalStore("~/a"), **LAYOUT)[:].any()  # those are another's
     (tmp_path / "home/a/zarr.json").unlink()
     np.testing.assert_array_equal(zarr.open_array(zarr.storage.LocalStore("~/a"))[:], EXPECTED)
+
+
+def test_a_subclass_of_s3fs_sees_every_chunk(pipeline, s3):  # noqa: F811
+    s3fs = pytest.importorskip("s3fs")
+
+    class Reversing(s3fs.S3FileSystem):
+        async def _pipe_file(self, path, data, **options):
+            return await super()._pipe_file(path, bytes(data)[::-1], **options)
+
+        async def _cat_file(self, path, **options):
+            return (await super()._cat_file(path, **options))[::-1]
+
+    bucket = s3.url.split("/")[2]
+    store = zarr.storage.FsspecStore(Reversing(asynchronous=True, **s3.options), path=f"{bucket}/{s3.prefix}")
+    z = zarr.create_array(store, data=np.uint8([1, 2, 3]), compressors=None)
+    assert s3.boto().get_object(Bucket=bucket, Key=f"{s3.prefix}/c/0")["Body"].read() == b"\3\2\1"
+    assert z[:].tolist() == [1, 2, 3] and not pipeline
+
+
+def test_a_store_sees_the_callers_context_variables(pipeline):
+    tenant, seen = contextvars.ContextVar("tenant", default=None), set()
+
+    class ByTenant(zarr.storage.WrapperStore):
+        async def set(self, key, value):
+            await asyncio.sleep(0.002)  # so that other threads join in
+            seen.add(tenant.get())
+            await super().set(key, value)
+
+    tenant.set("first")
+    zarr.create_array(ByTenant(zarr.storage.MemoryStore()), data=EXPECTED, chunks=(1, 1))
+    assert seen == {"first"} and not pipeline
+
+
+def test_a_store_may_answer_from_another_array_when_every_thread_is_taken(pipeline, monkeypatch):
+    monkeypatch.setattr(offloading, "_threads", {})
+    monkeypatch.setattr(offloading, "MOST_THREADS", 1)
+    source = zarr.create_array({}, data=np.uint8([1, 2]))
+
+    class Doubled(zarr.storage.WrapperStore):
+        async def get(self, key, prototype, byte_range=None):
+            if key != "c/0":
+                return await super().get(key, prototype, byte_range)
+            values = await asyncio.wait_for(source._async_array.getitem(...), 30)
+            return prototype.buffer.from_bytes((2 * values).tobytes())
+
+    z = zarr.create_array(Doubled(zarr.storage.MemoryStore()), shape=2, dtype="u1", compressors=None)
+    assert z[:].tolist() == [2, 4] and not pipeline

@@ -45,8 +45,9 @@ class Files(asyn.AsyncFileSystem):
         return list((await self._find(path)).values())
 
 
-def test_an_asynchronous_filesystem_gets_the_writes_and_shows_its_own():
-    fs = Files(asynchronous=True)
+@pytest.mark.parametrize("cachable", [False, True])
+def test_an_asynchronous_filesystem_gets_the_writes_and_shows_its_own(cachable):
+    fs = type("Mine", (Files,), {"cachable": cachable})(asynchronous=True)
     array = blazarr.create_array(FsspecStore(fs, path="a"), data=np.uint8([1, 2]), compressors=None)
     assert fs.files["a/c/0"] == b"\1\2"
     fs.files["a/c/0"] = b"\3\4"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import Any
 
 from blazarr.errors import StorageError
@@ -16,6 +18,7 @@ ARCHIVES = {"tar", "zip", "libarchive"}
 # They share one file position, one connection or one list of cached files among all callers.
 ONE_AT_A_TIME = {*ARCHIVES, "ftp", "sftp", "filecache"}
 _LOOP_OPTIONS = {"asynchronous", "loop"}
+_UNSHARED = {"skip_instance_cache": True}
 
 
 def _is_cache(fs: Any) -> bool:
@@ -50,6 +53,11 @@ def has_references(fs: Any) -> bool:
     return protocol_of(fs) == "reference" and hasattr(fs, "references")
 
 
+def is_stock(fs: Any) -> bool:
+    """Any other class may store other bytes than it is given, or keep them in the object."""
+    return type(fs).__module__.partition(".")[0] in ("fsspec", "s3fs", "gcsfs", "adlfs", "obstore")
+
+
 def is_plain_local(fs: Any) -> bool:
     """A subclass may store other bytes than it is given."""
     return type(fs).__module__ == "fsspec.implementations.local"
@@ -82,24 +90,18 @@ def turn_at(fs: Any) -> AbstractContextManager[Any]:
 
 def for_threads(value: Any) -> Any:
     """A filesystem or its options, without the `asynchronous=True` that zarr-python asks for."""
-    if hasattr(value, "sync_fs"):
+    if hasattr(value, "sync_fs") and is_stock(value):
         return value.sync_fs
     if getattr(value, "asynchronous", False) and getattr(value, "async_impl", False):
         arguments = [for_threads(item) if _is_filesystem(item) else item for item in value.storage_args]
         options = for_threads(value.storage_options)
         if has_references(value):
             return _with_references_of(value, arguments, options)
-        twin = type(value)(*arguments, **options)
-        return _calling(value, twin) if _may_hold_data(value) else twin
+        return type(value)(*arguments, **options) if is_stock(value) else _calling(value, arguments, options)
     if isinstance(value, dict):
         kept = {name: item for name, item in value.items() if name not in _LOOP_OPTIONS}
         return {name: item if name == "fo" else for_threads(item) for name, item in kept.items()}
     return value
-
-
-def _may_hold_data(fs: Any) -> bool:
-    """By `cachable`, a class says that equal arguments make the same filesystem."""
-    return not fs.cachable and not type(fs).__module__.startswith("fsspec.")
 
 
 def own_places(fs: Any) -> list[Any]:
@@ -108,25 +110,33 @@ def own_places(fs: Any) -> list[Any]:
     def began_empty(layer: Any) -> bool:
         arguments, options = layer.storage_args, layer.storage_options
         if not has_references(layer):
-            return _may_hold_data(layer) and not arguments and options.keys() <= _LOOP_OPTIONS
+            # By `cachable`, a class says that equal arguments make the same filesystem.
+            return not (is_stock(layer) or layer.cachable or arguments or options.keys() - _LOOP_OPTIONS)
         given = arguments[0] if arguments else options.get("fo")
         return isinstance(given, dict) and not (given.get("refs", given) or given.get("gen"))
 
     return list(filter(began_empty, _layers(fs)))
 
 
-def _calling(fs: Any, twin: Any) -> Any:
-    """The twin lends only its event loop."""
+def _calling(fs: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
+    """A twin that leaves the work to `fs`, whose connections belong to zarr-python's loop if to any."""
     from fsspec import asyn
 
+    def call(method: Callable[..., Any], *given: Any, **keywords: Any) -> Any:
+        if of_zarr := sys.modules.get("zarr.core.sync"):
+            return of_zarr.sync(method(*given, **keywords))
+        return asyn.sync(asyn.get_loop(), method, *given, **keywords)
+
+    twin = type(fs)(*arguments, **options | _UNSHARED)
+    twin.invalidate_cache = fs.invalidate_cache
     for name in ("cat_file", "pipe_file", "rm_file", "info", "ls", "find", "makedirs"):
-        setattr(twin, name, asyn.sync_wrapper(getattr(fs, f"_{name}"), twin))
+        setattr(twin, name, partial(call, getattr(fs, f"_{name}")))
     return twin
 
 
 def _with_references_of(fs: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
     """What was written to references is held by the object alone, as is their listing."""
-    twin = type(fs)(*arguments, **options | {"skip_instance_cache": True})
+    twin = type(fs)(*arguments, **options | _UNSHARED)
     twin.references, twin.ls, twin.find = fs.references, fs.ls, fs.find
     return twin
 

@@ -22,7 +22,7 @@ from blazarr.format.fill import boxed, spell_fill
 from blazarr.format.keys import MARKER_NAMES
 from blazarr.storage.base import Store
 from blazarr.storage.cloud_options import KINDS
-from blazarr.storage.filesystems import protocol_of
+from blazarr.storage.filesystems import is_stock, protocol_of
 from blazarr.storage.local import LocalStore
 from blazarr.storage.object_store import ObjectStore
 from blazarr.storage.resolve import resolve
@@ -91,7 +91,7 @@ def store_of(theirs: Any, path: str) -> Store:
     if type(theirs) is zarr.storage.FsspecStore and (scheme := protocol_of(theirs.fs)) in KINDS:
         # fsspec has no conditional puts, but it must do where obstore is absent or refuses an option.
         with suppress(Exception):
-            if not theirs.fs.storage_args:
+            if is_stock(theirs.fs) and not theirs.fs.storage_args:
                 url = f"{scheme}://{theirs.path}"
                 return ObjectStore.from_url(url, theirs.fs.storage_options, theirs.read_only)
     return resolve(theirs, mode=None).store
