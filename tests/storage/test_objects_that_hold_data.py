@@ -1,5 +1,6 @@
 """Mappings other than dicts, and filesystems whose data is in the object itself."""
 
+import asyncio
 import dbm.dumb
 import shelve
 import time
@@ -10,6 +11,7 @@ import pytest
 
 import blazarr
 from blazarr.storage import FsspecStore
+from tests.support.http import FileServer
 from tests.support.memory import traced
 
 asyn = pytest.importorskip("fsspec.asyn")
@@ -68,7 +70,7 @@ def test_two_that_began_empty_are_two_places(make):
     assert arrays[0][0] == 3
 
 
-def test_a_mapping_serves_one_thread_at_a_time():
+def test_a_shelf_serves_one_thread_at_a_time():
     inside, most = [], []
 
     def alone(method):
@@ -84,7 +86,7 @@ def test_a_mapping_serves_one_thread_at_a_time():
     class Fragile(UserDict):
         __getitem__, __setitem__ = alone(UserDict.__getitem__), alone(UserDict.__setitem__)
 
-    array = blazarr.create_array(Fragile(), data=VALUES, config={"max_workers": 4}, **LAYOUT)
+    array = blazarr.create_array(shelve.Shelf(Fragile()), data=VALUES, config={"max_workers": 4}, **LAYOUT)
     np.testing.assert_array_equal(array[:], VALUES)
     assert max(most) == 1
 
@@ -104,3 +106,20 @@ def test_a_shelf_on_one_thread(tmp_path):
     with shelve.open(tmp_path / "shelf") as shelf:
         array = blazarr.create_array(shelf, data=VALUES, config={"max_workers": 1}, **LAYOUT)
         np.testing.assert_array_equal(array[:], VALUES)
+
+
+def test_a_subclass_of_a_client_is_not_tied_to_another_loop(tmp_path):
+    pytest.importorskip("aiohttp")
+    from fsspec.implementations.http import HTTPFileSystem
+
+    class Mine(HTTPFileSystem):
+        pass
+
+    async def read(url):
+        async with await (fs := Mine(asynchronous=True)).set_session():
+            values = blazarr.open_array(FsspecStore(fs, path=url), mode="r")[:]
+            return values.tolist(), await fs._cat_file(f"{url}/c/0")
+
+    blazarr.create_array(tmp_path, data=np.uint8([1, 2]), compressors=None)
+    with FileServer(tmp_path) as server:
+        assert asyncio.run(read(server.url)) == ([1, 2], b"\1\2")

@@ -24,6 +24,8 @@ T = TypeVar("T")
 MOST_THREADS = 32
 # How many calls wait for the present one, as when a store answers from another array.
 _depth = ContextVar("blazarr_depth", default=0)
+# A store's own tasks inherit that count too, and may start one another without end.
+_MOST_DEPTH = 3
 
 
 class _Job:
@@ -39,7 +41,7 @@ class _Job:
     def run(self) -> None:
         if self.claim.acquire(blocking=False):
             try:
-                _depth.set(_depth.get() + 1)
+                _depth.set(min(_depth.get() + 1, _MOST_DEPTH))
                 with self.token:
                     self.result = self.call()
             except BaseException as error:

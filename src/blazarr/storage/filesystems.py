@@ -17,6 +17,8 @@ from blazarr.storage.locks import lock_named
 ARCHIVES = {"tar", "zip", "libarchive"}
 # They share one file position, one connection or one list of cached files among all callers.
 ONE_AT_A_TIME = {*ARCHIVES, "ftp", "sftp", "filecache"}
+# The modules of those whose data is on a server.
+_CLIENTS = ("fsspec.implementations.http", "s3fs.", "gcsfs.", "adlfs.", "obstore.")
 _LOOP_OPTIONS = {"asynchronous", "loop"}
 _UNSHARED = {"skip_instance_cache": True}
 
@@ -55,7 +57,7 @@ def has_references(fs: Any) -> bool:
 
 def is_stock(fs: Any) -> bool:
     """Any other class may store other bytes than it is given, or keep them in the object."""
-    return type(fs).__module__.partition(".")[0] in ("fsspec", "s3fs", "gcsfs", "adlfs", "obstore")
+    return type(fs).__module__.startswith(("fsspec.", *_CLIENTS))
 
 
 def is_plain_local(fs: Any) -> bool:
@@ -97,22 +99,32 @@ def for_threads(value: Any) -> Any:
         options = for_threads(value.storage_options)
         if has_references(value):
             return _with_references_of(value, arguments, options)
-        return type(value)(*arguments, **options) if is_stock(value) else _calling(value, arguments, options)
+        if _may_hold_data(value):
+            return _calling(value, arguments, options)
+        return type(value)(*arguments, **options)
     if isinstance(value, dict):
         kept = {name: item for name, item in value.items() if name not in _LOOP_OPTIONS}
         return {name: item if name == "fo" else for_threads(item) for name, item in kept.items()}
     return value
 
 
+def _has_arguments(fs: Any) -> bool:
+    return bool(fs.storage_args or fs.storage_options.keys() - _LOOP_OPTIONS)
+
+
+def _may_hold_data(fs: Any) -> bool:
+    """By `cachable`, a class says that its arguments name the data."""
+    is_client = any(kind.__module__.startswith(_CLIENTS) for kind in type(fs).__mro__)
+    return not (is_stock(fs) or is_client or (fs.cachable and _has_arguments(fs)))
+
+
 def own_places(fs: Any) -> list[Any]:
     """The layers whose arguments name no data, so that only the object tells them from others."""
 
     def began_empty(layer: Any) -> bool:
-        arguments, options = layer.storage_args, layer.storage_options
         if not has_references(layer):
-            # By `cachable`, a class says that equal arguments make the same filesystem.
-            return not (is_stock(layer) or layer.cachable or arguments or options.keys() - _LOOP_OPTIONS)
-        given = arguments[0] if arguments else options.get("fo")
+            return _may_hold_data(layer) and not (layer.cachable or _has_arguments(layer))
+        given = layer.storage_args[0] if layer.storage_args else layer.storage_options.get("fo")
         return isinstance(given, dict) and not (given.get("refs", given) or given.get("gen"))
 
     return list(filter(began_empty, _layers(fs)))
@@ -122,8 +134,10 @@ def _calling(fs: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
     """A twin that leaves the work to `fs`, whose connections belong to zarr-python's loop if to any."""
     from fsspec import asyn
 
+    of_zarr = sys.modules.get("zarr.core.sync")
+
     def call(method: Callable[..., Any], *given: Any, **keywords: Any) -> Any:
-        if of_zarr := sys.modules.get("zarr.core.sync"):
+        if of_zarr:
             return of_zarr.sync(method(*given, **keywords))
         return asyn.sync(asyn.get_loop(), method, *given, **keywords)
 

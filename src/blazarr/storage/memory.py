@@ -14,6 +14,8 @@ from blazarr.storage.locks import lock_named
 from blazarr.storage.whole import WholeObjectStore
 
 _serials = itertools.count()
+# The modules of the mappings that threads would corrupt.
+_ONE_AT_A_TIME = ("shelve", "dbm.dumb")
 
 
 def _view(value: Any) -> memoryview:
@@ -32,6 +34,7 @@ class MemoryStore(WholeObjectStore):
         self._objects = {} if store_dict is None else store_dict
         self.read_only = read_only
         self._shared, self._is_dict = identity_of(self._objects), isinstance(self._objects, dict)
+        self._takes_turns = any(kind.__module__ in _ONE_AT_A_TIME for kind in type(self._objects).__mro__)
 
     def __getstate__(self) -> tuple[MutableMapping[str, Any], bool]:
         return self._objects, self.read_only
@@ -43,8 +46,7 @@ class MemoryStore(WholeObjectStore):
         return join(f"memory://{self._shared.name}", key)
 
     def _turn(self) -> AbstractContextManager[Any]:
-        """Other mappings, such as a shelf, may share one file position among their callers."""
-        return nullcontext() if self._is_dict else lock_named(self._shared.name)
+        return lock_named(self._shared.name) if self._takes_turns else nullcontext()
 
     def _value(self, key: str) -> Any:
         with self._turn():

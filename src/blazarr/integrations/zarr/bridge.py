@@ -20,7 +20,6 @@ from blazarr.indexing import Edges, Selection
 from blazarr.integrations.zarr.batches import Item, Selector, rebuild
 from blazarr.integrations.zarr.translation import may_pass_limit, metadata_of, settings_of, store_of
 from blazarr.nodes.nesting import as_laid_out, engine_for
-from blazarr.storage.filesystems import is_stock
 from blazarr.storage.path import StorePath
 
 _log = logging.getLogger("blazarr")
@@ -31,6 +30,7 @@ _FREE_OF_LOOPS = (
     zarr.storage.MemoryStore,
     zarr.storage.ZipStore,
     zarr.storage.ObjectStore,
+    zarr.storage.FsspecStore,
 )
 
 
@@ -50,7 +50,6 @@ class Bridge:
         """Other stores are awaited on zarr-python's loop, which is wrong if the caller has its own."""
         return not self._unsupported and (
             type(store) in _FREE_OF_LOOPS
-            or (type(store) is zarr.storage.FsspecStore and is_stock(store.fs))
             or type(store).__module__.startswith("icechunk.")
             or asyncio.get_running_loop() is zarr_loop[0]
         )
