@@ -226,6 +226,13 @@ def test_pickle_under_another_name_is_refused(private_registry):
         chain_of(["bytes", "numcodecs.harmless"], (1,))
 
 
+def test_codecs_work_once_numcodecs_has_dropped_pickle(monkeypatch):
+    monkeypatch.delattr(numcodecs, "Pickle")
+    array = blazarr.create_array({}, shape=6, dtype=U2, zarr_format=2, compressors=numcodecs.BZ2())
+    array[:] = noise(6)
+    np.testing.assert_array_equal(array[:], noise(6))
+
+
 def test_only_codec_classes_can_be_registered():
     with pytest.raises(TypeError, match="lacks encode"):
         codecs.register_codec(dict)

@@ -112,7 +112,7 @@ def get_numcodec(codec_id: str, config: Config) -> Any:
         codec = numcodecs.get_codec({**config, **numbers, "id": codec_id})
     except ImportError as error:
         raise UnknownCodecError(f"codec {codec_id!r} is not available: {error}") from error
-    if isinstance(codec, numcodecs.Pickle):
+    if isinstance(codec, getattr(numcodecs, "Pickle", ())):  # numcodecs 0.19 is to drop it
         raise PickleCodecDisabledError(_PICKLE)
     return codec
 
