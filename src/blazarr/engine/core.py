@@ -74,7 +74,9 @@ class Engine:
             raise TypeError(f"out must be a NumPy array or a list of them, not {type(out).__name__}")
         if getattr(out, "ndim", 1) == 0 or len(out) != len(selections):
             raise ValueError(f"out must have one entry for each of the {len(selections)} selections")
-        outputs = [out[place, ...] for place in range(len(out))] if isinstance(out, np.ndarray) else list(out)
+        if isinstance(out, np.ndarray):  # A subclass may index by rules of its own.
+            out = [np.asarray(out)[place, ...] for place in range(len(out))]
+        outputs = list(out)
         for selection, output in zip(selections, outputs, strict=True):
             if not isinstance(output, np.ndarray):
                 raise TypeError(f"out must be a NumPy array, not {type(output).__name__}")

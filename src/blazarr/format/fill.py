@@ -6,6 +6,7 @@ import base64
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -167,8 +168,9 @@ def _integer(value: Any) -> int:
         if value.lower() in ("true", "false"):
             return value.lower() == "true"
         value = int(value) if re.fullmatch(r"[-+]?[0-9]+", value) else float(value)
-    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
-        return int(value)
+    with suppress(TypeError, ValueError, ArithmeticError):
+        if int(value) == value:
+            return int(value)
     raise ValueError("it is not a whole number")
 
 

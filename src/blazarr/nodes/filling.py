@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ def is_lazy(data: Any) -> bool:
         and isinstance(getattr(data, "dtype", None), np.dtype)
         and isinstance(getattr(data, "shape", None), tuple)
         and hasattr(data, "__getitem__")
+        and not hasattr(type(data), "iloc")  # pandas may slice by label
     )
 
 
@@ -44,13 +46,27 @@ def as_source(data: Any) -> Any:
 def dtype_of(data: Any) -> Any:
     """The type to store a source as. Python objects must be strings or bytes; a lazy source is sampled."""
     if data.dtype.kind != "O":
-        return data.dtype
-    items = np.asarray(data[(slice(1),) * len(data.shape) or ...] if is_lazy(data) else data)
+        return _delivered_dtype(data) if is_lazy(data) and data.dtype.kind in "iuf" else data.dtype
+    items = _first_of(data) if is_lazy(data) else data
     # With no items to go by, a lazy source is likely Zarr's, whose objects are bytes.
     for kind in (bytes, str) if is_lazy(data) else (str, bytes):
         if all(isinstance(item, kind) for item in items.flat):
             return kind
     raise ValueError(_MIXED_OBJECTS)
+
+
+def _first_of(source: Any) -> NDArray[Any]:
+    return np.asarray(source[(slice(1),) * len(source.shape) or ...])
+
+
+def _delivered_dtype(source: Any) -> Any:
+    """netCDF4 and nibabel state the type in the file, but give scaled values. Zarr and dask are trusted."""
+    if not (hasattr(source, "nchunks") or hasattr(type(source), "__dask_graph__")):
+        with suppress(Exception):  # The model for an empty array need not be readable.
+            given = _first_of(source).dtype
+            if given.kind in "iufc" and not np.can_cast(given, source.dtype):
+                return given
+    return source.dtype
 
 
 class _OnlyStrings:
