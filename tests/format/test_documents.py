@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from blazarr.errors import MetadataValidationError, ZarrUserWarning
+from blazarr.errors import MetadataValidationError
 from blazarr.format import METADATA_LIMIT, NESTING_LIMIT, GroupMetadata, documents, dump_json, load_json
 from tests.support.metadata import v3_array
 
@@ -152,8 +152,6 @@ def test_attributes_are_copied_in_and_out():
     assert group.attributes == {"a": [1]}
 
 
-def test_a_nan_attribute_is_kept_with_a_warning_where_it_locks_other_readers_out():
-    document = v3_array().with_attributes({"limit": np.nan}).documents()["zarr.json"]
-    with pytest.warns(ZarrUserWarning, match="JSON has no NaN"):
-        stored = dump_json(document)
+def test_a_nan_attribute_is_kept():
+    stored = dump_json(v3_array().with_attributes({"limit": np.nan}).documents()["zarr.json"])
     assert math.isnan(load_json(stored, "x")["attributes"]["limit"])

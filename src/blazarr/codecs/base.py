@@ -267,8 +267,8 @@ def too_long(limit: int) -> DecodeError:
 
 
 def as_decode_error(error: Exception, position: int = 0) -> DecodeError:
-    """Codec libraries report damage with exceptions of every kind. Want of memory is not damage."""
-    if isinstance(error, MemoryError):
+    """Codec libraries report damage with exceptions of every kind. Want of memory and warnings are none."""
+    if isinstance(error, MemoryError | Warning):
         raise error
     return DecodeError(str(error) or type(error).__name__, position)
 

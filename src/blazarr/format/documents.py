@@ -66,14 +66,19 @@ def load_json(data: bytes | bytearray | memoryview, where: str) -> Document:
 def dump_json(document: Mapping[str, Any]) -> bytes:
     """Serialise a document, refusing one that `load_json` would not take back."""
     with naming("this node"):
-        try:
-            data = json.dumps(document, indent=2, allow_nan=document.get("node_type") != "array").encode()
-        except ValueError:
-            data = json.dumps(document, indent=2).encode()
-            warnings.warn(_NOT_JSON, ZarrUserWarning, stacklevel=1)
+        data = json.dumps(document, indent=2).encode()
         _check_size(len(data))
         _check_nesting(data)
     return data
+
+
+def warn_unless_json(document: Mapping[str, Any]) -> None:
+    """Call it before anything is changed, since the user may have made warnings errors."""
+    if document.get("node_type") == "array":
+        try:
+            json.dumps(document, allow_nan=False)
+        except ValueError:
+            warnings.warn(_NOT_JSON, ZarrUserWarning, stacklevel=1)
 
 
 def _check_size(size: int) -> None:

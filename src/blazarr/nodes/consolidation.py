@@ -93,8 +93,11 @@ def refresh(at: StorePath, zarr_format: int, settings: Settings, *, deep: bool =
     not_updated = f"the consolidated copy was not updated after {at} changed"
 
     def warn(cause: Exception) -> None:
-        # The change itself is stored by now, and an error would invite a second `append`.
-        warnings.warn(f"{not_updated}: {cause}", ZarrUserWarning, stacklevel=1)
+        try:
+            warnings.warn(f"{not_updated}: {cause}", ZarrUserWarning, stacklevel=1)
+        except ZarrUserWarning as warning:
+            # As an error, it would end an overwrite after its delete, or invite a second `append`.
+            warnings.showwarning(warning, ZarrUserWarning, __file__, 0)
 
     def change(root: StorePath, data: Buffer | None) -> Buffer | None:
         if data is None:

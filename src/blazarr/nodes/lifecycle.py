@@ -11,6 +11,7 @@ from blazarr.config import Settings
 from blazarr.engine import forget_cached, map_changes, update_object
 from blazarr.errors import ContainsArrayError, ContainsGroupError, ReadOnlyError, ZarrUserWarning
 from blazarr.format import GroupMetadata, NodeMetadata, check_node_name, dump_json
+from blazarr.format.documents import warn_unless_json
 from blazarr.nodes.consolidation import forget_copies, refresh
 from blazarr.nodes.documents import V2_ATTRIBUTES, Stored, find, find_all, lineage, update_document
 from blazarr.storage.listing import DESKTOP_LITTER
@@ -64,6 +65,7 @@ class Creation:
 
     def __init__(self, at: StorePath, metadata: NodeMetadata, settings: Settings, policy: Policy) -> None:
         self._at, self._metadata, self._settings, self._policy = at, metadata, settings, policy
+        warn_unless_json(metadata.documents()[metadata.marker])
         self._absent_parents, self.existing = survey(at, settings, metadata.zarr_format)
         if self.existing:
             self._refuse_unless_allowed(self.existing)

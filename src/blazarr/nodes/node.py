@@ -10,7 +10,7 @@ from typing import Any, Self
 from blazarr.config import Settings
 from blazarr.errors import ArrayNotFoundError, GroupNotFoundError, NodeNotFoundError
 from blazarr.format import ArrayMetadata, Document, NodeMetadata, dump_json
-from blazarr.format.documents import to_attributes
+from blazarr.format.documents import to_attributes, warn_unless_json
 from blazarr.format.group import type_of_node
 from blazarr.green import lock_for_io
 from blazarr.locking import Lock
@@ -89,7 +89,8 @@ class Node(ABC):
             if document is None or type_of_node(document) != self._kind:
                 raise self._gone()
             attributes = edit(document.get("attributes") or {})
-            return document | {"attributes": attributes}
+            warn_unless_json(changed := document | {"attributes": attributes})
+            return changed
 
         def change_v2(document: Document | None) -> Document:
             nonlocal attributes

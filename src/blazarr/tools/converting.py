@@ -16,6 +16,7 @@ from blazarr.errors import ZarrUserWarning
 from blazarr.format import ArrayMetadata, CodecSpec, GroupMetadata, NodeMetadata, check_node_name
 from blazarr.format.array import SHARDING, default_serializer
 from blazarr.format.dimensions import dimension_names
+from blazarr.format.documents import warn_unless_json
 from blazarr.format.dtypes import DType
 from blazarr.indexing import Edges
 from blazarr.nodes.creation import legacy_array_metadata, new_array_metadata
@@ -95,7 +96,8 @@ def convert_all(nodes: Sequence[Found], changes: Changes) -> dict[str, NodeMetad
 
 
 def _warn_if_unportable(source: Found, array: ArrayMetadata) -> None:
-    """Their packages give them other names in v3, or none."""
+    warn_unless_json(array.documents()[array.marker])
+    # Other packages give their codecs other names in v3, or none.
     if source.metadata.zarr_format < array.zarr_format and (names := foreign_codecs(array)):
         message = f"zarr-python may not know {names[0]!r} in the v3 copy of {source.at}"
         warnings.warn(f"{message}; --compressor replaces it", ZarrUserWarning, stacklevel=1)
