@@ -1,9 +1,11 @@
-"""How many files the shortcuts may hold open: an eighth of the process's limit, for all threads together."""
+"""The process's descriptors. The shortcuts may hold an eighth of its limit, for all threads together."""
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
+from contextlib import suppress
 
 from blazarr.forking import register_at_fork
 
@@ -30,6 +32,18 @@ def claim(wanted: int) -> int:
 
 def give_back() -> None:
     _claims.pop(threading.get_ident(), None)
+
+
+def occupy_standard() -> None:
+    """A file that took the number of a closed stdout or stderr would get other code's messages as data."""
+    try:
+        os.get_inheritable(1)  # which, unlike `fstat`, keeps the GIL
+        os.get_inheritable(2)
+    except OSError:
+        with suppress(OSError):
+            while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+                pass
+            os.close(fd)
 
 
 register_at_fork(after_in_child=_claims.clear)

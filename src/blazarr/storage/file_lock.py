@@ -31,7 +31,7 @@ from blazarr.errors import StorageError
 from blazarr.forking import register_at_fork
 from blazarr.green import let_others_run, threads_are_green
 from blazarr.locking import Lock
-from blazarr.storage import files, folders
+from blazarr.storage import descriptors, files, folders
 
 try:
     import fcntl
@@ -78,6 +78,7 @@ register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child
 
 def create(fds: list[int], paths: Sequence[str], flags: int = CREATE) -> None:
     """Step 1, for each path. `fds` begins empty."""
+    descriptors.occupy_standard()
     # Folders may be deleted as they are made. But to Windows, a path that is too long is always absent.
     tries = len(paths) + _MOST_VANISHED_FOLDERS
     while len(fds) < len(paths):

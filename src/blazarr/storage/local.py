@@ -7,10 +7,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import partial
 from itertools import filterfalse, repeat
 from operator import attrgetter
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from blazarr.buffers import ABSENT, NO_ROOM, Buffer, Packed, Pieces, lengths_of, same_bytes
 from blazarr.config import Settings
+from blazarr.errors import StorageError
 from blazarr.storage import disk, files, local_batch, local_writer, new_folders, ranges, ring, spelling
 from blazarr.storage.base import Contents, Reader, Store, Writer
 from blazarr.storage.chatter import Chatter
@@ -32,6 +34,8 @@ def absolute(path: str | os.PathLike[str], argument: str) -> str:
     """A path that no later `chdir` changes, with `/` between its parts."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{argument!r} must be a string or a Path, not {type(path).__name__}")
+    if not isinstance(os, ModuleType):  # Its descriptors would be taken for those of real files.
+        raise StorageError(f"cannot use {path} on a faked filesystem; use a dict or a real temporary folder")
     text = os.path.expanduser(os.fsdecode(path))
     # `abspath` would drop "link/.." without following the link.
     return (os.path.realpath(text) if ".." in text.split("/") else os.path.abspath(text)).replace(os.sep, "/")

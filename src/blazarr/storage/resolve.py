@@ -10,7 +10,7 @@ from typing import Any
 from blazarr import storage
 from blazarr.errors import ReadOnlyError
 from blazarr.format import normalize_path
-from blazarr.storage import windows
+from blazarr.storage import descriptors, windows
 from blazarr.storage.base import Store
 from blazarr.storage.listing import join
 from blazarr.storage.local import LocalStore, absolute
@@ -42,6 +42,7 @@ def resolve(
     """
     if mode not in _MODES:
         raise ValueError(f"mode must be 'r', 'r+', 'a', 'w' or 'w-', not {mode!r}")
+    descriptors.occupy_standard()
     path = normalize_path(path)
     url = (_URL.match(store_like) or _SHORT_URL.match(store_like)) if isinstance(store_like, str) else None
     if url and (url[1].lower() != "file" or _CHAIN.search(store_like)):

@@ -295,7 +295,9 @@ class Archive:
                 self._copy(key, entry, target)
 
     def _copy(self, key: str, entry: Entry, target: zipfile.ZipFile) -> None:
-        info = zipfile.ZipInfo(key, entry.info.date_time if entry.info else time.localtime()[:6])
+        date = entry.info.date_time if entry.info else time.localtime()[:6]
+        # A machine without a clock of its own starts in 1970, which a zip cannot say.
+        info = zipfile.ZipInfo(key, date if date[0] >= 1980 else (1980, 1, 1, 0, 0, 0))
         info.compress_type = entry.info.compress_type if entry.info else entry.compression
         info.file_size, info.external_attr = entry.size, 0o644 << 16
         if entry.info:
