@@ -1,6 +1,7 @@
 """Objects of other array libraries as data, fill values and outputs, judged by NumPy."""
 
 from decimal import Decimal
+from enum import Enum
 from fractions import Fraction
 
 import numpy as np
@@ -54,6 +55,19 @@ def test_any_whole_number_is_a_fill_value_for_integers():
     for value in (least / 2, Decimal("NaN"), Fraction(1, 2)):
         with pytest.raises(ValueError, match="not a whole number"):
             blazarr.full(2, value, dtype="i4")
+
+
+def test_a_fill_value_is_kept_as_assignment_would_keep_it():
+    pd, label = pytest.importorskip("pandas"), Enum("Label", {"NONE": "none"}, type=str).NONE
+    for value, dtype, expected in [
+        (label, "U4", "none"),
+        (label, "T", "none"),
+        (pd.Timedelta(1, "ns"), "m8[ns]", 1),
+        (pd.Timestamp.min, "M8[ns]", 1 - 2**63),
+        (pd.NaT, "M8[ns]", None),
+        (pd.NaT, "m8[s]", None),
+    ]:
+        assert blazarr.full(1, value, dtype=dtype)[:].tolist() == [expected]
 
 
 def test_an_output_is_filled_however_its_class_indexes():

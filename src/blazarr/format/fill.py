@@ -57,6 +57,10 @@ def _unfit(value: object, dtype: DType, cause: Exception) -> ValueError:
 
 
 def _cast(value: Any, dtype: DType) -> Fill:
+    if isinstance(value, str):
+        value = str.__str__(value)  # an enum's value, not its name
+    if dtype.kind in "mM" and hasattr(value, "to_numpy"):
+        value = value.to_numpy()[()]  # NumPy would drop the nanoseconds of pandas' times
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         if value.dtype.kind == dtype.kind in "fcmMV" and (dtype.names or value.dtype == dtype):
             return np.array(value, dtype)
