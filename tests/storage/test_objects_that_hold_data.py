@@ -4,12 +4,13 @@ import asyncio
 import dbm.dumb
 import shelve
 import time
-from collections import UserDict
+from collections import ChainMap, UserDict
 
 import numpy as np
 import pytest
 
 import blazarr
+from blazarr.errors import StorageError
 from blazarr.storage import FsspecStore
 from tests.support.http import FileServer
 from tests.support.memory import traced
@@ -123,3 +124,16 @@ def test_a_subclass_of_a_client_is_not_tied_to_another_loop(tmp_path):
     blazarr.create_array(tmp_path, data=np.uint8([1, 2]), compressors=None)
     with FileServer(tmp_path) as server:
         assert asyncio.run(read(server.url)) == ([1, 2], b"\1\2")
+
+
+def test_a_delete_that_does_not_take_is_an_error():
+    blazarr.create_array(base := {}, data=np.arange(1, 5), chunks=(2,))
+    with pytest.raises(StorageError, match="c/0: the mapping still holds it"):
+        blazarr.open_array(ChainMap({}, base))[:2] = 0
+
+
+def test_an_hdf5_group_is_not_written_to():
+    group = type("Group", (UserDict,), {"create_dataset": None})()
+    with pytest.raises(TypeError, match="HDF5"):
+        blazarr.open(group)
+    assert not group

@@ -166,3 +166,30 @@ def test_a_zip_that_has_gone_does_not_read_as_the_fill_value(tmp_path):
             pickle.loads(pickled)[key]
     with pytest.raises(blazarr.errors.NodeNotFoundError):
         blazarr.open_array(pickle.loads(pickled).store, mode="r")
+
+
+class CloudPath:
+    """As cloudpathlib's, whose local path is only a cache."""
+
+    def __init__(self, cache):
+        self.cache = cache
+
+    def __str__(self):
+        return f"s3://bucket/{self.cache.name}"
+
+    def __fspath__(self):
+        return str(self.cache)
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.zip"])
+def test_the_cache_of_a_cloud_path_is_not_written_to(tmp_path, name):
+    for use in (blazarr.open_group, LocalStore, lambda path: ZipStore(path, mode="w")):
+        with pytest.raises(TypeError, match="CloudPath. is not a local path"):
+            use(CloudPath(tmp_path / name))
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_zip_that_a_cloud_path_downloads_is_only_read(tmp_path):
+    blazarr.save(tmp_path / "a.zip", np.arange(3))
+    array = blazarr.open(CloudPath(tmp_path / "a.zip"))
+    assert array[:].tolist() == [0, 1, 2] and array.read_only

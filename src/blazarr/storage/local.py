@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import filterfalse, repeat
@@ -30,10 +31,19 @@ _SAMPLE_SIZE = 4
 _LEAST_STRIDE = 16
 
 
+def stands_for_url(path: str | os.PathLike[str]) -> bool:
+    """As cloudpathlib's paths do. Their local path is a cache, which is neither complete nor uploaded."""
+    return not isinstance(path, str) and bool(re.match(r"(?!file:|local:)\w[\w+.-]+://", str(path)))
+
+
 def absolute(path: str | os.PathLike[str], argument: str) -> str:
     """A path that no later `chdir` changes, with `/` between its parts."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{argument!r} must be a string or a Path, not {type(path).__name__}")
+    if stands_for_url(path):
+        raise TypeError(
+            f"{argument!r} ({type(path).__name__}) is not a local path; give its URL as a string"
+        )
     if not isinstance(os, ModuleType):  # Its descriptors would be taken for those of real files.
         raise StorageError(f"cannot use {path} on a faked filesystem; use a dict or a real temporary folder")
     text = os.path.expanduser(os.fsdecode(path))

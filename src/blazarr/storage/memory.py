@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from blazarr.errors import StorageError
 from blazarr.storage.base import BufferReader, Missing, Reader
 from blazarr.storage.identity import identity_of
 from blazarr.storage.listing import below, first_names, join
@@ -31,6 +32,8 @@ class MemoryStore(WholeObjectStore):
     ) -> None:
         if store_dict is not None and not isinstance(store_dict, MutableMapping):
             raise TypeError(f"store_dict must be a mutable mapping, not {type(store_dict).__name__}")
+        if hasattr(type(store_dict), "create_dataset"):
+            raise TypeError("an HDF5 file or group is not a store; from_array copies one of its datasets")
         self._objects = {} if store_dict is None else store_dict
         self.read_only = read_only
         self._shared, self._is_dict = identity_of(self._objects), isinstance(self._objects, dict)
@@ -73,6 +76,8 @@ class MemoryStore(WholeObjectStore):
         with self._turn():
             if data is None:
                 self._objects.pop(key, None)
+                if key in self._objects:  # as in a `ChainMap`, where the old values would show again
+                    raise StorageError(f"cannot delete {self.url(key)}: the mapping still holds it")
             else:
                 self._objects[key] = data
         self._shared.versions.pop(key, None)

@@ -13,7 +13,7 @@ from blazarr.format import normalize_path
 from blazarr.storage import descriptors, windows
 from blazarr.storage.base import Store
 from blazarr.storage.listing import join
-from blazarr.storage.local import LocalStore, absolute
+from blazarr.storage.local import LocalStore, absolute, stands_for_url
 from blazarr.storage.memory import MemoryStore
 from blazarr.storage.path import StorePath
 from blazarr.storage.zip import ZipStore
@@ -79,6 +79,8 @@ def file_path(url: str) -> str:
 
 
 def _from_path(path: str | os.PathLike[str]) -> tuple[Store, str]:
+    if stands_for_url(path) and os.path.isfile(path):
+        return ZipStore(path), ""
     text = absolute(path, "store")
     for suffix in re.finditer(r"\.(?:(zip)|ozx)(?=/|$)", text, re.IGNORECASE):
         archive, inside = text[: suffix.end()], text[suffix.end() + 1 :]

@@ -18,7 +18,7 @@ from blazarr.format.keys import DOCUMENT_NAMES, MARKER_NAMES
 from blazarr.storage import files, windows
 from blazarr.storage.base import Missing, Reader, Writer
 from blazarr.storage.listing import below, first_names, join, without_litter
-from blazarr.storage.local import absolute
+from blazarr.storage.local import absolute, stands_for_url
 from blazarr.storage.locks import ObjectLock, lock_named
 from blazarr.storage.whole import WholeObjectStore
 
@@ -104,7 +104,8 @@ class ZipStore(WholeObjectStore):
             self._path = f"<file {os.urandom(8).hex()}>"
             self._handle = Handle(Archive(self._path, source))
         else:
-            self._path = absolute(source, "path")
+            is_download = self.read_only and stands_for_url(source)
+            self._path = absolute(os.fspath(source) if is_download else source, "path")
             if mode == "x":
                 self._require_absent()
         # The old entries go with the first write, so that a call that fails before it destroys nothing.
