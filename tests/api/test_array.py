@@ -287,8 +287,8 @@ def test_lazy_sources_are_read_once_in_blocks(monkeypatch, shape):
     source = Lazy(np.random.default_rng(0).random(shape))
     z = blazarr.from_array({}, data=source, chunks=(7,) * len(shape))
     np.testing.assert_array_equal(z[...], source.data)
-    sample, *blocks = source.sizes
-    assert sample <= 1 and sum(blocks) == source.data.size and max(blocks, default=0) <= 200
+    blocks = source.sizes[1:]  # after one element, which shows the type
+    assert sum(blocks) == source.data.size and max(source.sizes, default=0) <= 200
 
 
 def test_users_text_stays_text(tmp_path):

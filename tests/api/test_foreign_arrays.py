@@ -28,8 +28,15 @@ def test_a_source_is_stored_in_the_type_that_it_gives(make, values):
     np.testing.assert_array_equal(make(Packed(values))[:], values, strict=True)
 
 
-def test_a_model_need_not_be_readable():
+def test_a_model_is_not_read():
     assert blazarr.zeros_like(Packed(None)).dtype == "i2"
+    assert blazarr.from_array({}, data=Packed(None), write_data=False).dtype == "i2"
+
+
+def test_a_scalar_that_was_never_written_keeps_its_type():
+    source = Packed({...: np.ma.masked})
+    source.shape = ()
+    assert blazarr.array(source).dtype == "i2"
 
 
 def test_a_dask_array_is_computed_once():

@@ -14,7 +14,7 @@ from blazarr.engine.values import is_nullable
 from blazarr.format.dtypes import DType
 from blazarr.format.fill import cast_fill
 from blazarr.nodes.creation import DEFAULT, legacy_array_metadata, new_array_metadata, parse_dtype
-from blazarr.nodes.filling import as_source, dtype_of, held_to, regular_chunks
+from blazarr.nodes.filling import as_source, dtype_of, dtype_of_values, held_to, regular_chunks
 from blazarr.nodes.lifecycle import Policy
 from blazarr.nodes.opening import Mode, array_config, warn_unused
 from blazarr.nodes.properties import has_codecs_around_shards, unsharded_codecs
@@ -62,7 +62,7 @@ def create_array(
             raise ValueError(
                 "give either `data`, or `shape` and `dtype`, but not both; `array` can cast data"
             )
-        shape, dtype = data.shape, dtype_of(data)
+        shape, dtype = data.shape, dtype_of_values(data) if write_data else dtype_of(data)
         data = held_to(dtype, data)
     elif shape is None or dtype is None:
         raise ValueError("give either `data`, or both `shape` and `dtype`")
@@ -225,6 +225,7 @@ def array(data: Any, **keywords: Any) -> Array:
         keywords = {"attributes": dict(data.attrs)} | keywords
         if keywords.get("zarr_format") in (None, 3):
             keywords.setdefault("dimension_names", getattr(data.metadata, "dimension_names", None))
+    keywords["dtype"] = dtype_of_values(data) if dtype is None else dtype
     keywords = like_keywords(data, keywords) | {"shape": data.shape}
     return create(data=held_to(keywords["dtype"], data) if dtype is None else data, **keywords)
 

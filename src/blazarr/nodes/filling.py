@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,6 @@ def is_lazy(data: Any) -> bool:
         and isinstance(getattr(data, "dtype", None), np.dtype)
         and isinstance(getattr(data, "shape", None), tuple)
         and hasattr(data, "__getitem__")
-        and not hasattr(type(data), "iloc")  # pandas may slice by label
     )
 
 
@@ -46,8 +44,8 @@ def as_source(data: Any) -> Any:
 def dtype_of(data: Any) -> Any:
     """The type to store a source as. Python objects must be strings or bytes; a lazy source is sampled."""
     if data.dtype.kind != "O":
-        return _delivered_dtype(data) if is_lazy(data) and data.dtype.kind in "iuf" else data.dtype
-    items = _first_of(data) if is_lazy(data) else data
+        return data.dtype
+    items = np.asarray(_first_of(data) if is_lazy(data) else data)
     # With no items to go by, a lazy source is likely Zarr's, whose objects are bytes.
     for kind in (bytes, str) if is_lazy(data) else (str, bytes):
         if all(isinstance(item, kind) for item in items.flat):
@@ -55,18 +53,29 @@ def dtype_of(data: Any) -> Any:
     raise ValueError(_MIXED_OBJECTS)
 
 
-def _first_of(source: Any) -> NDArray[Any]:
-    return np.asarray(source[(slice(1),) * len(source.shape) or ...])
+def dtype_of_values(data: Any) -> Any:
+    """For a source that is copied: netCDF4 and nibabel state the file's type, but give scaled values."""
+    is_trusted = hasattr(data, "nchunks") or hasattr(type(data), "__dask_graph__")  # and costly to sample
+    if is_lazy(data) and data.dtype.kind in "iuf" and 0 not in data.shape and not is_trusted:
+        sample = _first_of(data)
+        given = np.asarray(sample).dtype
+        # NumPy's masked constant is a float, whatever it stands for.
+        if given.kind in "iufc" and not np.can_cast(given, data.dtype) and sample is not np.ma.masked:
+            return given
+    return dtype_of(data)
 
 
-def _delivered_dtype(source: Any) -> Any:
-    """netCDF4 and nibabel state the type in the file, but give scaled values. Zarr and dask are trusted."""
-    if not (hasattr(source, "nchunks") or hasattr(type(source), "__dask_graph__")):
-        with suppress(Exception):  # The model for an empty array need not be readable.
-            given = _first_of(source).dtype
-            if given.kind in "iufc" and not np.can_cast(given, source.dtype):
-                return given
-    return source.dtype
+def _by_position(source: Any) -> Any:
+    """pandas may take a slice for labels."""
+    return source.iloc if hasattr(type(source), "iloc") else source
+
+
+def _part_of(source: Any, region: tuple[slice, ...]) -> Any:
+    return _by_position(source)[region[0] if len(region) == 1 else region or ...]
+
+
+def _first_of(source: Any) -> Any:
+    return _part_of(source, (slice(1),) * len(source.shape))
 
 
 class _OnlyStrings:
@@ -77,7 +86,7 @@ class _OnlyStrings:
         self.shape, self.dtype, self.chunks = source.shape, source.dtype, regular_chunks(source)
 
     def __getitem__(self, key: Any) -> NDArray[Any]:
-        values = np.asarray(self._source[key])
+        values = np.asarray(_by_position(self._source)[key])
         if not all(isinstance(item, str) for item in values.flat):
             raise ValueError(_MIXED_OBJECTS)
         return values
@@ -168,5 +177,4 @@ def _copy(source: Any, engine: Engine, settings: Settings) -> None:
     spanning = [-(-max(a, 1) // b) * b for a, b in zip(regular_chunks(source) or unit, unit, strict=True)]
     block = aligned_block(shape, spanning if math.prod(spanning) <= items else unit, items)
     for region in regions(shape, block):
-        values = source[region[0] if len(region) == 1 else region or ...]
-        engine.write(select_basic((*region, ...), shape), np.asarray(values), settings)
+        engine.write(select_basic((*region, ...), shape), np.asarray(_part_of(source, region)), settings)

@@ -41,9 +41,7 @@ def absolute(path: str | os.PathLike[str], argument: str) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{argument!r} must be a string or a Path, not {type(path).__name__}")
     if stands_for_url(path):
-        raise TypeError(
-            f"{argument!r} ({type(path).__name__}) is not a local path; give its URL as a string"
-        )
+        raise TypeError(f"{argument!r} ({type(path).__name__}) is not a local path; give its URL as a string")
     if not isinstance(os, ModuleType):  # Its descriptors would be taken for those of real files.
         raise StorageError(f"cannot use {path} on a faked filesystem; use a dict or a real temporary folder")
     text = os.path.expanduser(os.fsdecode(path))
