@@ -267,7 +267,7 @@ def too_long(limit: int) -> DecodeError:
 
 
 def as_decode_error(error: Exception, position: int = 0) -> DecodeError:
-    """Codec libraries report damage with exceptions of every kind. Want of memory and warnings are none."""
+    """Codec libraries report damage with exceptions of any kind. A warning or want of memory is not that."""
     if isinstance(error, MemoryError | Warning):
         raise error
     return DecodeError(str(error) or type(error).__name__, position)
