@@ -1,6 +1,7 @@
 """What threads do beside the work itself."""
 
 import mmap
+import platform
 import threading
 
 import numpy as np
@@ -14,6 +15,7 @@ from blazarr.locking import Bell
 from blazarr.storage import chatter
 from blazarr.storage.linux import is_unfiltered
 from tests.guarantees.helpers import before_each, recorded, until
+from tests.support.processes import output_of, python
 
 
 @pytest.mark.parametrize(
@@ -205,3 +207,27 @@ def test_reads_of_parts_of_chunks_get_their_threads_back_after_absent_ones(tmp_p
         for handle in [*[array] * 16, fresh]:
             assert np.array_equal(handle[key], values[key])
     assert reads[-2][0].effort.threads == reads[-1][0].effort.threads
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="sets glibc's default size of a thread's stack")
+def test_large_chunks_are_written_when_no_thread_can_start(tmp_path):
+    code = """
+        import ctypes, sys, threading
+        import numpy as np, blazarr
+        from blazarr.codecs import BloscCodec, GzipCodec, ZstdCodec
+
+        libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+        libc.pthread_attr_init(attributes)
+        libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(1 << 60))
+        libc.pthread_setattr_default_np(attributes)
+        try:
+            threading.Thread().start()
+        except RuntimeError:
+            print("no threads")
+        values, config = np.arange(3 << 20, dtype="i4"), {"max_workers": 4}
+        zstd = [ZstdCodec(), ZstdCodec(checksum=True), ZstdCodec(level=9)]
+        for name, codec in enumerate([*zstd, BloscCodec(), GzipCodec(level=1), None]):
+            options = {"name": str(name), "chunks": values.shape, "compressors": codec, "config": config}
+            print(np.array_equal(blazarr.create_array(sys.argv[1], data=values, **options)[:], values))
+    """
+    assert output_of(python(code, tmp_path)).splitlines() == ["no threads", *["True"] * 6]

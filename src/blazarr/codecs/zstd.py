@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, cast
 
 import numcodecs
@@ -183,6 +184,15 @@ class Zstd(ByteCodec):
             yield from self._stream(pieces, threads)
 
     def _stream(self, pieces: Iterable[Buffer], threads: int) -> Iterator[Buffer]:
+        # With threads, a call hands back about one block. Fed faster than that, finished jobs would pile up.
+        step = _SLICE if threads > 1 else MIB
+        slices = (memoryview(piece)[at : at + step] for piece in pieces for at in range(0, len(piece), step))
+        stream, encoded = self._begin(next(slices, b""), threads)
+        yield from filter(None, chain([encoded], map(stream.compress, slices)))
+        yield stream.flush()
+
+    def _begin(self, first: Buffer, threads: int) -> tuple[zstandard.ZstdCompressionObj, bytes]:
+        """A stream that has taken its first bytes, and what it gave for them."""
         for_level = zstandard.ZstdCompressionParameters.from_level
         options = {"source_size": self.size, "write_checksum": self._checksum, "write_content_size": True}
         if threads > 1:
@@ -191,13 +201,12 @@ class Zstd(ByteCodec):
             options |= {"threads": threads, "job_size": job_size}
         context = zstandard.ZstdCompressor(compression_params=for_level(self._level, **options))
         stream = context.compressobj(self.size)
-        # With threads, a call hands back about one block. Fed faster than that, finished jobs would pile up.
-        step = _SLICE if threads > 1 else MIB
-        for piece in pieces:
-            for start in range(0, len(piece), step):
-                if encoded := stream.compress(memoryview(piece)[start : start + step]):
-                    yield encoded
-        yield stream.flush()
+        try:
+            return stream, stream.compress(first)
+        except zstandard.ZstdError:
+            if threads == 1:
+                raise
+        return self._begin(first, 1)  # The library starts its threads here, and the system may have none.
 
     def decode(self, data: Buffer, verify: bool) -> Buffer:
         frames, context = whole_frames(data, self.size), _decompressor()
