@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import fsspec
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 import blazarr
 from blazarr.config import Settings
-from blazarr.errors import ReadOnlyError
+from blazarr.errors import ReadOnlyError, ZarrUserWarning
 from blazarr.storage import FsspecStore, LocalStore, MemoryStore, ObjectStore, StorePath, ZipStore
 from blazarr.storage.locks import lock_named
 from blazarr.storage.resolve import resolve
@@ -193,3 +194,26 @@ def test_a_zip_that_a_cloud_path_downloads_is_only_read(tmp_path):
     blazarr.save(tmp_path / "a.zip", np.arange(3))
     array = blazarr.open(CloudPath(tmp_path / "a.zip"))
     assert array[:].tolist() == [0, 1, 2] and array.read_only
+
+
+@pytest.mark.parametrize("place", [lambda store: store, StorePath], ids=["store", "path"])
+def test_methods_written_for_zarr_pythons_store_are_not_passed_over_in_silence(tmp_path, place):
+    class Logged(MemoryStore):
+        async def set(self, key, value): ...
+
+        async def list_dir(self, prefix):
+            yield prefix
+
+    class Guarded(LocalStore):
+        async def delete(self, key): ...
+
+    class Helpful(MemoryStore):
+        async def upload(self): ...
+
+    with pytest.warns(ZarrUserWarning, match="never calls set, list_dir of the store Logged"):
+        assert blazarr.create_array(place(Logged()), data=np.arange(3))[2] == 2
+    with pytest.raises(TypeError, match="Guarded replaces blazarr's private delete"):
+        blazarr.create_array(place(Guarded(tmp_path)), data=np.arange(3))
+    assert not any(tmp_path.iterdir())
+    with warnings.catch_warnings(action="error"):
+        assert blazarr.create_array(place(Helpful()), data=np.arange(3))[2] == 2

@@ -16,6 +16,7 @@ from blazarr.storage.listing import join
 from blazarr.storage.local import LocalStore, absolute, stands_for_url
 from blazarr.storage.memory import MemoryStore
 from blazarr.storage.path import StorePath
+from blazarr.storage.subclasses import check_overrides
 from blazarr.storage.zip import ZipStore
 
 _MODES = (None, "r", "r+", "a", "w", "w-")
@@ -51,6 +52,7 @@ def resolve(
         raise TypeError("'storage_options' was given, but it applies only to a store given as a remote URL")
     else:
         store, root = _from_object(file_path(store_like) if url else store_like)
+    check_overrides(type(store))
     store, path = store.safest(), join(root, path)
     if isinstance(store, ZipStore):
         path = store._locate(path)
