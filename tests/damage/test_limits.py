@@ -125,6 +125,10 @@ CASES = {
         lambda: v2(None, struct.pack("<II", 1, BOMB - 1), dtype="|O", size=1, filters=UTF8),
         CORRUPT,
     ),
+    "json-nesting": (
+        lambda: v2(None, b"[" * 200_000, dtype="|O", size=1, filters=[{"id": "json2"}]),
+        ("CorruptChunkError", "nested too deeply"),
+    ),
     "huge-raw-file": (lambda: v2(None, BOMB), CORRUPT),
     "huge-compressed-file": (lambda: v2("zstd", BOMB), CORRUPT),
     "huge-shard-file": (lambda: v3([shard([64], "zstd")], BOMB), CORRUPT),

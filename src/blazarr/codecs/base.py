@@ -267,8 +267,8 @@ def too_long(limit: int) -> DecodeError:
 
 
 def as_decode_error(error: Exception, position: int = 0) -> DecodeError:
-    """Codec libraries report damage with exceptions of any kind. A warning or want of memory is not that."""
-    if isinstance(error, MemoryError | Warning):
+    """Codec libraries report damage with any exception. A warning, or want of memory or stack, is none."""
+    if isinstance(error, MemoryError | RecursionError | Warning):
         raise error
     return DecodeError(str(error) or type(error).__name__, position)
 

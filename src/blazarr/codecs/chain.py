@@ -51,7 +51,7 @@ def build_chain(
 def _building(spec: CodecSpec) -> Iterator[None]:
     try:
         yield
-    except (UnknownCodecError, PickleCodecDisabledError):
+    except (UnknownCodecError, PickleCodecDisabledError, RecursionError):
         raise
     except Exception as error:  # a library's constructor may raise anything at a bad setting
         cause = f"the setting {error} is missing" if isinstance(error, KeyError) else error

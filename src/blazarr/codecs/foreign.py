@@ -272,7 +272,10 @@ class Pipeline(Serializer):
             if isinstance(codec, ByteCodec):
                 value = codec.decode(_as_bytes(value), verify)
             elif name in _LISTS:
-                value = _decode_list(codec, _as_bytes(value), given.size)
+                try:
+                    value = _decode_list(codec, _as_bytes(value), given.size)
+                except RecursionError:  # Only here does the data decide how much stack is needed.
+                    raise DecodeError("its lists are nested too deeply") from None
             elif name in _VLEN:
                 value = codec.decode(_checked_items(_as_bytes(value), math.prod(self._shape)))
             elif name != "bitround":  # which has nothing to undo

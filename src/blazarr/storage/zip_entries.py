@@ -6,6 +6,7 @@ import io
 import os
 import stat
 import struct
+import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Hashable, Sequence
@@ -127,11 +128,15 @@ class Entry(NamedTuple):
 
 def read_directory(source: Source, where: str) -> tuple[list[tuple[str, Entry]], bytes]:
     """A zip's entries with their names, and its comment."""
+    earlier = sys.exception()
     try:
         with zipfile.ZipFile(source.file) as archive:
             infos, comment = archive.infolist(), archive.comment
     except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
-        raise StorageError(f"{where} is not a readable zip file: {error}") from None
+        # zipfile answers a failed read with "File is not a zip file".
+        failed = isinstance(error.__context__, OSError) and error.__context__ is not earlier
+        cause = repr(error.__context__) if failed else error
+        raise StorageError(f"{where} is not a readable zip file: {cause}") from None
     listed = []
     for info in infos:
         stored_name = _stored_name(info)
@@ -215,9 +220,15 @@ def plan_ranges(
 class _Feed(io.RawIOBase):
     def __init__(self, source: Source, start: int, most: int) -> None:
         self._source, self._position, self._most = source, start, most
+        # Its type does not tell a failed read from damage, for which bz2 raises OSError too.
+        self.has_failed = False
 
     def read(self, size: int = -1) -> bytes:
-        data = bytes(self._source.read(self._position, min(size, self._most)))
+        try:
+            data = bytes(self._source.read(self._position, min(size, self._most)))
+        except Exception:
+            self.has_failed = True
+            raise
         self._position += len(data)
         return data
 
@@ -229,13 +240,16 @@ class _InflatingReader(_EntryReader):
         super().__init__(entry, start, where)
         assert entry.info is not None
         method = entry.info.compress_type
-        feed: Any = _Feed(entry.source, start, _FEED.get(method, _SMALLEST_FEED))
+        self._feed: Any = _Feed(entry.source, start, _FEED.get(method, _SMALLEST_FEED))
         try:
-            self._stream = zipfile.ZipExtFile(feed, "r", entry.info)
-        except (NotImplementedError, RuntimeError):
+            self._stream = zipfile.ZipExtFile(self._feed, "r", entry.info)
+        except RecursionError:
+            raise
+        except RuntimeError:
             raise StorageError(f"{where}: zip compression method {method} is not supported") from None
         self._inflated = tempfile.SpooledTemporaryFile(_INFLATED_IN_MEMORY)  # noqa: SIM115
         self._lock = Lock()
+        self._failure: Exception | None = None
 
     def read(self, start: int, stop: int) -> Buffer:
         stop = min(stop, self.size)
@@ -244,7 +258,13 @@ class _InflatingReader(_EntryReader):
         with self._lock:
             self._inflated.seek(0, os.SEEK_END)
             while (lacking := stop - self._inflated.tell()) > 0:
-                self._inflated.write(self._inflate(min(lacking, PIECE)))
+                if self._failure is not None:  # A piece may be lost, and later ones would take its place.
+                    raise self._failure
+                try:
+                    self._inflated.write(self._inflate(min(lacking, PIECE)))
+                except Exception as error:
+                    self._failure = error
+                    raise
             self._inflated.seek(start)
             return self._inflated.read(stop - start)
 
@@ -254,8 +274,11 @@ class _InflatingReader(_EntryReader):
                 return piece
             cause = "it ends early"
         except Exception as error:  # Each method has errors of its own.
+            if self._feed.has_failed or isinstance(error, MemoryError | RecursionError):
+                raise
             cause = str(error) or "it ends early"
         raise CorruptChunkError(f"{self._where}: the zip entry is damaged: {cause}")
 
     def close(self) -> None:
+        self._failure = None  # Its traceback holds this reader, and so the file.
         self._inflated.close()
