@@ -1,4 +1,4 @@
-"""Sound data is never called damaged, since its owner might then delete it."""
+"""A read that fails for another cause must not call sound data damaged: its owner might delete it."""
 
 import io
 import itertools
@@ -14,9 +14,9 @@ import pytest
 import blazarr
 from blazarr.errors import StorageError
 from blazarr.storage import ZipStore, zip_entries
+from tests.support.stores import ZIP_METHODS
 
 DATA = np.arange(256, dtype="i4").reshape(16, 16)
-METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
 LAYOUTS = {
     "chunks": {},
     "shards": {"shards": (16, 16)},
@@ -46,7 +46,7 @@ class FailsOnce(io.BytesIO):
         return super().read(size)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ZIP_METHODS)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_read_of_a_zip_fails_in_turn(tmp_path, method, layout):
     data = zipped(tmp_path, method, **LAYOUTS[layout]).read_bytes()

@@ -22,9 +22,9 @@ from tests.guarantees.helpers import run_python
 from tests.support.chains import flip
 from tests.support.memory import traced
 from tests.support.processes import fork, output_of, python
+from tests.support.stores import ZIP_METHODS
 
 SETTINGS = Settings()
-METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def contents(path):
         return sorted((name, archive.read(name)) for name in archive.namelist())
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ZIP_METHODS)
 def test_data_descriptors_duplicates_and_names_that_lead_outside(path, method):
     class Pipe(io.BytesIO):
         def seek(self, *arguments):
@@ -82,7 +82,7 @@ def test_a_bomb_is_inflated_only_as_far_as_it_is_read(path):
     assert data == bytes(101) and memory.peak < 4 << 20
 
 
-@pytest.mark.parametrize("method", METHODS[:2])
+@pytest.mark.parametrize("method", ZIP_METHODS[:2])
 def test_damage_gives_an_error_or_the_right_bytes(tmp_path, method):
     rng, good = random.Random(0), io.BytesIO()
     data = rng.randbytes(60)

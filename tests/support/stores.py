@@ -1,9 +1,12 @@
 """Stores that lead the engine down each of its routes, with nothing to set up or clear away."""
 
 import tempfile
+import zipfile
 
 from blazarr.storage import LocalStore, MemoryStore
 from blazarr.storage.adapter import Adapter
+
+ZIP_METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
 
 
 class FarStore(MemoryStore):
